@@ -1,13 +1,18 @@
 import { defineConfig } from 'vitest/config';
 
-const tier = (name: string, timeoutMs: number) => ({
-  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout: timeoutMs, hookTimeout: timeoutMs },
+// A tier's global setup runs only when one of its files does.
+const tier = (name: string, timeoutMs: number, globalSetup: string[] = []) => ({
+  test: { name, include: [`test/${name}/**/*.test.ts`], testTimeout: timeoutMs, hookTimeout: timeoutMs, globalSetup },
 });
 
 export default defineConfig({
   test: {
     // Most tests wait on other processes, so more files than cores can run at once.
     maxWorkers: 3,
-    projects: [tier('fast', 60_000), tier('cluster', 180_000), tier('node', 420_000)],
+    projects: [
+      tier('fast', 60_000),
+      tier('cluster', 180_000, ['test/support/real/global-setup.ts']),
+      tier('node', 420_000),
+    ],
   },
 });
