@@ -1,0 +1,52 @@
+// A list's envelope: everything but its items.
+import type { ListShell, TypeMeta } from '../codec.js';
+import { FieldCursor, fieldHeader, findField, malformed, readBytes, replaceField } from './fields.js';
+import { child, ENVELOPE, MAGIC, METADATA, standalone, text, unwrap, withField, withType } from './object.js';
+
+export const ITEMS = 2;
+const LIST_META = { resourceVersion: 2, continue: 3, remainingItemCount: 4 } as const;
+
+export function readShell(bytes: Buffer): ListShell {
+  const { type, item: list } = unwrap(bytes);
+  if (!type.kind) throw malformed('the list has no kind');
+  const metadata = child(list, METADATA);
+  const resourceVersion = text(metadata, LIST_META.resourceVersion);
+  return { ...type, resourceVersion, continue: text(metadata, LIST_META.continue), bytes };
+}
+
+export function listShell(listType: TypeMeta, resourceVersion: string, from?: Buffer): ListShell {
+  const { apiVersion, kind } = listType;
+  const source = from ?? Buffer.concat(standalone({ type: listType, item: Buffer.alloc(0) }));
+  const list = unwrap(source).item;
+  let metadata = replaceField(child(list, METADATA), LIST_META.remainingItemCount);
+  metadata = withField(metadata, LIST_META.resourceVersion, resourceVersion);
+  // An empty string is how the API server writes that there is no next page.
+  metadata = withField(metadata, LIST_META.continue, '');
+  let envelope = source.subarray(MAGIC.length);
+  envelope = withField(envelope, ENVELOPE.type, withType(child(envelope, ENVELOPE.type), listType));
+  envelope = withField(envelope, ENVELOPE.raw, withField(list, METADATA, metadata));
+  return { apiVersion, kind, resourceVersion, continue: '', bytes: Buffer.concat([MAGIC, envelope]) };
+}
+
+function prefixLength(itemLength: number): number {
+  let length = 2;
+  for (let rest = itemLength; rest >= 0x80; rest >>>= 7) length++;
+  return length;
+}
+
+export function frameList({ bytes }: ListShell, itemLengths: Iterable<number>): { head: Buffer; tail: Buffer } {
+  const raw = findField(bytes, ENVELOPE.raw, MAGIC.length);
+  if (!raw) throw malformed('the envelope holds no list');
+  let length = readBytes(bytes, raw).length;
+  for (const itemLength of itemLengths) length += prefixLength(itemLength) + itemLength;
+  // Fields go in order of number, as the API server writes them.
+  let split = raw.start;
+  for (const cursor = new FieldCursor(bytes, raw.start, raw.end); cursor.next() && cursor.number < ITEMS; ) {
+    split = cursor.end;
+  }
+  const header = fieldHeader(ENVELOPE.raw, length);
+  return {
+    head: Buffer.concat([bytes.subarray(0, raw.tagStart), header, bytes.subarray(raw.start, split)]),
+    tail: bytes.subarray(split),
+  };
+}
