@@ -130,7 +130,8 @@ export class Client {
     const headers = { connection: 'Upgrade', upgrade: protocol, ...(protocol === 'websocket' && websocket) };
     const { method = protocol === 'websocket' ? 'GET' : 'POST', signal } = options;
     return new Promise((resolve, reject) => {
-      this.#http1(path, { method, signal, headers: { ...headers, ...this.#prepare(options).headers } })
+      // A connection that has asked for an upgrade is not fit for other requests, even after a refusal.
+      this.#http1(path, { agent: false, method, signal, headers: { ...headers, ...this.#prepare(options).headers } })
         .on('error', reject)
         .on('upgrade', (response, socket, head) => {
           socket.allowHalfOpen = true;
@@ -149,7 +150,7 @@ export class Client {
 
   /** Drops every connection. The client can be used again afterwards. */
   close(): void {
-    for (const session of this.#sessions) session.destroy(undefined, http2.constants.NGHTTP2_CANCEL);
+    for (const session of this.#sessions) session.destroy(new Error('The client was closed'));
     for (const client of this.#derived) client.close();
     this.#agent.destroy();
   }
@@ -172,7 +173,7 @@ export class Client {
 
   #http1(path: string, options: https.RequestOptions) {
     const { url, ca, cert, key } = this.options;
-    return https.request(url, { ...options, path, ca, cert, key, agent: this.#agent }).on('error', () => {});
+    return https.request(url, { agent: this.#agent, ...options, path, ca, cert, key }).on('error', () => {});
   }
 
   #connect(): http2.ClientHttp2Session {
