@@ -36,8 +36,11 @@ export function readShell(bytes: Buffer): ListShell {
       }
     }
   }
+  // The tokenizer waits for more input when what it has might yet become a token.
+  if (path.length > 0) throw expected('a valid list');
   // Any other JSON object would pass for an empty list, and an empty list of pods makes kubelet kill them all.
-  if (!shell.kind) throw new WireError('MALFORMED', 'the list has no kind');
+  const isList = shell.kind.endsWith('List') || (shell.kind !== '' && findMember(bytes, 'items') !== undefined);
+  if (!isList) throw new WireError('MALFORMED', 'the body is not a list');
   return shell;
 }
 

@@ -12,6 +12,9 @@ export class ObjectScanner {
   private inString = false;
   private escaped = false;
 
+  /** `wrappers` are levels, such as an event's own, that do not count towards the depth of the object inside. */
+  constructor(private readonly wrappers = 0) {}
+
   get open(): boolean {
     return this.closers.length > 0;
   }
@@ -40,7 +43,7 @@ export class ObjectScanner {
       }
       const byte = chunk[at++] ?? 0;
       if (byte === 0x22) inString = true;
-      else if (byte === 0x7b || byte === 0x5b) checkDepth(closers.push(byte + 2));
+      else if (byte === 0x7b || byte === 0x5b) checkDepth(closers.push(byte === 0x7b ? 0x7d : 0x5d) - this.wrappers);
       else if (byte === 0x7d || byte === 0x5d) {
         if (closers.pop() !== byte) throw expected('brackets that match');
         if (closers.length === 0) {

@@ -19,7 +19,7 @@ function readEvent(frame: Buffer, spaced: boolean): WatchEvent {
 /** Events are found by their brackets, since a pretty-printed one spans lines. Each then waits for its newline. */
 export class JsonWatchDecoder extends StrictDecoder<WatchEvent, void> implements WatchDecoder {
   private readonly frame = new BoundedBuffer('a watch event', MAX_ITEM_BYTES);
-  private readonly scanner = new ObjectScanner();
+  private readonly scanner = new ObjectScanner(1);
   private awaitsNewline = false;
 
   protected read(chunk: Buffer): WatchEvent[] {
@@ -36,8 +36,8 @@ export class JsonWatchDecoder extends StrictDecoder<WatchEvent, void> implements
         continue;
       }
       if (!this.scanner.open) at = skipSpace(chunk, at);
-      if (at < chunk.length) at = this.scanner.scan(chunk, at);
-      else break;
+      if (at === chunk.length) break;
+      at = this.scanner.scan(chunk, at);
       if (at < 0) break;
       this.awaitsNewline = true;
     }

@@ -8,7 +8,8 @@ const LIST_META = { resourceVersion: 2, continue: 3, remainingItemCount: 4 } as 
 
 export function readShell(bytes: Buffer): ListShell {
   const { type, item: list } = unwrap(bytes);
-  if (!type.kind) throw malformed('the list has no kind');
+  // Any other message would pass for a list, with its second field as the one item.
+  if (!type.kind.endsWith('List')) throw malformed('the body is not a list');
   const metadata = child(list, METADATA);
   const resourceVersion = text(metadata, LIST_META.resourceVersion);
   return { ...type, resourceVersion, continue: text(metadata, LIST_META.continue), bytes };

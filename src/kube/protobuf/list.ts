@@ -85,6 +85,7 @@ export class ProtobufListDecoder extends StrictDecoder<Buffer, ListShell> implem
     // A varint's value has been read along with its tag.
     const headerEnd = field.wireType === VARINT ? field.end : field.start;
     const length = field.end - headerEnd;
+    const next = at + headerEnd - from - carried;
     const inList = this.listLeft > 0;
     if (!inList && field.number === ENVELOPE.raw) {
       expectType(field, LENGTH_DELIMITED);
@@ -93,7 +94,7 @@ export class ProtobufListDecoder extends StrictDecoder<Buffer, ListShell> implem
       this.listStart = this.kept.length;
       this.listEnd = this.kept.length;
       this.listLeft = length;
-      return at + headerEnd - from - carried;
+      return next;
     }
     this.payloadLeft = length;
     this.inItem = inList && field.number === ITEMS;
@@ -107,6 +108,6 @@ export class ProtobufListDecoder extends StrictDecoder<Buffer, ListShell> implem
     }
     if (inList) this.listLeft -= field.end - from;
     if (this.listLeft < 0) throw malformed('a field runs past the end of its list');
-    return at + headerEnd - from - carried;
+    return next;
   }
 }
