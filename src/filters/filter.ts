@@ -1,0 +1,102 @@
+import type { Encoding } from '../kube/codec.js';
+import type { PodAddress } from '../kube/pod.js';
+import type { ServerVersion } from '../kube/server-version.js';
+
+export const TOPOLOGY_ANNOTATION = 'openyurt.io/topologyKeys';
+export const POOL_LABEL = 'apps.openyurt.io/nodepool';
+
+/** Everything that filters know besides the object. Immutable: every change makes a new one. */
+export interface FilterInputs {
+  readonly nodeName: string | undefined;
+  /** Where pods reach the hub. */
+  readonly podAddress: { readonly ip: string; readonly port: number } | undefined;
+  /** The CA of the hub's serving certificate, as PEM. */
+  readonly hubCa: string | undefined;
+  readonly serverVersion: ServerVersion | undefined;
+  readonly pool: string | undefined;
+  /** The names of the nodes in `pool`; undefined when they are not known. */
+  readonly poolMembers: ReadonlySet<string> | undefined;
+  /** "namespace/name" to the value of TOPOLOGY_ANNOTATION, for the Services that have it. */
+  readonly topology: ReadonlyMap<string, string> | undefined;
+  /** What kubelet has tried to report during this outage, by pod uid. Empty while online. */
+  readonly localPods: ReadonlyMap<string, PodAddress>;
+}
+
+/** The inputs that take work to obtain, which is spared when no enabled filter uses them. */
+export type FedInput = 'topology' | 'pool' | 'poolMembers' | 'localPods';
+
+export interface FilterTarget {
+  /** The User-Agent, in lower case and cut at the first slash. */
+  readonly client: string;
+  readonly group: string;
+  readonly version: string;
+  readonly resource: string;
+  /** '' is all namespaces. */
+  readonly namespace: string;
+  /** '' is any name. */
+  readonly name: string;
+}
+
+/** The filters for one request, under one set of inputs. */
+export interface FilterChain {
+  /** Changes exactly when an input that the chain uses does. Stable across restarts; '' when idle. */
+  readonly fingerprint: string;
+  /** Nothing can change, so the reply may be forwarded byte for byte. */
+  readonly idle: boolean;
+  /** undefined hides the object, and the same Buffer means untouched. Never throws. */
+  apply(encoding: Encoding, item: Buffer): Buffer | undefined;
+  /** Counts a miss for each filter of a chain that could not be run. */
+  skip(why: 'representation'): void;
+}
+
+/** What a filter will do to the objects of one request. */
+export interface Plan {
+  /** All the inputs that `edit` depends on, as JSON data in a fixed order. The fingerprint is made from them. */
+  readonly settings: unknown;
+  /** Returns the same Buffer to change nothing and undefined to hide the object. */
+  edit(encoding: Encoding, item: Buffer): Buffer | undefined;
+}
+
+export interface Resource {
+  readonly group: string;
+  readonly versions: readonly string[];
+  readonly resource: string;
+}
+
+/** A filter's work on one resource. */
+export interface Rule extends Resource {
+  /** Set to see only objects in this namespace, or of this name. */
+  readonly namespace?: string;
+  readonly name?: string;
+  /** undefined when nothing could change. Must depend on its arguments alone, and not on `target.client`. */
+  plan(inputs: FilterInputs, target: FilterTarget): Plan | undefined;
+}
+
+export interface ServerRange {
+  readonly from: ServerVersion;
+  readonly before: ServerVersion;
+}
+
+/** No upper limit within Kubernetes 1: a field of a released API version keeps its number and its meaning. */
+export const SUPPORTED_SERVERS: ServerRange = { from: { major: 1, minor: 16 }, before: { major: 2, minor: 0 } };
+
+export interface Impairment {
+  readonly state: 'off' | 'degraded';
+  readonly reason: string;
+}
+
+export interface Filter {
+  readonly name: string;
+  /** `*` is every client. */
+  readonly clients: readonly string[];
+  readonly servers: ServerRange;
+  readonly rules: readonly Rule[];
+  readonly needs?: readonly FedInput[];
+  /** Why these inputs keep the filter from some or all of its work. An `off` filter is not asked for plans. */
+  impairment?(inputs: FilterInputs): Impairment | undefined;
+}
+
+/** The `impairment` of the filters that point pods at the hub. */
+export function withoutPodAddress({ podAddress }: FilterInputs): Impairment | undefined {
+  return podAddress ? undefined : { state: 'off', reason: '--pod-address is not set' };
+}

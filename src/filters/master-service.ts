@@ -1,0 +1,35 @@
+import { isIP } from 'node:net';
+import { Document } from '../kube/document/document.js';
+import { type Filter, SUPPORTED_SERVERS, withoutPodAddress } from './filter.js';
+import { API_PORT_NAME, API_SERVICE, SERVICE, SERVICES } from './resources.js';
+
+function pointAt(service: Document<typeof SERVICE>, ip: string, port: number): Document<typeof SERVICE> {
+  return service.update('spec', (spec) =>
+    spec.with({
+      clusterIP: ip,
+      // Servers before 1.20 have no such lists, and are not given any.
+      clusterIPs: spec.has('clusterIPs') ? [ip] : undefined,
+      ipFamilies: spec.has('ipFamilies') ? [`IPv${isIP(ip)}`] : undefined,
+      ports: spec.get('ports').map((each) => (each.get('name') === API_PORT_NAME ? each.with({ port }) : each)),
+    }),
+  );
+}
+
+/** kubelet makes every container's KUBERNETES_SERVICE_HOST and _PORT from this Service. */
+export const masterService: Filter = {
+  name: 'masterservice',
+  clients: ['kubelet'],
+  servers: SUPPORTED_SERVERS,
+  impairment: withoutPodAddress,
+  rules: [
+    {
+      ...SERVICES,
+      ...API_SERVICE,
+      plan: ({ podAddress: hub }) =>
+        hub && {
+          settings: [hub.ip, hub.port],
+          edit: (encoding, item) => pointAt(new Document(SERVICE, encoding, item), hub.ip, hub.port).bytes,
+        },
+    },
+  ],
+};

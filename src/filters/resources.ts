@@ -1,0 +1,59 @@
+import { bool, bytesMap, int, message, metadata, repeated, string, stringMap } from '../kube/document/fields.js';
+import type { Resource } from './filter.js';
+
+// The resources that filters work on, and the fields that they use. Numbers are from generated.proto in k8s.io/api.
+
+const core = (resource: string): Resource => ({ group: '', versions: ['v1'], resource });
+
+export const PODS = core('pods');
+
+export const CONFIG_MAPS = core('configmaps');
+export const CONFIG_MAP = { data: stringMap(2) };
+
+export const SECRETS = core('secrets');
+export const SECRET = { metadata, data: bytesMap(2), type: string(3) };
+
+export const SERVICES = core('services');
+export const SERVICE = {
+  metadata,
+  spec: message(2, {
+    ports: repeated(message(1, { name: string(1), port: int(3) })),
+    clusterIP: string(3),
+    type: string(4),
+    clusterIPs: repeated(string(18)),
+    ipFamilies: repeated(string(19)),
+  }),
+};
+
+/** The name of the API server's Service, Endpoints and EndpointSlice, and that of their port. */
+export const API_SERVICE = { namespace: 'default', name: 'kubernetes' };
+export const API_PORT_NAME = 'https';
+
+const OBJECT_REFERENCE = { uid: string(4) };
+
+export const ENDPOINTS = core('endpoints');
+export const ENDPOINTS_ADDRESS = { ip: string(1), targetRef: message(2, OBJECT_REFERENCE), nodeName: string(4) };
+export const ENDPOINTS_SUBSET = {
+  addresses: repeated(message(1, ENDPOINTS_ADDRESS)),
+  notReadyAddresses: repeated(message(2, ENDPOINTS_ADDRESS)),
+  ports: repeated(message(3, { name: string(1), port: int(2) })),
+};
+export const ENDPOINTS_OBJECT = { metadata, subsets: repeated(message(2, ENDPOINTS_SUBSET)) };
+
+export const SLICES: Resource = { group: 'discovery.k8s.io', versions: ['v1beta1', 'v1'], resource: 'endpointslices' };
+/** The two versions agree on these numbers. They differ from 7 on: `hints` in v1beta1, `zone` in v1. */
+export const SLICE_ENDPOINT = {
+  addresses: repeated(string(1)),
+  conditions: message(2, { ready: bool(1), serving: bool(2), terminating: bool(3) }),
+  targetRef: message(4, OBJECT_REFERENCE),
+  // One field, which v1 renamed.
+  topology: stringMap(5),
+  deprecatedTopology: stringMap(5),
+  nodeName: string(6),
+};
+export const SLICE = {
+  metadata,
+  endpoints: repeated(message(2, SLICE_ENDPOINT)),
+  ports: repeated(message(3, { name: string(1), port: int(3) })),
+  addressType: string(4),
+};

@@ -1,0 +1,70 @@
+import type { Document } from './document.js';
+import { bool, inlined, message, metadata, repeated, string } from './fields.js';
+
+// Field numbers are those of k8s.io/api/core/v1/generated.proto.
+
+const LOCAL_REFERENCE = { name: string(1) };
+const reference = (optionalNumber: number) => ({ ...inlined(1, LOCAL_REFERENCE), optional: bool(optionalNumber) });
+const withSecretRef = (number: number) => ({ secretRef: message(number, LOCAL_REFERENCE) });
+
+export type OptionalReference = Document<ReturnType<typeof reference>>;
+
+export const CONTAINER = {
+  name: string(1),
+  env: repeated(
+    message(7, {
+      name: string(1),
+      value: string(2),
+      valueFrom: message(3, { configMapKeyRef: message(3, reference(3)), secretKeyRef: message(4, reference(3)) }),
+    }),
+  ),
+  imagePullPolicy: string(14),
+  envFrom: repeated(message(19, { configMapRef: message(2, reference(2)), secretRef: message(3, reference(2)) })),
+};
+
+const PROJECTION = {
+  secret: message(1, reference(4)),
+  configMap: message(3, reference(4)),
+  serviceAccountToken: message(4, { audience: string(1) }),
+};
+
+const VOLUME = {
+  name: string(1),
+  ...inlined(2, {
+    secret: message(6, { secretName: string(1), optional: bool(4) }),
+    iscsi: message(8, withSecretRef(10)),
+    persistentVolumeClaim: message(10, { claimName: string(1) }),
+    rbd: message(11, withSecretRef(7)),
+    flexVolume: message(12, withSecretRef(3)),
+    cinder: message(13, withSecretRef(4)),
+    cephfs: message(14, withSecretRef(5)),
+    azureFile: message(18, { secretName: string(1) }),
+    configMap: message(19, reference(4)),
+    scaleIO: message(25, withSecretRef(3)),
+    projected: message(26, { sources: repeated(message(1, PROJECTION)) }),
+    storageos: message(27, withSecretRef(5)),
+    csi: message(28, { driver: string(1), nodePublishSecretRef: message(5, LOCAL_REFERENCE) }),
+    ephemeral: message(29, {}),
+  }),
+};
+
+export const POD = {
+  metadata,
+  spec: message(2, {
+    volumes: repeated(message(1, VOLUME)),
+    containers: repeated(message(2, CONTAINER)),
+    serviceAccountName: string(8),
+    hostNetwork: bool(11),
+    imagePullSecrets: repeated(message(15, LOCAL_REFERENCE)),
+    initContainers: repeated(message(20, CONTAINER)),
+    ephemeralContainers: repeated(message(34, inlined(1, CONTAINER))),
+  }),
+  status: message(3, {
+    phase: string(1),
+    conditions: repeated(message(2, { type: string(1), status: string(2) })),
+    podIP: string(6),
+    podIPs: repeated(message(12, { ip: string(1) })),
+  }),
+};
+
+export const CONTAINER_LISTS = ['initContainers', 'containers', 'ephemeralContainers'] as const;
