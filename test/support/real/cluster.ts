@@ -71,7 +71,10 @@ export async function startCluster(options: ClusterOptions): Promise<Cluster> {
       )
     : undefined;
 
-  const cluster = new Cluster({ version, port, dir, ...credentials }, { etcd, etcdUrl, apiServer, manager, removeDir });
+  const cluster: Cluster = new Cluster(
+    { version, port, dir, ...credentials },
+    { etcd, etcdUrl, apiServer, manager, removeDir },
+  );
   try {
     for (const daemon of [etcd, apiServer, manager]) await daemon?.start();
   } catch (error) {
