@@ -21,7 +21,7 @@ const PACKAGES = [
   { release: '1.34', conda: 'kubernetes-node=1.34.3', programs: ['kubelet', 'kube-proxy'] },
   { release: '3.4', conda: 'etcd=3.4.16', programs: ['etcd', 'etcdctl'] },
   { release: '1.8', conda: 'coredns=1.8.4', programs: ['coredns'] },
-  { release: '2.34', conda: 'prometheus=2.34.0', programs: ['prometheus', 'promtool'] },
+  { release: '2.34', conda: 'prometheus=2.34.0', programs: ['prometheus'] },
   { release: '24', conda: 'nodejs=24.16.0', programs: ['node'] },
 ] as const;
 

@@ -1,0 +1,118 @@
+import { mkdir, rename, symlink, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { stringify } from 'yaml';
+import { issueCertificate, type KeyPair, type Validity } from '../real/authority.js';
+import { uniqueName } from '../real/cluster-client.js';
+import { writeKeyPair } from '../real/control-plane.js';
+import { kubeconfigText } from '../real/kubeconfig.js';
+import { waitFor } from '../real/processes.js';
+import { cniConfig, containerdConfig, kubeletConfig } from './edge-config.js';
+import { HubService, type HubSettings } from './hub-service.js';
+import { API_SERVER_URL, EDGE_ADDRESS, IMAGE, NODE_NAME, NODE_PEM, onDisk, script } from './layout.js';
+import { EdgeMachine, runOnHost } from './machine.js';
+import { Service } from './service.js';
+
+export interface EdgeOptions {
+  /** With false, kubelet talks straight to the API server and the hub is left stopped. */
+  hub?: false | Partial<HubSettings>;
+  /** Fields of KubeletConfiguration, such as `rotateCertificates: true`. */
+  kubeletConfig?: object;
+  kubeletArgs?: string[];
+  /** Of the node's first certificate. A kubelet that rotates does so 70 to 90% of the way through. */
+  nodeCertificate?: Validity;
+}
+
+export type KubeletRoute = 'hub' | 'direct';
+
+/** The node: containerd, the hub and kubelet. */
+export class Edge extends EdgeMachine {
+  readonly containerd: Service;
+  readonly hub: HubService;
+  readonly kubelet: Service;
+  address = EDGE_ADDRESS;
+  podAddressBlock = 0;
+  #route: KubeletRoute = 'direct';
+
+  constructor(
+    private readonly dir: string,
+    private readonly authority: KeyPair,
+    kubeletProgram: string,
+    private readonly options: EdgeOptions,
+  ) {
+    super(dir);
+    const service = (name: string, command: () => string[]) => new Service(this, `${dir}/log/${name}.log`, command);
+    this.containerd = service('containerd', () => ['containerd', '--config', `${dir}/containerd.toml`]);
+    this.hub = new HubService(this, dir);
+    Object.assign(this.hub.settings, options.hub);
+    this.kubelet = service('kubelet', () => [
+      kubeletProgram,
+      `--config=${dir}/kubelet.yaml`,
+      `--kubeconfig=${dir}/${this.#route === 'hub' ? 'kubelet-hub.conf' : 'kubelet.conf'}`,
+      `--node-ip=${this.address}`,
+      '--v=2',
+      ...(options.kubeletArgs ?? []),
+    ]);
+  }
+
+  /** Prepares the disk of a node that has joined as kubeadm would join it, and has never run. */
+  async install(): Promise<void> {
+    const { dir, options } = this;
+    for (const path of ['cni', 'disk/log', 'disk/lib/kubelet/pki']) await mkdir(join(dir, path), { recursive: true });
+    await writeFile(join(dir, 'containerd.toml'), containerdConfig(dir));
+    await writeFile(join(dir, 'kubelet.yaml'), stringify({ ...kubeletConfig(dir), ...options.kubeletConfig }));
+    await writeFile(
+      join(dir, 'kubelet.conf'),
+      kubeconfigText(API_SERVER_URL, this.authority.cert, { pemFile: NODE_PEM }),
+    );
+    await this.replaceNodeCertificate(options.nodeCertificate);
+    await runOnHost([...script('build-image'), dir, IMAGE, process.arch === 'x64' ? 'amd64' : process.arch]);
+  }
+
+  /** A new key and certificate, put in place as kubelet does it: a new file, then a swap of the link. */
+  async replaceNodeCertificate(validity?: Validity): Promise<void> {
+    const subject = { commonName: `system:node:${NODE_NAME}`, organizations: ['system:nodes'], ...validity };
+    const { cert, key } = await issueCertificate(this.authority, subject);
+    const current = onDisk(this.dir, NODE_PEM);
+    const name = `${uniqueName('kubelet-client')}.pem`;
+    await writeFile(join(dirname(current), name), cert + key, { mode: 0o600 });
+    await symlink(name, `${current}.new`);
+    await rename(`${current}.new`, current);
+  }
+
+  async firstBoot(): Promise<void> {
+    await this.#startContainerd();
+    await this.run(['ctr', '--namespace=k8s.io', 'images', 'import', join(this.dir, 'image.tar')]);
+    if (this.options.hub !== false) this.hub.start();
+    await this.restartKubelet(this.options.hub === false ? 'direct' : 'hub');
+  }
+
+  /** kubelet starts last, as its systemd unit would have it. */
+  async boot(): Promise<void> {
+    if (this.hub.enabled) this.hub.start();
+    await this.#startContainerd();
+    if (this.hub.enabled) await this.hub.ready();
+    if (this.kubelet.enabled) this.kubelet.start();
+  }
+
+  /** Given a route, kubelet keeps to it from now on. For 'hub', the hub must have been started. */
+  async restartKubelet(route?: KubeletRoute): Promise<void> {
+    if (route === 'hub') {
+      await this.hub.ready();
+      await writeFile(join(this.dir, 'kubelet-hub.conf'), await this.hub.kubeconfig());
+    }
+    this.#route = route ?? this.#route;
+    await this.kubelet.restart();
+  }
+
+  override async powerOn(): Promise<void> {
+    const serving = await issueCertificate(this.authority, { commonName: NODE_NAME, hosts: [NODE_NAME, this.address] });
+    await writeKeyPair(this.dir, 'kubelet-serving', serving);
+    await writeFile(join(this.dir, 'cni/lab.conflist'), JSON.stringify(cniConfig(this.podAddressBlock)));
+    await super.powerOn();
+  }
+
+  async #startContainerd(): Promise<void> {
+    this.containerd.start();
+    await waitFor('containerd', () => this.run(['ctr', 'version']));
+  }
+}
