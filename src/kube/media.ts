@@ -1,0 +1,82 @@
+import type { Encoding } from './codec.js';
+
+/** A form that the hub can decode: whole objects, or only their metadata. */
+export interface Representation {
+  readonly encoding: Encoding;
+  readonly form: 'full' | 'metadata';
+}
+
+export interface Accept {
+  /** The decodable forms that the client takes, best first. */
+  readonly representations: readonly Representation[];
+  readonly prefersTable: boolean;
+  /** The header without CBOR, which the hub can neither store nor filter. */
+  readonly withoutCbor: string | undefined;
+  /** The header with only the entries behind `representations`. */
+  readonly decodable: string | undefined;
+}
+
+const ENCODINGS = new Map<string, Encoding>([
+  ['application/json', 'json'],
+  ['application/vnd.kubernetes.protobuf', 'protobuf'],
+]);
+const WILDCARDS = ['*/*', 'application/*'];
+
+interface MediaRange {
+  readonly text: string;
+  readonly type: string;
+  readonly as: string | undefined;
+  readonly quality: number;
+}
+
+function parseRange(text: string): MediaRange {
+  const [type = '', ...parameters] = text.split(';').map((part) => part.trim());
+  const parameter = (name: string): string | undefined =>
+    parameters.find((part) => part.startsWith(`${name}=`))?.slice(name.length + 1);
+  return { text: text.trim(), type: type.toLowerCase(), as: parameter('as'), quality: Number(parameter('q') ?? 1) };
+}
+
+function representationOf({ type, as }: MediaRange): Representation | undefined {
+  const encoding = WILDCARDS.includes(type) ? 'json' : ENCODINGS.get(type);
+  if (!encoding) return undefined;
+  if (as === undefined) return { encoding, form: 'full' };
+  return as.startsWith('PartialObjectMetadata') ? { encoding, form: 'metadata' } : undefined;
+}
+
+/** Orders entries as the API server does: by quality, then concrete types before wildcards. */
+export function parseAccept(header: string | undefined): Accept {
+  const wild = (range: MediaRange): number => Number(WILDCARDS.includes(range.type));
+  const ranges = (header || '*/*')
+    .split(',')
+    .map(parseRange)
+    .sort((a, b) => b.quality - a.quality || wild(a) - wild(b));
+  const only = (keep: (range: MediaRange) => unknown): string | undefined => {
+    const kept = ranges.filter(keep);
+    return kept.length === 0 || kept.length === ranges.length ? header : kept.map((range) => range.text).join(',');
+  };
+  return {
+    representations: ranges.flatMap((range) => representationOf(range) ?? []),
+    prefersTable: ranges[0]?.as === 'Table',
+    withoutCbor: only((range) => !range.type.includes('cbor')),
+    decodable: only(representationOf),
+  };
+}
+
+export function encodingOf(contentType: string | undefined): Encoding | undefined {
+  return ENCODINGS.get(contentType?.split(';', 1)[0]?.trim() ?? '');
+}
+
+export function formOf(kind: string): Representation['form'] | undefined {
+  if (kind === 'Table' || kind === 'Status') return undefined;
+  return kind.startsWith('PartialObjectMetadata') ? 'metadata' : 'full';
+}
+
+export function sameRepresentation(a: Representation, b: Representation): boolean {
+  return a.encoding === b.encoding && a.form === b.form;
+}
+
+/** What to ask for when the hub lists or watches for itself. Custom resources come as JSON regardless. */
+export function acceptHeader({ encoding, form }: Representation, verb: 'list' | 'watch'): string {
+  const as = form === 'full' ? '' : `;as=PartialObjectMetadata${verb === 'list' ? 'List' : ''};g=meta.k8s.io;v=v1`;
+  return `${encoding === 'json' ? '' : `application/vnd.kubernetes.protobuf${as},`}application/json${as}`;
+}

@@ -1,0 +1,31 @@
+const REASONS = {
+  400: 'BadRequest',
+  401: 'Unauthorized',
+  404: 'NotFound',
+  408: 'Timeout',
+  410: 'Expired',
+  413: 'RequestEntityTooLarge',
+  429: 'TooManyRequests',
+  500: 'InternalError',
+  502: 'InternalError',
+  503: 'ServiceUnavailable',
+  508: 'InternalError',
+} as const;
+
+/** A refusal of the hub's own. Throw it anywhere in a request; the pipeline answers with it. */
+export class Refusal extends Error {
+  constructor(
+    readonly code: keyof typeof REASONS,
+    message: string,
+    readonly details?: object,
+  ) {
+    super(message);
+  }
+
+  /** Always JSON: client-go picks its decoder by Content-Type, whatever it asked for. */
+  body(): Buffer {
+    const { code, message, details } = this;
+    const status = { kind: 'Status', apiVersion: 'v1', metadata: {}, status: 'Failure' };
+    return Buffer.from(`${JSON.stringify({ ...status, message, reason: REASONS[code], details, code })}\n`);
+  }
+}

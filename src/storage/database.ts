@@ -1,0 +1,100 @@
+import { randomBytes } from 'node:crypto';
+import { constants } from 'node:fs';
+import { rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Level } from 'level';
+import { readIfPresent } from './files.js';
+import { StoreError } from './store-error.js';
+
+const COMMIT = 'commit/';
+const COUNT_DIGITS = 15;
+const SCAN_ROWS = 1000;
+const SCAN_BYTES = 512 * 1024;
+// What LevelDB writes when it recovers its log, with room to spare.
+const SPACE_TO_REOPEN_BYTES = 1024 * 1024;
+
+/** Sealed values by key; `undefined` deletes. */
+export type Rows = ReadonlyMap<string, Buffer | undefined>;
+
+/**
+ * LevelDB, made to notice lost commits. It skips a damaged part of its log in silence, which would leave an older
+ * or a mixed state. So each commit replaces the previous one's numbered row, and a file outside the database
+ * witnesses the count: a gap leaves two rows, and a lost tail leaves a count below the witness.
+ */
+export class Database {
+  #level: Level<string, Buffer>;
+  #commits = 0;
+
+  private constructor(private readonly directory: string) {
+    // Values are read in long runs and never twice in a row, so a block cache would only cost memory.
+    const tuning = { cacheSize: 512 * 1024, blockSize: 16 * 1024, maxOpenFiles: 100 };
+    this.#level = new Level(join(directory, 'db'), { valueEncoding: 'buffer', ...tuning });
+  }
+
+  static async open(directory: string): Promise<Database> {
+    const database = new Database(directory);
+    try {
+      await database.#level.open();
+      await database.#checkCommits();
+      return database;
+    } catch (error) {
+      await database.close();
+      throw StoreError.from(error);
+    }
+  }
+
+  async #checkCommits(): Promise<void> {
+    const rows = await this.#level.keys({ gt: COMMIT, lt: `${COMMIT}\uffff` }).all();
+    this.#commits = Number(rows[0]?.slice(COMMIT.length) ?? 0);
+    const witnessed = Number((await readIfPresent(this.#witness))?.toString() ?? 0);
+    if (rows.length > 1 || !Number.isInteger(this.#commits) || this.#commits < witnessed) {
+      throw new StoreError('DAMAGED', 'the database has lost commits that it had confirmed');
+    }
+  }
+
+  get #witness(): string {
+    return join(this.directory, 'commits');
+  }
+
+  /** Atomic and fsynced. After a failure, `reopen` and pass the same rows again. */
+  async commit(rows: Rows): Promise<void> {
+    const batch = this.#level.batch();
+    for (const [key, value] of rows) {
+      if (value) batch.put(key, value);
+      else batch.del(key);
+    }
+    batch.del(`${COMMIT}${this.#commits}`).put(`${COMMIT}${this.#commits + 1}`, Buffer.alloc(1));
+    await batch.write({ sync: true });
+    this.#commits++;
+    // Overwritten in place and never synced: a witness that lags only proves less.
+    const flag = constants.O_WRONLY | constants.O_CREAT;
+    await writeFile(this.#witness, String(this.#commits).padStart(COUNT_DIGITS, '0'), { flag }).catch(() => {});
+  }
+
+  /** An open database can still be read on a full disk and a closed one cannot, so ask this before `reopen`. */
+  async checkSpace(bytes: number): Promise<void> {
+    const probe = join(this.directory, 'probe');
+    await writeFile(probe, randomBytes(bytes + SPACE_TO_REOPEN_BYTES)).finally(() => rm(probe, { force: true }));
+  }
+
+  /** LevelDB refuses every write after a failed one, until it is opened again. */
+  async reopen(): Promise<void> {
+    await this.#level.close();
+    await this.#level.open();
+  }
+
+  getMany(keys: string[]): Promise<(Buffer | undefined)[]> {
+    return this.#level.getMany(keys, { fillCache: false });
+  }
+
+  /** The next rows under `prefix` that follow the key `after`; none at the end. */
+  async page(prefix: string, after: string, values: boolean): Promise<[string, Buffer][]> {
+    const range = { gt: after, lt: `${prefix}\uffff`, values, highWaterMarkBytes: SCAN_BYTES };
+    const iterator = this.#level.iterator(range);
+    return iterator.nextv(SCAN_ROWS).finally(() => iterator.close());
+  }
+
+  close(): Promise<void> {
+    return this.#level.close();
+  }
+}

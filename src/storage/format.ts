@@ -1,0 +1,75 @@
+import { randomBytes } from 'node:crypto';
+import { mkdir, readFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { readIfPresent, writeDurably } from './files.js';
+import { Sealer } from './sealing.js';
+import { StoreError } from './store-error.js';
+
+export const STORE_FORMAT = 1;
+const MIN_KEY_BYTES = 32;
+
+export interface StoreLocation {
+  readonly rootDir: string;
+  /** The operator's key. Without it, one is generated beside the hub's CA. */
+  readonly keyFile?: string | undefined;
+}
+
+export const storeDirectory = ({ rootDir }: StoreLocation): string => join(rootDir, 'store');
+
+/** The format stands outside LevelDB, because merely opening a database rewrites its files. */
+export const formatFile = (location: StoreLocation): string => join(storeDirectory(location), 'format.json');
+
+interface Stamp {
+  readonly format: number;
+  readonly keyCheck: string;
+}
+
+function parseStamp(text: string): Stamp {
+  try {
+    const stamp = JSON.parse(text) as Stamp;
+    if (Number.isInteger(stamp.format) && stamp.format > 0) return stamp;
+  } catch {}
+  throw new StoreError('DAMAGED', 'format.json is not readable');
+}
+
+async function readKey(location: StoreLocation, mayGenerate: boolean): Promise<Buffer> {
+  const path = location.keyFile ?? join(location.rootDir, 'pki', 'store.key');
+  if (mayGenerate && !location.keyFile && !(await readIfPresent(path))?.length) {
+    await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+    await writeDurably(path, `${randomBytes(MIN_KEY_BYTES).toString('hex')}\n`);
+  }
+  const cure = 'restore it, or run "holdfast cache purge" to start an empty cache';
+  const text = await readFile(path, 'latin1').catch((error: NodeJS.ErrnoException) => {
+    throw new StoreError('WRONG_KEY', `cannot read the encryption key ${path} (${error.code}): ${cure}`);
+  });
+  if (text.length < MIN_KEY_BYTES) {
+    throw new StoreError(
+      'WRONG_KEY',
+      `the encryption key ${path} is too short: it needs ${MIN_KEY_BYTES} random bytes`,
+    );
+  }
+  // An editor's final newline must not make it another key.
+  return Buffer.from(text.replace(/[\r\n]+$/, ''), 'latin1');
+}
+
+/** Checks that this release and this key may open the store, and stamps a new one. */
+export async function checkFormat(location: StoreLocation): Promise<Sealer> {
+  const stored = await readIfPresent(formatFile(location));
+  const stamp = stored && parseStamp(stored.toString());
+  if (stamp && stamp.format > STORE_FORMAT) {
+    const cure = 'upgrade holdfast, or run "holdfast cache purge"';
+    throw new StoreError('NEWER_FORMAT', `the store has format ${stamp.format}, newer than ${STORE_FORMAT}: ${cure}`);
+  }
+  const sealer = new Sealer(await readKey(location, !stamp));
+  if (!stamp) {
+    await mkdir(storeDirectory(location), { recursive: true, mode: 0o700 });
+    await writeDurably(
+      formatFile(location),
+      `${JSON.stringify({ format: STORE_FORMAT, keyCheck: sealer.keyCheck })}\n`,
+    );
+  } else if (stamp.keyCheck !== sealer.keyCheck) {
+    const cure = 'restore that key, or run "holdfast cache purge"';
+    throw new StoreError('WRONG_KEY', `the store was written with another encryption key: ${cure}`);
+  }
+  return sealer;
+}

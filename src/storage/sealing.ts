@@ -1,0 +1,57 @@
+import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:crypto';
+import { crc32 } from 'node:zlib';
+
+// A stored value: 1 byte that says whether it is encrypted, a CRC-32 of the key and payload, then the payload.
+// An encrypted payload: a 12-byte nonce, the AES-256-GCM ciphertext and its 16-byte tag.
+const HEAD_BYTES = 5;
+const NONCE_BYTES = 12;
+const TAG_BYTES = 16;
+const PLAIN = 0;
+const ENCRYPTED = 1;
+
+/** LevelDB does not verify what it reads, so every value carries its own checksum. */
+export class Sealer {
+  readonly #key: Buffer;
+  /** Tells one key from another without giving it away. */
+  readonly keyCheck: string;
+
+  constructor(keyMaterial: Buffer) {
+    const derive = (use: string): Buffer => createHmac('sha256', keyMaterial).update(use).digest();
+    this.#key = derive('holdfast store encryption');
+    this.keyCheck = derive('holdfast key check').toString('hex', 0, 8);
+  }
+
+  seal(key: string, value: Buffer, secret: boolean): Buffer {
+    const payload = secret ? this.#encrypt(key, value) : value;
+    const kind = secret ? ENCRYPTED : PLAIN;
+    const sealed = Buffer.allocUnsafe(HEAD_BYTES + payload.length);
+    sealed[0] = kind;
+    sealed.writeUInt32BE(crc32(payload, crc32(key, kind)), 1);
+    sealed.set(payload, HEAD_BYTES);
+    return sealed;
+  }
+
+  /** Undefined if the value is damaged or belongs under another key. */
+  unseal(key: string, sealed: Buffer): Buffer | undefined {
+    if (sealed.length < HEAD_BYTES) return undefined;
+    const payload = sealed.subarray(HEAD_BYTES);
+    if (sealed.readUInt32BE(1) !== crc32(payload, crc32(key, sealed[0]))) return undefined;
+    return sealed[0] === PLAIN ? payload : this.#decrypt(key, payload);
+  }
+
+  #encrypt(key: string, value: Buffer): Buffer {
+    const nonce = randomBytes(NONCE_BYTES);
+    const cipher = createCipheriv('aes-256-gcm', this.#key, nonce).setAAD(Buffer.from(key));
+    return Buffer.concat([nonce, cipher.update(value), cipher.final(), cipher.getAuthTag()]);
+  }
+
+  #decrypt(key: string, payload: Buffer): Buffer | undefined {
+    try {
+      const decipher = createDecipheriv('aes-256-gcm', this.#key, payload.subarray(0, NONCE_BYTES));
+      decipher.setAAD(Buffer.from(key)).setAuthTag(payload.subarray(-TAG_BYTES));
+      return Buffer.concat([decipher.update(payload.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]);
+    } catch {
+      return undefined;
+    }
+  }
+}

@@ -1,0 +1,22 @@
+export type StoreErrorCode = 'LOCKED' | 'NEWER_FORMAT' | 'WRONG_KEY' | 'DAMAGED' | 'UNAVAILABLE';
+
+export class StoreError extends Error {
+  constructor(
+    readonly code: StoreErrorCode,
+    message: string,
+  ) {
+    super(message);
+  }
+
+  /** LevelDB reports a truncated or missing table as an I/O error, so only the text tells damage from a bad disk. */
+  static from(error: unknown): StoreError {
+    if (error instanceof StoreError) return error;
+    const { code, message } = ((error as Error).cause ?? error) as NodeJS.ErrnoException;
+    if (code === 'LEVEL_LOCKED' && !/Read-only|No space|denied|not permitted/.test(message)) {
+      return new StoreError('LOCKED', message);
+    }
+    const damaged =
+      /^(Corruption|NotFound|Invalid argument)|\.(ldb|sst): (Invalid argument|No such file)|MANIFEST.*No such/;
+    return new StoreError(damaged.test(message) ? 'DAMAGED' : 'UNAVAILABLE', message);
+  }
+}

@@ -1,0 +1,290 @@
+import { access, rm } from 'node:fs/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
+import { Database, type Rows } from './database.js';
+import { checkFormat, formatFile, type StoreLocation, storeDirectory } from './format.js';
+import { GroupCommit } from './group-commit.js';
+import type { Sealer } from './sealing.js';
+import { StoreError } from './store-error.js';
+
+// Bulk writers wait at the first limit; at the second nothing more is recorded until the disk catches up.
+const CROWDED_BYTES = 2 * 1024 * 1024;
+const FULL_BYTES = 16 * 1024 * 1024;
+const STALLED_AFTER_MS = 3000;
+const RETRY_MS = 2000;
+
+/** Keeps in memory an index of some of the store's rows. */
+export interface StoreClient {
+  load(): Promise<void>;
+  /** The store is being emptied. */
+  clear(): void;
+}
+
+/** Keys and bytes on disk. It never throws at a writer and never makes one wait: it says when it is `accepting`. */
+export class Store {
+  /** The latest damage found since start, and how often there was some. */
+  damage: { readonly what: string; readonly atMs: number; readonly count: number } | undefined;
+  #open: { readonly database: Database; readonly sealer: Sealer } | undefined;
+  #phase: 'opening' | 'ready' | 'closed' = 'opening';
+  #failure: StoreError | undefined;
+  readonly #clients: StoreClient[] = [];
+  readonly #queue = new GroupCommit((rows, bytes) => this.#commit(rows, bytes));
+  readonly #busySinceMs = new Map<'read' | 'write', number>();
+  // One read at a time, so that a stalled disk cannot take every thread from gzip and DNS.
+  #reads: Promise<unknown> = Promise.resolve();
+  #lifecycle: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly location: StoreLocation,
+    private readonly log: Logger,
+  ) {}
+
+  /** Clients load in the order in which they attach. */
+  attach(client: StoreClient): void {
+    this.#clients.push(client);
+  }
+
+  /** Rejects only if another process holds the store. After any other failure it keeps trying. */
+  async open(): Promise<void> {
+    await this.#inTurn(() => this.#tryOpen());
+    if (this.#failure?.code === 'LOCKED') throw this.#failure;
+    void this.#supervise();
+  }
+
+  get loaded(): boolean {
+    return this.#phase === 'ready';
+  }
+
+  get accepting(): boolean {
+    return this.#phase === 'ready' && !this.#failure && this.#queue.queuedBytes < FULL_BYTES;
+  }
+
+  get crowded(): boolean {
+    return this.#queue.queuedBytes >= CROWDED_BYTES;
+  }
+
+  /** Why the store is degraded, if it is. */
+  get problem(): string | undefined {
+    if (this.#failure) return this.#failure.message;
+    if (this.#phase !== 'ready') return 'the store is not open yet';
+    for (const [what, sinceMs] of this.#busySinceMs) {
+      if (performance.now() - sinceMs > STALLED_AFTER_MS) return `the disk is stalled: a ${what} has not returned`;
+    }
+    return undefined;
+  }
+
+  /** All writes made in one synchronous run reach the disk together or not at all. */
+  put(key: string, value: Buffer, secret = false): void {
+    if (this.#open) this.#queue.set(key, this.#open.sealer.seal(key, value, secret));
+  }
+
+  putJson(key: string, value: unknown, secret = false): void {
+    this.put(key, Buffer.from(JSON.stringify(value)), secret);
+  }
+
+  delete(key: string): void {
+    if (this.#open) this.#queue.set(key, undefined);
+  }
+
+  /** Whether all that was written so far became durable. Waits for as long as the disk does. */
+  flushed(): Promise<boolean> {
+    return this.#open ? this.#queue.flushed() : Promise.resolve(false);
+  }
+
+  async room(): Promise<void> {
+    while (this.crowded) await this.#queue.progress();
+  }
+
+  /** A value that is missing or damaged is undefined. Rejects if the disk cannot be read at all. */
+  async read(keys: readonly string[]): Promise<(Buffer | undefined)[]> {
+    const { database, sealer } = this.#opened();
+    const queued = keys.map((key) => this.#queue.holding(key));
+    const values = keys.map((key, at) => queued[at]?.get(key));
+    const wanted = keys.filter((_, at) => !queued[at]);
+    const found = wanted.length === 0 ? [] : await this.#reading(() => database.getMany(wanted)).catch(damageAsNothing);
+    let next = 0;
+    return keys.map((key, at) => {
+      const sealed = queued[at] ? values[at] : found[next++];
+      return sealed && sealer.unseal(key, sealed);
+    });
+  }
+
+  /** Visits the rows on disk under `prefix`, with the prefix cut from their keys. For `load`. */
+  async scan(prefix: string, visit: (key: string, value: Buffer) => void): Promise<void> {
+    const { sealer } = this.#opened();
+    for await (const rows of this.#pages(prefix, true)) {
+      for (const [key, sealed] of rows) {
+        const value = sealer.unseal(key, sealed);
+        if (value) visit(key.slice(prefix.length), value);
+        else {
+          this.reportDamage(`a row under ${prefix} failed its checksum`);
+          this.delete(key);
+        }
+      }
+    }
+  }
+
+  scanJson<T>(prefix: string, visit: (key: string, value: T) => void): Promise<void> {
+    return this.scan(prefix, (key, value) => visit(key, JSON.parse(value.toString()) as T));
+  }
+
+  /** Deletes the rows under `prefix` that nothing refers to. */
+  async sweep(prefix: string, isLive: (key: string) => boolean): Promise<void> {
+    for await (const rows of this.#pages(prefix, false)) {
+      for (const [key] of rows) if (this.accepting && !isLive(key.slice(prefix.length))) this.delete(key);
+      await this.room();
+    }
+  }
+
+  reportDamage(what: string): void {
+    this.damage = { what, atMs: Date.now(), count: (this.damage?.count ?? 0) + 1 };
+    this.log.error({ damage: what }, 'the store is damaged; what was lost fills again while online');
+  }
+
+  /** Throws everything away and starts an empty store, whatever state this one is in. */
+  reset(): Promise<void> {
+    return this.#inTurn(async () => {
+      await this.#erase().catch((error) => this.#fail(error));
+      await this.#tryOpen();
+    });
+  }
+
+  async close(): Promise<void> {
+    if (!this.#failure) await this.flushed();
+    this.#phase = 'closed';
+    await this.#inTurn(() => this.#release());
+  }
+
+  #opened(): { database: Database; sealer: Sealer } {
+    if (!this.#open) throw new StoreError('UNAVAILABLE', this.problem ?? 'the store is closed');
+    return this.#open;
+  }
+
+  async *#pages(prefix: string, values: boolean): AsyncGenerator<[string, Buffer][]> {
+    const { database } = this.#opened();
+    for (let after: string | undefined = prefix; after; ) {
+      const from: string = after;
+      const rows = await this.#reading(() => database.page(prefix, from, values));
+      after = rows.at(-1)?.[0];
+      // A damaged table can hand back keys out of order, and this loop would never end.
+      if (after && Buffer.compare(Buffer.from(after), Buffer.from(from)) <= 0) {
+        throw new StoreError('DAMAGED', 'keys are out of order');
+      }
+      yield rows;
+    }
+  }
+
+  #reading<T>(read: () => Promise<T>): Promise<T> {
+    const result = this.#reads.then(() => this.#timed('read', read));
+    this.#reads = result.catch(() => {});
+    return result;
+  }
+
+  async #timed<T>(what: 'read' | 'write', operation: () => Promise<T>): Promise<T> {
+    this.#busySinceMs.set(what, performance.now());
+    try {
+      return await operation();
+    } catch (error) {
+      throw StoreError.from(error);
+    } finally {
+      this.#busySinceMs.delete(what);
+    }
+  }
+
+  #inTurn(step: () => Promise<void>): Promise<void> {
+    const result = this.#lifecycle.then(step);
+    this.#lifecycle = result.catch(() => {});
+    return result;
+  }
+
+  async #commit(rows: Rows, bytes: number): Promise<boolean> {
+    const open = this.#open;
+    for (let retrying = false; open && open === this.#open; retrying = true) {
+      try {
+        if (retrying) {
+          await open.database.checkSpace(bytes);
+          await this.#reading(async () => open === this.#open && open.database.reopen());
+        }
+        await this.#timed('write', () => open.database.commit(rows));
+        this.#recovered();
+        return true;
+      } catch (error) {
+        if (open !== this.#open) break;
+        if (this.#fail(error).code === 'DAMAGED') await this.#startOver(this.#failure?.message);
+        else await sleep(RETRY_MS, undefined, { ref: false });
+      }
+    }
+    return false;
+  }
+
+  async #tryOpen(mayErase = true): Promise<void> {
+    if (this.#phase !== 'opening') return;
+    try {
+      const sealer = await checkFormat(this.location);
+      this.#open = { sealer, database: await Database.open(storeDirectory(this.location)) };
+      for (const client of this.#clients) await client.load();
+      if (this.#phase === 'opening') this.#phase = 'ready';
+      this.#recovered();
+    } catch (error) {
+      await this.#release();
+      const failure = this.#fail(error);
+      if (failure.code !== 'DAMAGED' || !mayErase) return;
+      // LevelDB's own repair can bring back deleted rows; an empty cache is the only state known to be true.
+      this.reportDamage(failure.message);
+      await this.#erase().catch((cause) => this.#fail(cause));
+      await this.#tryOpen(false);
+    }
+  }
+
+  async #release(): Promise<void> {
+    const open = this.#open;
+    this.#open = undefined;
+    if (this.#phase === 'ready') this.#phase = 'opening';
+    this.#queue.discard();
+    if (open) for (const client of this.#clients) client.clear();
+    await open?.database.close().catch(() => {});
+  }
+
+  async #erase(): Promise<void> {
+    await this.#release();
+    // The database goes first and the stamp last, so that a power cut leaves nothing half erased to be served.
+    await rm(`${storeDirectory(this.location)}/db/CURRENT`, { force: true });
+    await rm(`${storeDirectory(this.location)}/db`, { recursive: true, force: true });
+    await rm(storeDirectory(this.location), { recursive: true, force: true });
+  }
+
+  #startOver(why = 'unknown'): Promise<void> {
+    this.reportDamage(why);
+    return this.reset();
+  }
+
+  async #supervise(): Promise<void> {
+    while (this.#phase !== 'closed') {
+      await sleep(RETRY_MS, undefined, { ref: false });
+      await this.#inTurn(() => this.#tryOpen());
+      // LevelDB would go on writing to files that someone has deleted under it.
+      const open = this.#open;
+      const gone = await access(formatFile(this.location)).catch((error) => error.code === 'ENOENT');
+      if (gone && open && open === this.#open) await this.#startOver('its files were deleted');
+    }
+  }
+
+  #fail(error: unknown): StoreError {
+    const failure = StoreError.from(error);
+    if (failure.code !== this.#failure?.code && failure.code !== 'LOCKED' && failure.code !== 'DAMAGED') {
+      this.log.error({ code: failure.code, cause: failure.message }, 'the cache is degraded; proxying goes on');
+    }
+    this.#failure = failure;
+    return failure;
+  }
+
+  #recovered(): void {
+    if (this.#failure) this.log.info('the cache is recording again');
+    this.#failure = undefined;
+  }
+}
+
+function damageAsNothing(error: StoreError): [] {
+  if (error.code !== 'DAMAGED') throw error;
+  return [];
+}

@@ -1,0 +1,26 @@
+import { pipeline, Readable } from 'node:stream';
+import { createGunzip } from 'node:zlib';
+import { WireError } from '../kube/codec.js';
+import type { UpstreamReply } from './exchange.js';
+
+const INFLATED_CHUNK_BYTES = 128 * 1024;
+
+export const isGzipped = (reply: UpstreamReply): boolean => reply.headers['content-encoding'] === 'gzip';
+
+/** The reply's content, inflated if need be. `wire` stands in for its body when something taps that. */
+export function inflated(reply: UpstreamReply, wire: AsyncIterable<Buffer> = reply.body): AsyncIterable<Buffer> {
+  if (!isGzipped(reply)) return wire;
+  const gunzip = createGunzip({ chunkSize: INFLATED_CHUNK_BYTES });
+  return pipeline(Readable.from(wire, { objectMode: false }), gunzip, () => {});
+}
+
+export async function collect(chunks: AsyncIterable<Buffer>, limitBytes: number): Promise<Buffer> {
+  const parts: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of chunks) {
+    bytes += chunk.length;
+    if (bytes > limitBytes) throw new WireError('TOO_LARGE', `the body is larger than ${limitBytes} bytes`);
+    parts.push(chunk);
+  }
+  return parts.length === 1 && parts[0] ? parts[0] : Buffer.concat(parts, bytes);
+}

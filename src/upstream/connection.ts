@@ -1,0 +1,202 @@
+import type { ClientHttp2Session } from 'node:http2';
+import { connect, isIP, type Socket } from 'node:net';
+import { Readable } from 'node:stream';
+import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
+import type { Dispatcher } from 'undici';
+import symbols from 'undici/lib/core/symbols.js';
+import Client from 'undici/lib/dispatcher/client.js';
+import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
+
+// API servers allow 100 streams on a connection at the least, and undici fails those beyond the limit.
+const STREAMS_PER_CONNECTION = 96;
+// The most that a reader who has stopped can leave waiting in the hub.
+const STREAM_WINDOW_BYTES = 256 * 1024;
+const CONNECTION_WINDOW_BYTES = 8 * 1024 * 1024;
+const BODY_BUFFER_BYTES = 64 * 1024;
+
+export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions & { host: string } {
+  const host = url.hostname.replace(/^\[|\]$/g, '');
+  const name = identity.tlsServerName ?? host;
+  const certificate = lane === 'node' ? identity.certificate : undefined;
+  return {
+    host: name,
+    servername: isIP(name) ? '' : name,
+    ca: identity.ca,
+    cert: certificate?.cert,
+    key: certificate?.key,
+  };
+}
+
+export interface ConnectionPlan {
+  readonly url: URL;
+  readonly identity: TlsIdentity;
+  readonly lane: Lane;
+  readonly http2: boolean;
+  onRoundTrip(ms: number): void;
+  onClose(connection: Connection): void;
+}
+
+/**
+ * One TLS connection to an API server. It never reconnects: undici would send again the requests that were in
+ * flight, writes included.
+ */
+export class Connection {
+  readonly ready: Promise<void>;
+  /** Requests that use this connection or wait for its handshake. */
+  users = 0;
+  /** How many of them expect bytes now. */
+  waiters = 0;
+  /** It takes no new requests, because the credential has changed. */
+  retired = false;
+  readonly #wire: Socket;
+  readonly #socket: TLSSocket;
+  #client: Client | undefined;
+  #closed: string | undefined;
+  readonly #failures = new Set<(why: string) => void>();
+
+  constructor(readonly plan: ConnectionPlan) {
+    const { url, identity, lane, http2 } = plan;
+    this.#wire = connect({ host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || 443), noDelay: true });
+    const ALPNProtocols = http2 ? ['h2', 'http/1.1'] : ['http/1.1'];
+    this.#socket = connectTls({ ...tlsOptions(url, identity, lane), socket: this.#wire, ALPNProtocols });
+    this.#socket.on('error', (error: NodeJS.ErrnoException) => this.close(error.message || String(error.code)));
+    this.#socket.on('close', () => this.close('the server closed the connection'));
+    const startedMs = performance.now();
+    this.ready = new Promise((resolve, reject) => {
+      const fail = (why: string): void => reject(new LinkError(why, false));
+      this.#failures.add(fail);
+      this.#socket.once('secureConnect', () => {
+        this.#failures.delete(fail);
+        plan.onRoundTrip((performance.now() - startedMs) / 2);
+        this.#client = this.#openClient();
+        resolve();
+      });
+    });
+    this.ready.catch(() => {});
+  }
+
+  get established(): boolean {
+    return this.#client !== undefined;
+  }
+
+  get multiplexes(): boolean {
+    return this.established ? this.#socket.alpnProtocol === 'h2' : this.plan.http2;
+  }
+
+  get capacity(): number {
+    return this.multiplexes ? STREAMS_PER_CONNECTION : 1;
+  }
+
+  /** Bytes of TCP payload. */
+  get traffic(): { received: number; sent: number } {
+    return { received: this.#wire.bytesRead, sent: this.#wire.bytesWritten };
+  }
+
+  /** Makes the server say something. False on HTTP/1.1, which has no way to. */
+  ping(): boolean {
+    // An unfinished handshake is already a question.
+    if (!this.established) return true;
+    const session = Reflect.get(this.#socket, symbols.kHTTP2Session) as ClientHttp2Session | undefined;
+    if (!session || session.destroyed) return false;
+    session.ping((error, ms) => error || this.plan.onRoundTrip(ms));
+    return true;
+  }
+
+  /** The caller has counted itself in `users`; this counts it out. */
+  send(request: UpstreamRequest): Promise<UpstreamReply> {
+    return new Promise((resolve, reject) => {
+      const { signal } = request;
+      let controller: Dispatcher.DispatchController | undefined;
+      let body: Readable | undefined;
+      let waiting = true;
+      this.waiters++;
+      const stopWaiting = (): void => {
+        if (waiting) this.waiters--;
+        waiting = false;
+      };
+      const finish = (): boolean => {
+        if (!this.#failures.delete(fail)) return false;
+        signal?.removeEventListener('abort', cancel);
+        stopWaiting();
+        this.users--;
+        return true;
+      };
+      const fail = (why: string): void => {
+        if (!finish()) return;
+        const error = new LinkError(why, controller !== undefined);
+        // A paused stream would keep its buffered data, and with it the stream, for as long as the connection.
+        controller?.resume();
+        controller?.abort(error);
+        body?.destroy(error);
+        reject(error);
+      };
+      const cancel = (): void => fail('the request was cancelled');
+      this.#failures.add(fail);
+      if (this.#closed || !this.#client) return fail(this.#closed ?? 'not connected');
+      if (signal?.aborted) return cancel();
+      signal?.addEventListener('abort', cancel);
+
+      this.#client.dispatch(this.#options(request), {
+        onRequestStart: (started) => {
+          controller = started;
+          if (!this.#failures.has(fail)) started.abort(new LinkError('the request was cancelled', false));
+        },
+        onResponseStart: (started, status, headers) => {
+          if (status < 200) return;
+          if (request.longRunning) stopWaiting();
+          body = new Readable({ highWaterMark: BODY_BUFFER_BYTES, read: () => started.resume() });
+          // A reader sees the error when it reads; one that has not started yet must not crash the process.
+          body.on('error', () => {}).on('close', cancel);
+          resolve({ status, headers, body });
+        },
+        onResponseData: (started, chunk) => {
+          if (body?.push(chunk) === false) started.pause();
+        },
+        onResponseEnd: () => {
+          // Node ends, and does not fail, the streams of an HTTP/2 session whose socket dies.
+          if (this.multiplexes && this.#socket.destroyed) fail('the connection was lost');
+          else if (finish()) body?.push(null);
+        },
+        onResponseError: (_, error) => fail(error.message),
+      });
+    });
+  }
+
+  close(why: string): void {
+    if (this.#closed) return;
+    this.#closed = why;
+    this.plan.onClose(this);
+    for (const fail of [...this.#failures]) fail(why);
+    this.#client?.destroy().catch(() => {});
+    this.#socket.destroy();
+    this.#wire.destroy();
+  }
+
+  #options({ method, url, headers, body }: UpstreamRequest): Dispatcher.DispatchOptions {
+    const path = this.plan.url.pathname.replace(/\/$/, '') + url;
+    // Over HTTP/2, undici fails an assertion on a DELETE whose body is a Buffer. An iterable passes.
+    const content = method === 'DELETE' && Buffer.isBuffer(body) ? ([body] as unknown as Readable) : body;
+    // Anything but idempotent and non-blocking would wait for every watch on the connection to end.
+    return { method, path, headers, body: content ?? null, idempotent: true, blocking: false, reset: false };
+  }
+
+  #openClient(): Client {
+    let used = false;
+    return new Client(this.plan.url.origin, {
+      allowH2: true,
+      pipelining: this.#socket.alpnProtocol === 'h2' ? 10 * STREAMS_PER_CONNECTION : 1,
+      // Liveness is judged in one place, by the server's health, and a quiet watch must outlive any timeout.
+      headersTimeout: 0,
+      bodyTimeout: 0,
+      pingInterval: 0,
+      keepAliveTimeout: 60_000,
+      initialWindowSize: STREAM_WINDOW_BYTES,
+      connectionWindowSize: CONNECTION_WINDOW_BYTES,
+      connect: (_, done) => {
+        const first = !used;
+        used = true;
+        queueMicrotask(() => (first ? done(null, this.#socket) : done(new Error('the connection was closed'), null)));
+      },
+    });
+  }
+}

@@ -1,0 +1,110 @@
+import type { Connection } from './connection.js';
+
+export interface LinkTimings {
+  /** A request that has had no bytes for this long causes a probe. */
+  readonly probeAfterMs: number;
+  /** So does a server that has been silent for this long. */
+  readonly idleProbeMs: number;
+  /** How long a probe may go unanswered: three round trips, within these bounds. */
+  readonly minPatienceMs: number;
+  readonly maxPatienceMs: number;
+  /** The longest gap between attempts to reconnect, in a long outage. */
+  readonly maxReconnectMs: number;
+}
+
+export const TICK_MS = 250;
+// A NAT can forget one connection while the others live.
+const PROBE_CONNECTION_AFTER_MS = 5 * 60_000;
+const CONNECTION_PATIENCE_MS = 20_000;
+const CLOSE_UNUSED_AFTER_MS = 2 * 60_000;
+
+interface Clocks {
+  received: number;
+  silentMs: number;
+  waitedMs: number;
+  unusedMs: number;
+  pingedMs: number | undefined;
+}
+
+/**
+ * Judges one server by whether any bytes arrive, so a slow link that is busy with a long list is alive. Time is
+ * counted in ticks: neither a stalled process nor a jumping clock looks like a silent link.
+ */
+export class SilenceDetector {
+  roundTripMs: number | undefined;
+  #silentMs = 0;
+  #probedMs: number | undefined;
+  readonly #clocks = new WeakMap<Connection, Clocks>();
+
+  /** @param request Probes with a request, where no connection can be pinged. */
+  constructor(
+    private readonly timings: LinkTimings,
+    private readonly request: () => void,
+  ) {}
+
+  get patienceMs(): number {
+    const { minPatienceMs, maxPatienceMs } = this.timings;
+    return Math.min(Math.max(3 * (this.roundTripMs ?? maxPatienceMs), minPatienceMs), maxPatienceMs);
+  }
+
+  /** Rises at once and falls by halves: being too patient is the smaller mistake. */
+  measured(ms: number): void {
+    this.roundTripMs = Math.max(ms, ((this.roundTripMs ?? ms) + ms) / 2);
+  }
+
+  reset(): void {
+    this.#silentMs = 0;
+    this.#probedMs = undefined;
+  }
+
+  /** False once a probe has gone unanswered for too long. */
+  tick(connections: ReadonlySet<Connection>): boolean {
+    this.#silentMs += TICK_MS;
+    if (this.#probedMs !== undefined) this.#probedMs += TICK_MS;
+    const all = [...connections].map((connection) => ({ connection, clocks: this.#advance(connection) }));
+    for (const { connection, clocks } of all) {
+      const unused = clocks.unusedMs >= (connection.retired ? TICK_MS : CLOSE_UNUSED_AFTER_MS);
+      if (unused) connection.close('unused');
+      else if ((clocks.pingedMs ?? 0) >= CONNECTION_PATIENCE_MS) connection.close('the connection went silent');
+      else if (clocks.waitedMs >= this.timings.probeAfterMs) this.#probe(connection, clocks);
+      else if (clocks.silentMs >= PROBE_CONNECTION_AFTER_MS && connection.multiplexes) this.#probe(connection, clocks);
+    }
+    if (this.#probedMs === undefined && this.#silentMs >= this.timings.idleProbeMs) {
+      const [quietest] = all
+        .filter((one) => one.connection.users > 0)
+        .sort((a, b) => b.clocks.silentMs - a.clocks.silentMs);
+      this.#probe(quietest?.connection, quietest?.clocks);
+    }
+    return (this.#probedMs ?? 0) < this.patienceMs;
+  }
+
+  #advance(connection: Connection): Clocks {
+    const clocks = this.#clocks.get(connection) ?? {
+      received: 0,
+      silentMs: 0,
+      waitedMs: 0,
+      unusedMs: 0,
+      pingedMs: undefined,
+    };
+    this.#clocks.set(connection, clocks);
+    const { received } = connection.traffic;
+    if (received !== clocks.received) {
+      Object.assign(clocks, { received, silentMs: 0, waitedMs: 0, pingedMs: undefined });
+      this.reset();
+    }
+    clocks.silentMs += TICK_MS;
+    clocks.waitedMs = connection.waiters > 0 ? clocks.waitedMs + TICK_MS : 0;
+    clocks.unusedMs = connection.users > 0 ? 0 : clocks.unusedMs + TICK_MS;
+    if (clocks.pingedMs !== undefined) clocks.pingedMs += TICK_MS;
+    return clocks;
+  }
+
+  /** A PING costs a third of the smallest request, which is what keeps an idle link under a megabyte a day. */
+  #probe(connection: Connection | undefined, clocks: Clocks | undefined): void {
+    if (clocks?.pingedMs === undefined) {
+      if (clocks && connection?.ping()) clocks.pingedMs = 0;
+      else if (this.#probedMs === undefined) this.request();
+    }
+    this.#probedMs ??= 0;
+  }
+}

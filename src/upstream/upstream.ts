@@ -1,0 +1,140 @@
+import { EventEmitter } from 'node:events';
+import type { Logger } from 'pino';
+import { collect, inflated } from './body.js';
+import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
+import { Server } from './server.js';
+import type { LinkTimings } from './silence.js';
+
+const CALL_TIMEOUT_MS = 30_000;
+const MAX_CALL_REPLY_BYTES = 4 * 1024 * 1024;
+
+export interface UpstreamOptions {
+  readonly servers: readonly URL[];
+  readonly lbMode: 'rr' | 'priority';
+  readonly timings: LinkTimings;
+  /** For the hub's own requests. */
+  readonly userAgent: string;
+  readonly log: Logger;
+  identity(): TlsIdentity;
+}
+
+/** For whom the hub makes a request of its own. */
+export interface Principal {
+  readonly lane: Lane;
+  readonly authorization?: string | undefined;
+}
+
+export const AS_NODE: Principal = { lane: 'node' };
+
+export const isGatewayFailure = (status: number): boolean => status >= 502 && status <= 504;
+
+/** All API servers as one. `reconnect` fires when any server returns, `online` only when the first does. */
+export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect: [] }> {
+  readonly servers: readonly Server[];
+  #turn = 0;
+  #online = true;
+
+  constructor(private readonly options: UpstreamOptions) {
+    super();
+    // Every offline watch waits for `online`; admission bounds their number.
+    this.setMaxListeners(0);
+    this.servers = options.servers.map((url) => new Server(url, { ...options, onHealth: (s) => this.#changed(s) }));
+  }
+
+  /** True also at start, before anything is known. */
+  get online(): boolean {
+    return this.#online;
+  }
+
+  /** Whether any server has answered since start. */
+  get confirmed(): boolean {
+    return this.servers.some((server) => server.health.state === 'up');
+  }
+
+  start(): void {
+    for (const server of this.servers) server.check();
+  }
+
+  choose(except?: Server): Server | undefined {
+    const usable = this.servers.filter((server) => server.health.state !== 'down' && server !== except);
+    return usable[this.options.lbMode === 'rr' ? this.#turn++ % usable.length : 0];
+  }
+
+  /** Fails with `LinkError`. A read is tried once more; a write only if it cannot have been received. */
+  async send(request: UpstreamRequest): Promise<UpstreamReply> {
+    const authorized = this.authorize(request);
+    const repeatable = request.repeatable || request.method === 'GET' || request.method === 'HEAD';
+    const first = this.choose();
+    if (!first) throw new LinkError(this.offlineReason, false);
+    let next: Server | undefined;
+    try {
+      const reply = await this.#sendTo(first, authorized);
+      next = repeatable && isGatewayFailure(reply.status) ? this.choose(first) : undefined;
+      if (!next) return reply;
+      reply.body.destroy();
+    } catch (error) {
+      if (!(error instanceof LinkError) || request.signal?.aborted || (error.sent && !repeatable)) throw error;
+      next = this.choose(first) ?? this.choose();
+      if (!next) throw error;
+    }
+    return this.#sendTo(next, authorized);
+  }
+
+  /** Adds the node's token, where its credential is one. */
+  authorize<T extends Pick<UpstreamRequest, 'lane' | 'headers'>>(request: T): T {
+    if (request.lane !== 'node') return request;
+    const { certificate, token } = this.options.identity();
+    if (certificate) return request;
+    if (!token) throw new LinkError("the node's credential has not been written yet", false);
+    return { ...request, headers: { ...request.headers, authorization: `Bearer ${token}` } };
+  }
+
+  /** A request of the hub's own. */
+  open(as: Principal, request: Omit<UpstreamRequest, 'lane'>): Promise<UpstreamReply> {
+    const headers = { 'user-agent': this.options.userAgent, authorization: as.authorization, ...request.headers };
+    return this.send({ ...request, lane: as.lane, headers });
+  }
+
+  /** A small JSON request of the hub's own. With `review`, it is a POST that changes nothing. */
+  async call<T>(as: Principal, url: string, review?: object): Promise<{ status: number; body: T | undefined }> {
+    const reply = await this.open(as, {
+      method: review ? 'POST' : 'GET',
+      url,
+      headers: { accept: 'application/json', 'content-type': review && 'application/json' },
+      body: review && Buffer.from(JSON.stringify(review)),
+      repeatable: true,
+      signal: AbortSignal.timeout(CALL_TIMEOUT_MS),
+    });
+    const text = (await collect(inflated(reply), MAX_CALL_REPLY_BYTES)).toString();
+    return { status: reply.status, body: reply.status < 300 ? (JSON.parse(text) as T) : undefined };
+  }
+
+  get offlineReason(): string {
+    const reasons = this.servers.flatMap(({ health }) => (health.state === 'down' ? health.reason : []));
+    return [...new Set(reasons)].join('; ');
+  }
+
+  credentialChanged(): void {
+    for (const server of this.servers) server.retireConnections();
+  }
+
+  stop(): void {
+    for (const server of this.servers) server.stop();
+  }
+
+  async #sendTo(server: Server, request: UpstreamRequest): Promise<UpstreamReply> {
+    const reply = await server.send(request);
+    if (isGatewayFailure(reply.status)) server.check();
+    return reply;
+  }
+
+  #changed({ url, health }: Server): void {
+    const { log } = this.options;
+    if (health.state === 'down') log.warn({ server: url.host, reason: health.reason }, 'API server is down');
+    else log.info({ server: url.host }, 'API server is up');
+    const was = this.#online;
+    this.#online = this.servers.some((server) => server.health.state !== 'down');
+    if (health.state === 'up') this.emit('reconnect');
+    if (this.#online !== was) this.emit(this.#online ? 'online' : 'offline');
+  }
+}
