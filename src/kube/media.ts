@@ -7,6 +7,7 @@ export interface Representation {
 }
 
 export interface Accept {
+  readonly header: string | undefined;
   /** The decodable forms that the client takes, best first. */
   readonly representations: readonly Representation[];
   readonly prefersTable: boolean;
@@ -55,6 +56,7 @@ export function parseAccept(header: string | undefined): Accept {
     return kept.length === 0 || kept.length === ranges.length ? header : kept.map((range) => range.text).join(',');
   };
   return {
+    header,
     representations: ranges.flatMap((range) => representationOf(range) ?? []),
     prefersTable: ranges[0]?.as === 'Table',
     withoutCbor: only((range) => !range.type.includes('cbor')),

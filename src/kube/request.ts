@@ -14,6 +14,8 @@ interface Common {
   /** False if the hub cannot be sure for whom or what the API server would answer. */
   readonly cacheable: boolean;
   readonly timeoutMs: number | undefined;
+  /** How much of each object a Table's rows carry. */
+  readonly includeObject: string | null;
 }
 
 export interface ListRequest extends Common {
@@ -115,6 +117,7 @@ export function parseRequest(method: string, url: string, headers: Headers): Kub
       header(headers, 'accept-encoding') ?? '',
     ),
     timeoutMs: timeoutMs(query),
+    includeObject: query.get('includeObject'),
     cacheable:
       !Object.keys(headers).some((name) => name.startsWith('impersonate-')) &&
       // Go drops a parameter that has a semicolon or a broken escape; URLSearchParams keeps it.
