@@ -87,7 +87,8 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
   }
 
   start(): void {
-    const scrub = (): void => void this.scrub().catch((error) => this.options.log.warn({ cause: error.message }, 'scrub failed'));
+    const scrub = (): void =>
+      void this.scrub().catch((error) => this.options.log.warn({ cause: error.message }, 'scrub failed'));
     this.#timers = [
       setInterval(() => this.#upkeep(), UPKEEP_MS),
       setInterval(() => this.#save(), LAZY_SAVE_MS),
@@ -127,7 +128,8 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
     for (const view of this.views.of(identity, scope)) {
       const holdsObject = request.verb === 'get' && view.index.has(objectKey(subject));
       const answers = holdsObject || sliceOf(view.key.scope, scope, view.key.representation);
-      if (answers && !this.needs.view(view.key) && view.state?.suspended !== 'list') view.amend({ suspended: request.verb });
+      if (answers && !this.needs.view(view.key) && view.state?.suspended !== 'list')
+        view.amend({ suspended: request.verb });
     }
   }
 

@@ -32,7 +32,11 @@ function seenThrough({ view, slice }: Source, change: Change): WatchEvent | [] {
 }
 
 /** Serves a watch from a view, until `signal`, or until it can no longer be served and gets a 410. */
-export async function* localWatch(source: Source, request: WatchRequest, signal: AbortSignal): AsyncGenerator<WatchBatch> {
+export async function* localWatch(
+  source: Source,
+  request: WatchRequest,
+  signal: AbortSignal,
+): AsyncGenerator<WatchBatch> {
   const { view } = source;
   const { codec, itemType: type } = view;
   const bell = new Bell();

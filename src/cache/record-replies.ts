@@ -106,12 +106,19 @@ export class ReplyRecorder {
     const version = [...held, ...entries.about(subject)].map((copy) => copy.version).reduce(newest, '');
     this.#bury(subject, version);
     if (held.length === 0) return;
-    entries.put({ ...subject, kind: 'gone', variant: 'gone', version, status: 404, contentType: '' }, NOTHING, this.cache.tick());
+    entries.put(
+      { ...subject, kind: 'gone', variant: 'gone', version, status: 404, contentType: '' },
+      NOTHING,
+      this.cache.tick(),
+    );
   }
 
   #bury(subject: Subject, version: string): void {
     const key = subjectKey(subject);
-    this.#tombstones.set(key, { atMs: performance.now(), version: newest(version, this.#tombstones.get(key)?.version ?? '') });
+    this.#tombstones.set(key, {
+      atMs: performance.now(),
+      version: newest(version, this.#tombstones.get(key)?.version ?? ''),
+    });
     for (const entry of this.cache.entries.about(subject)) {
       if (entry.kind !== 'token' && !isNewer(entry.version, version)) this.cache.entries.delete(entry);
     }
@@ -125,7 +132,10 @@ export class ReplyRecorder {
     for (const change of event.changes) if (change.event === 'DELETED') bury(change.key, change.version);
   }
 
-  #put(content: Omit<EntryContent, keyof WholeReply | 'version' | 'sum'> & { version?: string }, reply: WholeReply): void {
+  #put(
+    content: Omit<EntryContent, keyof WholeReply | 'version' | 'sum'> & { version?: string },
+    reply: WholeReply,
+  ): void {
     const { cache } = this;
     const { status, contentType, body } = reply;
     const sum = crc32(body);

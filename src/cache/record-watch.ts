@@ -20,7 +20,13 @@ type Phase =
   /** Its events have no known order and omit deletions, so they can advance nothing. */
   | { readonly is: 'unordered'; highest: string };
 
-const following = (version: string): Phase => ({ is: 'following', from: version, position: version, backlog: [], bytes: 0 });
+const following = (version: string): Phase => ({
+  is: 'following',
+  from: version,
+  position: version,
+  backlog: [],
+  bytes: 0,
+});
 
 /** Applies a client's watch to the view behind it, and says when that view needs a list of the hub's own. */
 export class WatchRecorder {

@@ -93,7 +93,9 @@ export class Replay {
 
   discovery(identity: string, request: KubeRequest): Promise<Replayed | undefined> {
     const entries = this.cache.entries.about(subjectOf(identity, request));
-    const takesJson = request.accept.representations.some(({ encoding, form }) => encoding === 'json' && form === 'full');
+    const takesJson = request.accept.representations.some(
+      ({ encoding, form }) => encoding === 'json' && form === 'full',
+    );
     const exact = entries.find((entry) => entry.variant === (request.accept.header ?? ''));
     return this.#entry(exact ?? entries.find((entry) => takesJson && entry.contentType === 'application/json'));
   }
@@ -120,7 +122,11 @@ export class Replay {
     if (guarded && !guard.intact) return [];
     const views = this.#views(identities, scope)
       .filter((view) => !guarded || isPodView(view.key, node) || this.cache.pods.view === undefined)
-      .sort((a, b) => Number(a.state?.superseded ?? 0) - Number(b.state?.superseded ?? 0) || newestFirst(versionOf(a), versionOf(b)));
+      .sort(
+        (a, b) =>
+          Number(a.state?.superseded ?? 0) - Number(b.state?.superseded ?? 0) ||
+          newestFirst(versionOf(a), versionOf(b)),
+      );
     return accept.representations.flatMap((wanted) =>
       views.flatMap((view) => {
         const slice = sameRepresentation(view.key.representation, wanted) && sliceOf(view.key.scope, scope, wanted);

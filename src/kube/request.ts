@@ -164,6 +164,6 @@ export function parseRequest(method: string, url: string, headers: Headers): Kub
   return { ...collection, verb: 'list', exact, continue: query.get('continue') ?? '' };
 }
 
-export function isTokenRequest(request: KubeRequest): request is ObjectRequest {
+export function isTokenRequest(request: KubeRequest): boolean {
   return request.verb === 'create' && request.scope.resource === 'serviceaccounts' && request.subresource === 'token';
 }
