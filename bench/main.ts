@@ -1,0 +1,85 @@
+import { existsSync } from 'node:fs';
+import { mkdtemp } from 'node:fs/promises';
+import { resolve } from 'node:path';
+import { Command, InvalidArgumentError } from 'commander';
+import { deferCleanup } from '../test/support/real/processes.js';
+import { type RowResult, writeResults } from './report/results.js';
+import { markdownTable } from './report/table.js';
+import { ROWS } from './rows/all-rows.js';
+import { type Launcher, Stage } from './stage.js';
+import { direct } from './subjects/direct.js';
+import { holdfast } from './subjects/holdfast.js';
+import { kubectlProxy } from './subjects/kubectl-proxy.js';
+import { SUBJECTS, type SubjectName } from './subjects/program.js';
+import { yurtHub } from './subjects/yurthub.js';
+import { createWorld } from './world.js';
+
+const choices = (table: object) => Object.keys(table).join(', ');
+
+const someOf = (table: object) => (text: string) => {
+  const names = text.split(',');
+  const unknown = names.find((name) => !Object.hasOwn(table, name));
+  if (unknown !== undefined) throw new InvalidArgumentError(`"${unknown}" is not one of ${choices(table)}.`);
+  return names;
+};
+
+function count(text: string): number {
+  if (!/^[1-9]\d?$/.test(text)) throw new InvalidArgumentError('It must be a whole number from 1 to 99.');
+  return Number(text);
+}
+
+function existingFile(path: string): string {
+  if (!existsSync(path)) throw new InvalidArgumentError('There is no such file.');
+  return resolve(path);
+}
+
+const command = new Command('npm run bench --')
+  .description('Measures Holdfast and its alternatives against a real API server. See docs/performance.md.')
+  .option('--only <rows>', `a comma list of ${choices(ROWS)}`, someOf(ROWS))
+  .option('--subjects <names>', `a comma list of ${choices(SUBJECTS)}`, someOf(SUBJECTS))
+  .option('--yurthub <file>', "YurtHub's binary; without it YurtHub is left out", existingFile)
+  .option('--samples <count>', 'samples of each timed figure', count, 5)
+  .option('--out <dir>', 'where the table, the JSON and the chart go', 'build/bench')
+  .parse();
+const options = command.opts<{
+  only?: string[];
+  subjects?: string[];
+  yurthub?: string;
+  samples: number;
+  out: string;
+}>();
+
+const launchers = new Map<SubjectName, Launcher>([
+  ['direct', direct],
+  ['kubectl-proxy', kubectlProxy],
+  ['holdfast', holdfast],
+]);
+const { yurthub } = options;
+if (yurthub) launchers.set('yurthub', (setting) => yurtHub(yurthub, setting));
+else if (options.subjects?.includes('yurthub')) command.error('error: the subject yurthub needs --yurthub <file>');
+for (const name of launchers.keys()) if (options.subjects?.includes(name) === false) launchers.delete(name);
+const subjects = [...launchers.keys()];
+
+const logDir = await mkdtemp('/dev/shm/holdfast-bench-');
+const removeLogs = deferCleanup(['rm', '-rf', logDir]);
+const world = await createWorld();
+const results: RowResult[] = [];
+try {
+  for (const [name, row] of Object.entries(ROWS)) {
+    if (options.only?.includes(name) === false) continue;
+    const stage = new Stage(world, { launchers, samples: options.samples, logDir });
+    const start = performance.now();
+    await row(stage);
+    const seconds = Math.round((performance.now() - start) / 1000);
+    const { figures, failures } = stage;
+    for (const { subject } of failures) for (const figure of figures) figure.discard(subject);
+    results.push({ name, seconds, figures, failures });
+    console.error(`${name} took ${seconds} s\n${markdownTable(figures, subjects)}`);
+  }
+} finally {
+  await world.stop();
+  await removeLogs();
+}
+console.log(await writeResults(options.out, results, subjects));
+console.error(`Wrote results.md, results.json and performance.svg in ${options.out}`);
+if (results.some(({ failures }) => failures.length > 0)) process.exitCode = 1;

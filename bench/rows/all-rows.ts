@@ -1,0 +1,26 @@
+import type { Row } from '../stage.js';
+import { disk } from './disk.js';
+import { get } from './get.js';
+import { filtered, list } from './list.js';
+import { memory } from './memory.js';
+import { offline } from './offline.js';
+import { resume } from './resume.js';
+import { scale } from './scale.js';
+import { share } from './share.js';
+import { start } from './start.js';
+import { watch } from './watch.js';
+
+/** In running order. `scale` is last because it leaves the API server with a large heap. */
+export const ROWS: Record<string, Row> = {
+  list,
+  filtered,
+  offline,
+  get,
+  watch,
+  share,
+  resume,
+  disk,
+  memory,
+  start,
+  scale,
+};

@@ -1,0 +1,58 @@
+import type { KubeJson } from '../../test/support/real/cluster-client.js';
+import { type Caller, ENCODINGS, type Encoding } from '../client.js';
+import type { Collection } from '../data/collection.js';
+import type { Row, Stage } from '../stage.js';
+
+interface Listing {
+  label: string;
+  collection: Collection;
+  caller: Caller;
+  timesDirect: number;
+  checkHubsList?: (items: KubeJson[]) => void;
+}
+
+/** Every sample is a new process's first list, as at a node's boot, so every object is written. */
+async function recordedList(stage: Stage, listing: Listing): Promise<void> {
+  const { collection, caller, timesDirect, checkHubsList } = listing;
+  for (const [encoding, title] of Object.entries(ENCODINGS) as [Encoding, string][]) {
+    const label = `${listing.label}, ${title}`;
+    const time = stage.figure(`${label}: time`, 'ms', { atMost: timesDirect, of: 'direct' });
+    const cpu = stage.figure(`${label}: CPU`, 'ms', { atMost: 1 / 5, of: 'yurthub' });
+    if (encoding === 'protobuf' && !checkHubsList) for (const figure of [time, cpu]) figure.chart();
+
+    await stage.inTurn({ rounds: stage.samples }, async (subject) => {
+      const client = subject.client(caller);
+      await client.expectOk('/version', 'json');
+      const { list, ms, cpuMs } = await subject.listOnline(client, collection, encoding);
+      if (subject.isHub) {
+        checkHubsList?.(list.items);
+        await subject.listOffline(client, collection, encoding);
+      }
+      time.add(subject, ms);
+      cpu.add(subject, cpuMs);
+    });
+  }
+}
+
+export const list: Row = async (stage) => {
+  const { slices, callers } = stage.world;
+  await stage.world.hold({ slices: 10_000 });
+  await recordedList(stage, { label: 'List of 10,000', collection: slices, caller: callers.plain, timesDirect: 1.25 });
+};
+
+function checkMasterService(items: KubeJson[]): void {
+  const spec = items.find(({ metadata }) => metadata.name === 'kubernetes')?.spec as { clusterIP: string } | undefined;
+  if (!spec?.clusterIP.startsWith('127.')) throw new Error(`The masterservice filter left ${JSON.stringify(spec)}`);
+}
+
+export const filtered: Row = async (stage) => {
+  const { services, callers } = stage.world;
+  await stage.world.hold({ services: 10_000 });
+  await recordedList(stage, {
+    label: 'Filtered list of 10,000',
+    collection: services,
+    caller: callers.kubelet,
+    timesDirect: 1.5,
+    checkHubsList: checkMasterService,
+  });
+};

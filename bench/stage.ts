@@ -1,0 +1,89 @@
+import { mkdtemp } from 'node:fs/promises';
+import { join } from 'node:path';
+import { inspect } from 'node:util';
+import { startLink } from '../test/support/link.js';
+import { Figure, type Target, type Unit } from './report/figure.js';
+import { type Program, type Setting, SUBJECTS, type SubjectName } from './subjects/program.js';
+import { Subject } from './subjects/subject.js';
+import type { World } from './world.js';
+
+/** A subject that has taken this long over one piece of work sits out its remaining rounds. */
+const TIME_LIMIT_MS = 10_000;
+
+export type Launcher = (setting: Setting) => Promise<Program>;
+export type Row = (stage: Stage) => Promise<void>;
+
+export interface Plan {
+  launchers: Map<SubjectName, Launcher>;
+  samples: number;
+  logDir: string;
+}
+
+/** What one row works with, and what it has found. */
+export class Stage {
+  readonly figures: Figure[] = [];
+  readonly failures: { subject: SubjectName; message: string }[] = [];
+  readonly samples: number;
+
+  constructor(
+    readonly world: World,
+    private readonly plan: Plan,
+  ) {
+    this.samples = plan.samples;
+  }
+
+  figure(label: string, unit: Unit, ...targets: Target[]): Figure {
+    const figure = new Figure(label, unit, targets);
+    this.figures.push(figure);
+    return figure;
+  }
+
+  /**
+   * Gives the work to each subject in turn, round after round, so that drift in the machine falls on all alike.
+   * Each turn has a new process with an empty cache. A subject that fails is noted, and the others go on.
+   */
+  async inTurn(
+    options: { rounds?: number; sharing?: boolean; only?: SubjectName[] },
+    work: (subject: Subject) => Promise<void>,
+  ): Promise<void> {
+    const { rounds = 1, sharing = false, only } = options;
+    const spentMs = new Map<SubjectName, number>();
+    for (let round = 0; round < rounds; round++) {
+      for (const [name, launch] of this.plan.launchers) {
+        const spent = spentMs.get(name) ?? 0;
+        if (spent > TIME_LIMIT_MS || (only && !only.includes(name))) continue;
+        const start = performance.now();
+        try {
+          await this.withSubject(name, launch, sharing, work);
+          spentMs.set(name, spent + performance.now() - start);
+        } catch (error) {
+          console.error(`${SUBJECTS[name]} failed: ${inspect(error)}`);
+          this.failures.push({ subject: name, message: error instanceof Error ? error.message : String(error) });
+          spentMs.set(name, Infinity);
+        }
+      }
+    }
+  }
+
+  async withSubject<T>(
+    name: SubjectName,
+    launch: Launcher,
+    sharing: boolean,
+    work: (subject: Subject) => Promise<T>,
+  ): Promise<T> {
+    const { cluster, nodeKeys } = this.world;
+    const link = await startLink(cluster.port);
+    // It goes with the cluster. Removing thousands of files now would disturb the next turn.
+    const dir = await mkdtemp(join(cluster.access.dir, `${name}-`));
+    const logFile = join(this.plan.logDir, `${name}.log`);
+    const program = await launch({ cluster, nodeKeys, serverUrl: link.url, dir, logFile, sharing });
+    const subject = new Subject(name, program, link);
+    try {
+      await program.start();
+      await subject.usage?.settle();
+      return await work(subject);
+    } finally {
+      await subject.close();
+    }
+  }
+}

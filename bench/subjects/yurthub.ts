@@ -1,0 +1,73 @@
+import { mkdir, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { issueCertificate, type KeyPair } from '../../test/support/real/authority.js';
+import type { ClusterClient } from '../../test/support/real/cluster-client.js';
+import { Daemon } from '../../test/support/real/processes.js';
+import { freePorts, NODE_NAME, type Program, type Setting } from './program.js';
+
+const USER = `system:node:${NODE_NAME}`;
+const UNSHARED_POOL = 'unshared';
+/** With these names in its serving certificate, it does not ask the cluster for another. */
+const SERVING_HOSTS = [
+  ...['127.0.0.1', '169.254.2.1', '10.96.0.1'],
+  ...['', '.default', '.default.svc', '.default.svc.cluster.local'].map((suffix) => `kubernetes${suffix}`),
+];
+/** It keeps a journal under /var/lib whatever its flags say, so it gets a /var/lib of its own. */
+const PRIVATE_VAR_LIB = [
+  'unshare',
+  '--map-root-user',
+  '--mount',
+  'sh',
+  '-c',
+  'mount --bind "$0" /var/lib && exec "$@"',
+];
+
+/** No flag turns its sharing off, but a pool whose ConfigMap names no resources shares none. */
+export async function createUnsharedPool(cluster: ClusterClient): Promise<void> {
+  const name = `leader-hub-${UNSHARED_POOL}`;
+  await cluster.request('POST', '/api/v1/namespaces/kube-system/configmaps', {
+    metadata: { name, labels: { 'openyurt.io/configmap-name': name } },
+    data: { 'pool-scoped-metadata': '' },
+  });
+}
+
+/** Clients use its plain HTTP port, as kubelet does. That is its cheapest path. */
+export async function yurtHub(binary: string, setting: Setting): Promise<Program> {
+  const { cluster, serverUrl, dir, logFile, sharing } = setting;
+  const rootDir = join(dir, 'yurthub');
+  const clientKeys = await cluster.issue(USER, ['system:nodes', 'openyurt:yurthub']);
+  const serving = { commonName: USER, organizations: ['system:nodes'], hosts: SERVING_HOSTS };
+  const place = (file: string, { cert, key }: KeyPair) => writeFile(join(rootDir, 'pki', file), cert + key);
+  await mkdir(join(rootDir, 'pki'), { recursive: true });
+  await place('yurthub-current.pem', clientKeys);
+  await place('yurthub-server-current.pem', await issueCertificate(cluster.access.authority, serving));
+
+  const [adminPort, proxyPort, securePort, multiplexerPort] = await freePorts(4);
+  const flags = [
+    `--server-addr=${serverUrl}`,
+    `--node-name=${NODE_NAME}`,
+    `--nodepool-name=${sharing ? 'shared' : UNSHARED_POOL}`,
+    '--node-ip=127.0.0.1',
+    '--enable-dummy-if=false',
+    '--enable-node-pool=false',
+    `--bootstrap-file=${await cluster.kubeconfig(clientKeys, serverUrl)}`,
+    '--discovery-token-unsafe-skip-ca-verification=true',
+    `--root-dir=${rootDir}`,
+    `--disk-cache-path=${join(dir, 'cache')}`,
+    `--serve-port=${adminPort}`,
+    `--proxy-port=${proxyPort}`,
+    `--proxy-secure-port=${securePort}`,
+    `--multiplexer-port=${multiplexerPort}`,
+  ];
+  const isReady = async () => (await fetch(`http://127.0.0.1:${adminPort}/v1/readyz`)).ok;
+  const daemon = new Daemon([...PRIVATE_VAR_LIB, dir, binary, ...flags], logFile, isReady);
+  return {
+    url: `http://127.0.0.1:${proxyPort}`,
+    ca: '',
+    get pid() {
+      return daemon.pid;
+    },
+    start: () => daemon.start(),
+    kill: () => daemon.stop(),
+  };
+}
