@@ -1,0 +1,135 @@
+import type { Log } from '../identity/log.js';
+import { Backoff } from '../upstream/backoff.js';
+import { ApiError, type ClusterApi } from './cluster-api.js';
+import { Mirror } from './mirror.js';
+import { DURATION_ANNOTATION, type NodeRecord } from './node-record.js';
+import { nextStep, ORIGINALS_ANNOTATION, type PodRecord, readPod, type Step } from './tolerations.js';
+
+const MAX_WRITES_AT_ONCE = 8;
+const ACTIVE_PODS = 'spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed';
+// How long a lifted limit stays lifted. The controller manager reads only a pod's newest state, and must get to see
+// this one. That matters most on a tainted node, when it is also busiest; a healthy one may be tainted at any moment.
+const PAUSE_MS = 1000;
+const TAINTED_PAUSE_MS = 10_000;
+
+export interface AutonomyOptions {
+  readonly api: ClusterApi;
+  readonly nodes: Mirror<NodeRecord>;
+  readonly log: Log;
+}
+
+/** A pod that is not yet as it should be. */
+interface Task {
+  readonly backoff: Backoff;
+  /** When this replica first saw that only limits remain to be set. */
+  liftedAtMs?: number | undefined;
+  timer?: NodeJS.Timeout;
+}
+
+/**
+ * Keeps pods' outage tolerations in step with their node's annotations. All state is on the pods, and every write
+ * names the version that it was planned from, so replicas need no leader.
+ */
+export class AutonomyController {
+  readonly #pods: Mirror<PodRecord>;
+  // Each holds a pod at most once.
+  readonly #queue = new Set<string>();
+  readonly #writing = new Set<string>();
+  readonly #tasks = new Map<string, Task>();
+  #stopped = false;
+
+  constructor(private readonly options: AutonomyOptions) {
+    const { api, nodes, log } = options;
+    this.#pods = new Mirror({ api, log, resource: 'pods', fieldSelector: ACTIVE_PODS, read: readPod });
+    this.#pods.on('change', (key) => this.#enqueue(key)).on('current', () => this.#drain());
+    nodes.on('change', (name, before) => this.#nodeChanged(name, before)).on('current', () => this.#drain());
+  }
+
+  get status(): { pending: number; problem: string | undefined } {
+    return { pending: new Set([...this.#queue, ...this.#tasks.keys()]).size, problem: this.#problem };
+  }
+
+  stop(): void {
+    this.#stopped = true;
+    this.#pods.stop();
+  }
+
+  get #problem(): string | undefined {
+    return this.options.nodes.problem ?? this.#pods.problem;
+  }
+
+  #nodeChanged(name: string, before: NodeRecord | undefined): void {
+    const node = this.options.nodes.items.get(name);
+    if (node?.badDuration !== undefined && node.badDuration !== before?.badDuration) {
+      const advice = `${DURATION_ANNOTATION} is not a duration such as 72h or 1h30m, and is taken to mean for ever`;
+      this.options.log.warn({ node: name, value: node.badDuration }, advice);
+    }
+    if (before && before.autonomySeconds === node?.autonomySeconds) return;
+    for (const [key, pod] of this.#pods.items) if (pod.nodeName === name) this.#enqueue(key);
+  }
+
+  #enqueue(key: string): void {
+    this.#queue.add(key);
+    this.#drain();
+  }
+
+  /** Nothing is written from a view that may be stale: it could undo another replica's work. */
+  #drain(): void {
+    if (this.#stopped || this.#problem !== undefined) return;
+    for (const key of this.#queue) {
+      if (this.#writing.size >= MAX_WRITES_AT_ONCE) return;
+      if (this.#writing.has(key)) continue;
+      this.#queue.delete(key);
+      this.#reconcile(key);
+    }
+  }
+
+  #reconcile(key: string): void {
+    const { nodes } = this.options;
+    const pod = this.#pods.items.get(key);
+    const node = pod && nodes.items.get(pod.nodeName);
+    const step = pod && node && nextStep(pod, node.autonomySeconds);
+    clearTimeout(this.#tasks.get(key)?.timer);
+    if (!step) {
+      this.#tasks.delete(key);
+      return;
+    }
+    const task = this.#tasks.get(key) ?? { backoff: new Backoff(500, 30_000) };
+    this.#tasks.set(key, task);
+    if (step.kind === 'limit') {
+      task.liftedAtMs ??= performance.now();
+      const waitMs = task.liftedAtMs + (node.tainted ? TAINTED_PAUSE_MS : PAUSE_MS) - performance.now();
+      if (waitMs > 0) {
+        this.#revisit(key, task, waitMs);
+        return;
+      }
+    } else task.liftedAtMs = undefined;
+    this.#writing.add(key);
+    void this.#write(key, pod, step).then((failed) => {
+      this.#writing.delete(key);
+      // After a success, the watch brings the pod back.
+      if (failed) this.#revisit(key, task, task.backoff.nextMs());
+      this.#drain();
+    });
+  }
+
+  #revisit(key: string, task: Task, afterMs: number): void {
+    task.timer = setTimeout(() => this.#enqueue(key), afterMs).unref();
+  }
+
+  /** Returns whether to try again. */
+  async #write(key: string, pod: PodRecord, { kind, tolerations, originals }: Step): Promise<boolean> {
+    const { api, log } = this.options;
+    const annotations = { [ORIGINALS_ANNOTATION]: originals ?? null };
+    const patch = { metadata: { resourceVersion: pod.resourceVersion, annotations }, spec: { tolerations } };
+    try {
+      await api.mergePatch(`/api/v1/namespaces/${key.replace('/', '/pods/')}`, patch);
+      log.info({ pod: key, node: pod.nodeName, step: kind }, 'changed tolerations');
+      return false;
+    } catch (error) {
+      const overtaken = error instanceof ApiError && (error.code === 409 || error.code === 404);
+      if (!overtaken) log.warn({ pod: key, reason: (error as Error).message }, 'could not change tolerations');
+      return true;
+    }
+  }
+}

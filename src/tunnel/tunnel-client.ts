@@ -1,0 +1,139 @@
+import { type Http2Session, performServerHandshake, type ServerHttp2Stream } from 'node:http2';
+import { isIP } from 'node:net';
+import { connect, type TLSSocket } from 'node:tls';
+import type { Log } from '../identity/log.js';
+import { Backoff } from '../upstream/backoff.js';
+import type { TlsIdentity } from '../upstream/exchange.js';
+import { type Address, addressText } from './address.js';
+import { causeOf, dial } from './dial.js';
+import { ALPN, HEARTBEAT_MS, maintain, ping, printable, REASON_HEADER, SESSION_OPTIONS } from './session.js';
+import { splice } from './splice.js';
+
+// Long enough for TCP and TLS over a 3 s round trip.
+const ATTEMPT_TIMEOUT_MS = 20_000;
+const KUBELET_TIMEOUT_MS = 3000;
+const FIRST_RETRY_MS = 250;
+const LONGEST_RETRY_MS = 15_000;
+// Two hubs with one name replace each other's tunnel, and their backoff must go on growing.
+const STABLE_AFTER_MS = 10_000;
+
+export interface TunnelClientOptions {
+  readonly server: Address;
+  /** The only place that a stream can lead to. */
+  readonly kubelet: Address;
+  readonly log: Log;
+  readonly heartbeatMs?: number;
+  identity(): TlsIdentity;
+}
+
+type State =
+  | { readonly state: 'up'; readonly sinceMs: number }
+  | { readonly state: 'down'; readonly sinceMs: number; readonly reason: string };
+
+export type TunnelStatus = State & {
+  readonly server: string;
+  /** Open connections to kubelet. */
+  readonly streams: number;
+  /** How many times the tunnel has come up. */
+  readonly connects: number;
+};
+
+/** The hub's end: keeps one connection to one `holdfast cloud`, and joins each stream on it to kubelet. */
+export class TunnelClient {
+  #state: State = { state: 'down', sinceMs: Date.now(), reason: 'connecting' };
+  #streams = 0;
+  #connects = 0;
+  #socket: TLSSocket | undefined;
+  #session: Http2Session | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  readonly #backoff = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS);
+
+  constructor(private readonly options: TunnelClientOptions) {
+    this.#connect();
+  }
+
+  get status(): TunnelStatus {
+    const server = addressText(this.options.server);
+    return { server, ...this.#state, streams: this.#streams, connects: this.#connects };
+  }
+
+  /** The link or the credential has changed: dial now, or find out whether the connection has survived. */
+  retry(): void {
+    if (this.#session) ping(this.#session);
+    else this.#connect();
+  }
+
+  stop(): void {
+    clearTimeout(this.#timer);
+    this.#session?.destroy();
+    this.#socket?.destroy();
+    this.#session = this.#socket = undefined;
+  }
+
+  #connect(): void {
+    this.stop();
+    const { server, identity, log, heartbeatMs = HEARTBEAT_MS } = this.options;
+    const { ca, certificate } = identity();
+    if (!certificate) {
+      this.#down("the tunnel needs the node's client certificate, and the kubeconfig has none");
+      return;
+    }
+    const { cert, key } = certificate;
+    const servername = isIP(server.host) ? '' : server.host;
+    const socket = connect({ ...server, servername, ca, cert, key, ALPNProtocols: ALPN });
+    this.#socket = socket;
+    let upAtMs = Number.POSITIVE_INFINITY;
+    const lost = (reason: string): void => {
+      if (this.#socket !== socket) return;
+      if (performance.now() - upAtMs > STABLE_AFTER_MS) this.#backoff.reset();
+      this.#down(printable(reason));
+    };
+    this.#timer = setTimeout(() => lost('no answer; is holdfast cloud listening there?'), ATTEMPT_TIMEOUT_MS);
+    socket.on('error', (error) => lost(causeOf(error)));
+    socket.on('close', () => lost('the server closed the connection'));
+    socket.once('secureConnect', () => {
+      if (socket.alpnProtocol !== 'h2') return lost('the server is not holdfast cloud; check the port');
+      const session = performServerHandshake(socket, SESSION_OPTIONS);
+      this.#session = session;
+      session.on('error', (error) => lost(causeOf(error)));
+      session.on('goaway', (_code, _lastStream, reason?: Buffer) =>
+        lost(reason?.toString() ?? 'the server closed the connection'),
+      );
+      session.on('stream', (stream) => void this.#serve(stream));
+      // TLS 1.3 ends before the server has judged our certificate. Its first ping says that it has.
+      session.once('ping', () => {
+        if (this.#session !== session) return;
+        clearTimeout(this.#timer);
+        upAtMs = performance.now();
+        this.#connects++;
+        this.#state = { state: 'up', sinceMs: Date.now() };
+        log.info({ server: addressText(server) }, 'tunnel is up');
+      });
+      maintain(session, socket, heartbeatMs);
+    });
+  }
+
+  #down(reason: string): void {
+    this.stop();
+    const was = this.#state;
+    if (was.state === 'up' || was.reason !== reason) {
+      this.options.log.warn({ server: addressText(this.options.server), reason }, 'tunnel is down');
+    }
+    this.#state = { state: 'down', sinceMs: was.state === 'up' ? Date.now() : was.sinceMs, reason };
+    this.#timer = setTimeout(() => this.#connect(), this.#backoff.nextMs());
+  }
+
+  /** The request's target is never read. */
+  async #serve(stream: ServerHttp2Stream): Promise<void> {
+    this.#streams++;
+    stream.on('error', () => {}).once('close', () => this.#streams--);
+    const kubelet = await dial(this.options.kubelet, KUBELET_TIMEOUT_MS).catch((error: Error) => error);
+    const wanted = !stream.closed && !stream.destroyed;
+    if (kubelet instanceof Error) {
+      if (wanted) stream.respond({ ':status': 502, [REASON_HEADER]: printable(kubelet.message) }, { endStream: true });
+    } else if (wanted) {
+      stream.respond({ ':status': 200 });
+      splice(kubelet, stream);
+    } else kubelet.destroy();
+  }
+}
