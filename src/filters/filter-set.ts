@@ -36,7 +36,7 @@ interface Step extends Match {
 const MAX_REMEMBERED_CHAINS = 256;
 const FINGERPRINT_LENGTH = 16;
 
-const IDLE: FilterChain = { fingerprint: '', idle: true, apply: (_encoding, item) => item, skip() {} };
+export const IDLE: FilterChain = { fingerprint: '', idle: true, apply: (_encoding, item) => item, skip() {} };
 
 /** The filters as configured: picks those for a request, runs them and counts their misses. */
 export class FilterSet {

@@ -1,5 +1,6 @@
+import { type ConnectionOptions, checkServerIdentity } from 'node:tls';
 import { Backoff } from './backoff.js';
-import { Connection } from './connection.js';
+import { Connection, tlsOptions } from './connection.js';
 import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
 import { type LinkTimings, SilenceDetector, TICK_MS } from './silence.js';
 
@@ -54,6 +55,12 @@ export class Server {
       total.sent += traffic.sent;
     }
     return total;
+  }
+
+  /** For a connection that is made elsewhere. */
+  tlsOptions(lane: Lane): ConnectionOptions {
+    const { host: name = '', ...options } = tlsOptions(this.url, this.options.identity(), lane);
+    return { ...options, checkServerIdentity: (_, certificate) => checkServerIdentity(name, certificate) };
   }
 
   async send(request: UpstreamRequest): Promise<UpstreamReply> {

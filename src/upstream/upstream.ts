@@ -24,6 +24,13 @@ export interface Principal {
   readonly authorization?: string | undefined;
 }
 
+export interface CallReply<T> {
+  readonly status: number;
+  readonly date: string | undefined;
+  /** Undefined unless the call succeeded. */
+  readonly body: T | undefined;
+}
+
 export const AS_NODE: Principal = { lane: 'node' };
 
 export const isGatewayFailure = (status: number): boolean => status >= 502 && status <= 504;
@@ -96,7 +103,7 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
   }
 
   /** A small JSON request of the hub's own. With `review`, it is a POST that changes nothing. */
-  async call<T>(as: Principal, url: string, review?: object): Promise<{ status: number; body: T | undefined }> {
+  async call<T>(as: Principal, url: string, review?: object): Promise<CallReply<T>> {
     const reply = await this.open(as, {
       method: review ? 'POST' : 'GET',
       url,
@@ -106,7 +113,8 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
       signal: AbortSignal.timeout(CALL_TIMEOUT_MS),
     });
     const text = (await collect(inflated(reply), MAX_CALL_REPLY_BYTES)).toString();
-    return { status: reply.status, body: reply.status < 300 ? (JSON.parse(text) as T) : undefined };
+    const { status, headers } = reply;
+    return { status, date: headers.date, body: status < 300 ? (JSON.parse(text) as T) : undefined };
   }
 
   get offlineReason(): string {

@@ -1,0 +1,112 @@
+import type { Logger } from 'pino';
+import { Cache } from '../cache/cache.js';
+import { Continuity } from '../feeds/continuity.js';
+import { Feeds } from '../feeds/feeds.js';
+import { Refills } from '../feeds/refills.js';
+import type { FilterInputs } from '../filters/filter.js';
+import { FilterSet } from '../filters/filter-set.js';
+import { Authenticator } from '../identity/authenticator.js';
+import type { CredentialSource } from '../identity/credential.js';
+import { InputError } from '../identity/input-error.js';
+import { isAccountIdentity, KnownTokens } from '../identity/known-tokens.js';
+import { caKeyIds } from '../identity/pem.js';
+import { Rights } from '../identity/rights.js';
+import type { Parts } from '../proxy/exchange.js';
+import { FilterFeeds } from '../proxy/filter-feeds.js';
+import { Filtering } from '../proxy/filtering.js';
+import type { OpenWatches } from '../proxy/watch-writer.js';
+import { Store } from '../storage/store.js';
+import { reviewToken } from '../upstream/reviews.js';
+import { Upstream } from '../upstream/upstream.js';
+import type { ServeOptions } from './serve.js';
+
+export interface Surroundings {
+  readonly version: string;
+  readonly log: Logger;
+  readonly credentials: CredentialSource;
+  readonly servers: readonly URL[];
+  hub(): Pick<FilterInputs, 'podAddress' | 'hubCa'>;
+}
+
+export interface HubParts extends Parts {
+  readonly store: Store;
+  readonly filters: FilterSet;
+}
+
+/** Makes the hub's parts and connects them. Nothing is opened or started. */
+export function assemble(options: ServeOptions, { version, log, credentials, servers, hub }: Surroundings): HubParts {
+  const { rootDir, reviewInterval: reviewIntervalMs } = options;
+  const filters = filterSet(options, log);
+  const authenticator = new Authenticator(credentials, options.nodeName);
+  const upstream = new Upstream({
+    servers,
+    lbMode: options.lbMode,
+    userAgent: `holdfast/${version}`,
+    timings: {
+      probeAfterMs: options.probeAfter,
+      idleProbeMs: options.idleProbeInterval,
+      minPatienceMs: options.minProbeTimeout,
+      maxPatienceMs: Math.max(options.minProbeTimeout, options.maxProbeTimeout),
+      maxReconnectMs: options.maxReconnectInterval,
+    },
+    log,
+    identity: () => credentials.current,
+  });
+
+  const store = new Store({ rootDir, keyFile: options.encryptionKeyFile }, log);
+  const isResident = (identity: string): boolean =>
+    cache.pods.all.some((pod) => isAccountIdentity(identity, pod.namespace, pod.serviceAccount));
+  const cache: Cache = new Cache(store, { rootDir, log, maxBytes: options.cacheSize, node: authenticator, isResident });
+  const rights = new Rights(store, reviewIntervalMs);
+  const tokens = new KnownTokens(store, {
+    reviewIntervalMs,
+    review: (token) => reviewToken(upstream, token),
+    podIsHere: (uid) => cache.pods.has(uid),
+  });
+  upstream.on('reconnect', () => tokens.reconnected());
+  cache.pods.on('departed', (pod) => tokens.podDeparted(pod.uid));
+  tokens.on('abandoned', (identity) => {
+    if (isResident(identity)) return;
+    cache.forgetIdentity(identity);
+    rights.forget(identity);
+  });
+
+  const continuity = new Continuity({ cache, upstream }, () => caKeyIds(credentials.current.ca), log);
+  const feeds = new Feeds({ cache, upstream, continuity, log });
+  const refills = new Refills({ cache, upstream }, log);
+  const filterFeeds = new FilterFeeds({ filters, cache, upstream, feeds, continuity, pool: options.nodepoolName, hub });
+  const watches: OpenWatches = new Set();
+  filterFeeds.on('change', () => {
+    for (const watch of watches) watch.inputsChanged();
+  });
+  continuity.on('broken', () => {
+    for (const watch of watches) watch.expire('the API server has lost the history that this watch was following');
+  });
+  credentials.onChange(() => {
+    upstream.credentialChanged();
+    continuity.credentialChanged();
+    filterFeeds.follow();
+  });
+
+  return {
+    ...{ log, store, cache, upstream, authenticator, tokens, rights, continuity, feeds, refills },
+    ...{ filters, filterFeeds, watches, reviewIntervalMs },
+    filtering: new Filtering(filters, filterFeeds, store),
+    sharedResources: new Set(options.sharedResources),
+    readPatienceMs: options.readTimeout,
+  };
+}
+
+function filterSet(options: ServeOptions, log: Logger): FilterSet {
+  try {
+    return new FilterSet({
+      enabled: options.enableResourceFilter,
+      disabled: options.disabledResourceFilters ?? [],
+      extraClients: options.filterClients ?? new Map(),
+      // Not the error itself, which may quote a Secret.
+      onMiss: (filter, why) => log.debug({ filter, why }, 'a filter could not do its work'),
+    });
+  } catch (error) {
+    throw new InputError((error as Error).message);
+  }
+}

@@ -1,0 +1,82 @@
+import { isIP } from 'node:net';
+import { InvalidArgumentError, Option } from 'commander';
+
+const DURATION_MS = new Map([
+  ['ms', 1],
+  ['s', 1000],
+  ['m', 60_000],
+  ['h', 3_600_000],
+]);
+const SIZE_BYTES = new Map([
+  ['', 1],
+  ['Ki', 2 ** 10],
+  ['Mi', 2 ** 20],
+  ['Gi', 2 ** 30],
+]);
+const LONGEST_DURATION_MS = 24 * 3_600_000;
+
+/** Turns a flag's text into its value, or throws `InvalidArgumentError` with the cure. */
+export type Parser<T> = (text: string, earlier: T) => T;
+
+/** A flag that can also come from the environment: `--root-dir` is `HOLDFAST_ROOT_DIR`. */
+export function flag<T>(usage: string, description: string, parse?: Parser<T>, fallback?: string): Option {
+  const option = new Option(usage, description);
+  option.env(`HOLDFAST_${option.name().toUpperCase().replaceAll('-', '_')}`);
+  if (parse) option.argParser(parse);
+  if (fallback !== undefined) option.default(parse ? parse(fallback, undefined as T) : fallback, fallback);
+  return option;
+}
+
+function refuse(cure: string): never {
+  throw new InvalidArgumentError(cure);
+}
+
+export function list(text: string): string[] {
+  return text.split(',').flatMap((part) => part.trim() || []);
+}
+
+export function port(text: string): number {
+  return /^\d{1,5}$/.test(text) && Number(text) <= 65_535 ? Number(text) : refuse('Give a port from 0 to 65535.');
+}
+
+export function address(text: string): string {
+  const bare = text.replace(/^\[(.*)\]$/, '$1');
+  return isIP(bare) ? bare : refuse('Give an IPv4 or IPv6 address.');
+}
+
+/** As Go's flag package reads one. */
+export function boolean(text: string): boolean {
+  if (/^(?:1|t|true)$/i.test(text)) return true;
+  return /^(?:0|f|false)$/i.test(text) ? false : refuse('Give true or false.');
+}
+
+export function duration(text: string): number {
+  const [, amount, unit = ''] = /^(\d+(?:\.\d+)?)([a-z]+)$/.exec(text) ?? [];
+  const ms = Math.round(Number(amount) * (DURATION_MS.get(unit) ?? Number.NaN));
+  return ms > 0 && ms <= LONGEST_DURATION_MS ? ms : refuse('Give a time up to 24h, such as 500ms, 30s or 5m.');
+}
+
+export function size(text: string): number {
+  const [, amount, unit = ''] = /^(\d+(?:\.\d+)?)([KMG]i)?B?$/.exec(text) ?? [];
+  const bytes = Math.round(Number(amount) * (SIZE_BYTES.get(unit) ?? Number.NaN));
+  return bytes > 0 ? bytes : refuse('Give a size such as 512Mi or 2Gi.');
+}
+
+export function urls(text: string): URL[] {
+  return list(text).map((part) => {
+    const url = URL.canParse(part) ? new URL(part) : undefined;
+    return url?.protocol === 'https:' ? url : refuse('Give https:// URLs, with commas between them.');
+  });
+}
+
+export const rootDirFlag = (): Option =>
+  flag('--root-dir <dir>', "where the cache and the hub's own CA are kept", undefined, '/var/lib/holdfast');
+
+export const kubeconfigFlag = (): Option =>
+  flag('--kubeconfig <file>', "the node's credential and the cluster's CA, such as kubelet.conf").makeOptionMandatory();
+
+export const proxyFlags = (): Option[] => [
+  flag('--bind-proxy-address <ip>', 'the address on which kubelet reaches the hub', address, '127.0.0.1'),
+  flag('--proxy-secure-port <port>', "the hub's HTTPS port", port, '10268'),
+  flag('--tls-cert-file <file>', "a serving certificate to use in place of the hub's own; it may hold the key too"),
+];

@@ -1,0 +1,28 @@
+import { readFileSync } from 'node:fs';
+import { Command } from 'commander';
+import { InputError } from '../identity/input-error.js';
+import { addKubeconfigCommand } from './kubeconfig.js';
+import { addServeCommand } from './serve.js';
+
+const { version, description } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8'));
+
+const program = new Command('holdfast').description(description).version(version);
+program.configureOutput({
+  outputError: (text, write) =>
+    write(
+      `holdfast: ${text
+        .replace(/^error: /, '')
+        .trim()
+        .replace(/\p{Cc}+/gu, ' ')}\n`,
+    ),
+});
+// Each command loads what it needs when it runs, so that the hub carries no other command's code.
+addServeCommand(program);
+addKubeconfigCommand(program);
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  if (!(error instanceof InputError)) throw error;
+  program.error(error.message);
+}

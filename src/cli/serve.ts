@@ -1,0 +1,104 @@
+import { type Command, InvalidArgumentError, type Option } from 'commander';
+import {
+  address,
+  boolean,
+  duration,
+  flag,
+  kubeconfigFlag,
+  list,
+  port,
+  proxyFlags,
+  rootDirFlag,
+  size,
+  urls,
+} from './flags.js';
+
+/** Times are in milliseconds and sizes in bytes. */
+export interface ServeOptions {
+  readonly kubeconfig: string;
+  readonly serverAddr?: URL[];
+  readonly lbMode: 'rr' | 'priority';
+  readonly nodeName?: string;
+  readonly rootDir: string;
+  readonly bindProxyAddress: string;
+  readonly proxySecurePort: number;
+  readonly podAddress?: string;
+  readonly bindAddress: string;
+  readonly servePort: number;
+  readonly tlsCertFile?: string;
+  readonly tlsPrivateKeyFile?: string;
+  readonly enableResourceFilter: boolean;
+  readonly disabledResourceFilters?: string[];
+  readonly filterClients?: Map<string, string[]>;
+  readonly nodepoolName?: string;
+  readonly sharedResources: string[];
+  readonly cacheSize: number;
+  readonly encryptionKeyFile?: string;
+  readonly probeAfter: number;
+  readonly idleProbeInterval: number;
+  readonly minProbeTimeout: number;
+  readonly maxProbeTimeout: number;
+  readonly maxReconnectInterval: number;
+  readonly readTimeout: number;
+  readonly reviewInterval: number;
+  readonly logLevel: string;
+}
+
+/** Several may be joined by semicolons, since a variable cannot be repeated. */
+function filterClients(text: string, earlier: Map<string, string[]> | undefined): Map<string, string[]> {
+  const clients = new Map(earlier);
+  for (const part of text.split(';').filter((one) => one.trim())) {
+    const [, name, names] = /^\s*([^=\s]+)=(.+)$/.exec(part) ?? [];
+    if (!name || !names) throw new InvalidArgumentError('Give FILTER=CLIENT,CLIENT.');
+    clients.set(name, [...(clients.get(name) ?? []), ...list(names)]);
+  }
+  return clients;
+}
+
+const serveFlags = (): Option[] => [
+  kubeconfigFlag(),
+  flag('--server-addr <urls>', "the API servers, in place of the kubeconfig's", urls),
+  flag('--lb-mode <mode>', 'how to choose among several servers', undefined, 'rr').choices(['rr', 'priority']),
+  flag('--node-name <name>', "this node's name, if its certificate does not say"),
+  rootDirFlag(),
+  ...proxyFlags(),
+  flag('--tls-private-key-file <file>', 'the key of --tls-cert-file'),
+  flag('--pod-address <ip>', 'also listen on this address, and point pods at it', address),
+  flag('--bind-address <ip>', 'the address of the admin port', address, '127.0.0.1'),
+  flag('--serve-port <port>', 'the admin port: plain HTTP for health, status and metrics', port, '10267'),
+  flag('--enable-resource-filter [bool]', 'whether filters run', boolean, 'true').preset('true'),
+  flag('--disabled-resource-filters <names>', 'filters to switch off', list),
+  flag('--filter-clients <filter=clients>', 'more clients for a filter; may be repeated', filterClients),
+  flag('--nodepool-name <pool>', "this node's pool, in place of its label"),
+  flag(
+    '--shared-resources <names>',
+    'resources whose lists and watches clients share',
+    list,
+    'services,endpointslices.discovery.k8s.io',
+  ),
+  flag('--cache-size <size>', 'the size above which the least recently used is evicted', size, '1Gi'),
+  flag('--encryption-key-file <file>', 'the key for Secrets and tokens at rest, in place of a generated one'),
+  flag('--probe-after <time>', 'probe the link when a request has had no bytes for this long', duration, '1s'),
+  flag('--idle-probe-interval <time>', 'probe the link after this much silence', duration, '30s'),
+  flag('--min-probe-timeout <time>', 'the least time that a probe is given', duration, '2s'),
+  flag('--max-probe-timeout <time>', 'the most time that a probe is given', duration, '8s'),
+  flag('--max-reconnect-interval <time>', 'the longest gap between attempts to reconnect', duration, '30s'),
+  flag('--read-timeout <time>', 'answer a read from the cache if a live server takes this long', duration, '8s'),
+  flag('--review-interval <time>', 'how often a caller that is served locally is checked again', duration, '1m'),
+  flag('--log-level <level>', 'the least severe level to log', undefined, 'info').choices([
+    'trace',
+    'debug',
+    'info',
+    'warn',
+    'error',
+  ]),
+];
+
+export function addServeCommand(program: Command): void {
+  const command = program.command('serve').description('run the hub on this node');
+  for (const option of serveFlags()) command.addOption(option);
+  command.action(async (options: ServeOptions) => {
+    const { runHub } = await import('./run-hub.js');
+    await runHub(options, program.version() ?? '');
+  });
+}

@@ -1,0 +1,65 @@
+import type { Logger } from 'pino';
+import type { Cache } from '../cache/cache.js';
+import type { Continuity } from '../feeds/continuity.js';
+import type { Feeds } from '../feeds/feeds.js';
+import type { Refills } from '../feeds/refills.js';
+import type { Authenticator, Caller } from '../identity/authenticator.js';
+import type { KnownTokens } from '../identity/known-tokens.js';
+import type { Rights } from '../identity/rights.js';
+import type { KubeRequest } from '../kube/request.js';
+import type { TokenRequest } from '../kube/token-request.js';
+import type { Upstream } from '../upstream/upstream.js';
+import type { Downstream } from './downstream.js';
+import type { FilterFeeds } from './filter-feeds.js';
+import type { Filtering, Lens } from './filtering.js';
+import type { Gathered } from './gather.js';
+import type { RequestHeaders } from './headers.js';
+import type { OpenWatches } from './watch-writer.js';
+
+/** What the pipeline works with. */
+export interface Parts {
+  readonly log: Logger;
+  readonly authenticator: Authenticator;
+  readonly tokens: KnownTokens;
+  readonly rights: Rights;
+  readonly upstream: Upstream;
+  readonly cache: Cache;
+  readonly continuity: Continuity;
+  readonly feeds: Feeds;
+  readonly refills: Refills;
+  readonly filterFeeds: FilterFeeds;
+  readonly filtering: Filtering;
+  readonly watches: OpenWatches;
+  /** As kubectl spells them. */
+  readonly sharedResources: ReadonlySet<string>;
+  readonly reviewIntervalMs: number;
+  /** How long a read waits for a server that is up but does not answer, if the cache could. */
+  readonly readPatienceMs: number;
+}
+
+/** Who made the answer. */
+export type AnswerSource = 'upstream' | 'shared' | 'cache' | 'hub';
+
+/** One request, once it has been authenticated and classified. */
+export interface Exchange<Request extends KubeRequest = KubeRequest> {
+  readonly request: Request;
+  readonly caller: Caller;
+  /** Whose part of the cache it reads and writes. Undefined if it bypasses the cache. */
+  readonly identity: string | undefined;
+  readonly headers: RequestHeaders;
+  readonly body: Gathered | undefined;
+  /** What a TokenRequest asks for. */
+  readonly token: TokenRequest | undefined;
+  readonly lens: Lens;
+  readonly out: Downstream;
+  /** By `performance.now()`. */
+  readonly startedMs: number;
+  source: AnswerSource;
+}
+
+export function hasVerb<Verb extends KubeRequest['verb']>(
+  exchange: Exchange,
+  verb: Verb,
+): exchange is Exchange<KubeRequest & { readonly verb: Verb }> {
+  return exchange.request.verb === verb;
+}

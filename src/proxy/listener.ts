@@ -1,0 +1,128 @@
+import { once } from 'node:events';
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { createSecureServer, type Http2SecureServer, type Http2ServerRequest } from 'node:http2';
+import type { AddressInfo, Socket } from 'node:net';
+import type { SecureContextOptions, TLSSocket } from 'node:tls';
+import type { Logger } from 'pino';
+import { type Authenticator, type Peer, peerOf } from '../identity/authenticator.js';
+import type { Pipeline } from './pipeline.js';
+
+const MAX_HEADER_BYTES = 64 * 1024;
+const MAX_STREAMS_PER_CONNECTION = 1000;
+const MAX_SESSION_MEGABYTES = 64;
+// Connections that show the node's certificate are not counted, so no pod can lock kubelet out.
+const MAX_CONNECTIONS_PER_ADDRESS = 1200;
+const MAX_CONNECTIONS = 8192;
+const HANDSHAKE_PATIENCE_MS = 10_000;
+const KEEPALIVE_MS = 60_000;
+const RETRY_MS = 1000;
+
+/** The HTTPS listeners: one for the node, and one for pods whose address may come and go. */
+export class Listener {
+  /** Why pods cannot reach the hub, if they cannot. */
+  problem: string | undefined;
+  readonly #servers: Http2SecureServer[] = [];
+  readonly #sockets = new Set<Socket>();
+  readonly #byAddress = new Map<string, number>();
+  readonly #peers = new WeakMap<object, Peer | undefined>();
+  #retry: NodeJS.Timeout | undefined;
+
+  constructor(
+    private context: SecureContextOptions,
+    private readonly pipeline: Pipeline,
+    private readonly authenticator: Authenticator,
+    private readonly log: Logger,
+  ) {}
+
+  /** Gives the port. */
+  async listen(host: string, port: number): Promise<number> {
+    const server = this.#create();
+    await once(server.listen({ host, port }), 'listening');
+    this.#servers.push(server);
+    // Such as running out of file descriptors, which passes.
+    server.on('error', (error) => this.log.warn({ cause: error.message }, 'could not accept a connection'));
+    return (server.address() as AddressInfo).port;
+  }
+
+  /** Goes on trying: after a boot the address may not be there yet, and kubelet must be served meanwhile. */
+  async keepListening(host: string, port: number): Promise<void> {
+    try {
+      await this.listen(host, port);
+      if (this.problem) this.log.info({ address: host }, 'listening on the pod address');
+      this.problem = undefined;
+    } catch (error) {
+      const { code, message } = error as NodeJS.ErrnoException;
+      const cause = code === 'EADDRNOTAVAIL' ? 'no interface has that address; add it' : message;
+      const problem = `cannot listen on --pod-address ${host}, port ${port}: ${cause}`;
+      if (problem !== this.problem) this.log.warn({ problem }, 'pods cannot reach the hub yet');
+      this.problem = problem;
+      this.#retry = setTimeout(() => this.keepListening(host, port), RETRY_MS).unref();
+    }
+  }
+
+  setContext(context: SecureContextOptions): void {
+    this.context = context;
+    for (const server of this.#servers) server.setSecureContext(context);
+  }
+
+  stopAccepting(): void {
+    clearTimeout(this.#retry);
+    for (const server of this.#servers) server.close();
+  }
+
+  disconnect(): void {
+    for (const socket of this.#sockets) socket.destroy();
+  }
+
+  #create(): Http2SecureServer {
+    const server = createSecureServer({
+      ...this.context,
+      allowHTTP1: true,
+      // Asked for and not demanded: the authenticator judges it, and can say why it refuses one.
+      requestCert: true,
+      rejectUnauthorized: false,
+      handshakeTimeout: HANDSHAKE_PATIENCE_MS,
+      noDelay: true,
+      keepAlive: true,
+      keepAliveInitialDelay: KEEPALIVE_MS,
+      maxSessionMemory: MAX_SESSION_MEGABYTES,
+      settings: { maxConcurrentStreams: MAX_STREAMS_PER_CONNECTION, maxHeaderListSize: MAX_HEADER_BYTES },
+    });
+    // The HTTP/1.1 side reads this from the server, and the constructor has no option for it.
+    Object.assign(server, { maxHeaderSize: MAX_HEADER_BYTES });
+    server.prependListener('secureConnection', (socket: TLSSocket) => this.#admit(socket));
+    server.on('tlsClientError', (_, socket: TLSSocket) => socket.destroy());
+    server.on('session', (session) => this.#peers.set(session, peerOf(session.socket as TLSSocket)));
+    server.on('request', (request: Http2ServerRequest | IncomingMessage, response: unknown) => {
+      const connection = 'stream' in request ? request.stream.session : request.socket;
+      // A session that has gone must not be taken for one with no certificate.
+      if (!connection || !this.#peers.has(connection)) return void request.destroy();
+      void this.pipeline.handle(request as IncomingMessage, response as ServerResponse, this.#peers.get(connection));
+    });
+    server.on('upgrade', (request: IncomingMessage, socket: TLSSocket, head: Buffer) => {
+      void this.pipeline.upgrade(request, socket, head, this.#peers.get(socket));
+    });
+    return server;
+  }
+
+  #admit(socket: TLSSocket): void {
+    const peer = peerOf(socket);
+    const address = peer && this.authenticator.isNode(peer) ? undefined : (socket.remoteAddress ?? '');
+    const count = (amount: number): number => {
+      if (address === undefined) return 0;
+      const open = (this.#byAddress.get(address) ?? 0) + amount;
+      if (open > 0) this.#byAddress.set(address, open);
+      else this.#byAddress.delete(address);
+      return open;
+    };
+    this.#peers.set(socket, peer);
+    this.#sockets.add(socket);
+    socket.once('close', () => {
+      this.#sockets.delete(socket);
+      count(-1);
+    });
+    const tooMany = count(1) > MAX_CONNECTIONS_PER_ADDRESS || this.#sockets.size > MAX_CONNECTIONS;
+    // Not at once: the HTTP layer is about to take the socket.
+    if (tooMany && address !== undefined) setImmediate(() => socket.destroy());
+  }
+}

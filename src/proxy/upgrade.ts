@@ -1,0 +1,104 @@
+import { type ClientRequest, type IncomingMessage, STATUS_CODES } from 'node:http';
+import { Agent } from 'node:https';
+import type { Duplex } from 'node:stream';
+import httpProxy from 'http-proxy';
+import type { Caller } from '../identity/authenticator.js';
+import { Refusal } from '../kube/status.js';
+import { collect } from '../upstream/body.js';
+import { LinkError } from '../upstream/exchange.js';
+import type { Parts } from './exchange.js';
+import { headersForUpstream } from './headers.js';
+
+const ANSWER_PATIENCE_MS = 60_000;
+const MAX_REFUSAL_BYTES = 1024 * 1024;
+const CLOSE_PATIENCE_MS = 5000;
+
+/** Joins the client to the API server, on a connection of its own, and only after a 101. */
+export async function proxyUpgrade(
+  { upstream, tokens }: Parts,
+  caller: Caller,
+  message: IncomingMessage,
+  socket: Duplex,
+  head: Buffer,
+): Promise<void> {
+  const server = upstream.choose();
+  if (!server) throw new LinkError(upstream.offlineReason, false);
+  const given = headersForUpstream(message.rawHeaders, message.headers, caller);
+  const { headers } = upstream.authorize({ lane: caller.lane, headers: given });
+  message.headers = { ...headers, connection: 'Upgrade', upgrade: message.headers.upgrade };
+
+  const proxy = httpProxy.createProxyServer({
+    target: server.url.href,
+    changeOrigin: true,
+    // An agent's options outrank the request's. It keeps no session, which could carry one lane's identity to another.
+    agent: new Agent({ ...server.tlsOptions(caller.lane), maxCachedSessions: 0 }),
+  });
+  // This pass lets only WebSocket through, and kubectl also speaks SPDY.
+  const passes = proxy as unknown as { wsPasses: { name: string }[] };
+  passes.wsPasses = passes.wsPasses.filter(({ name }) => name !== 'checkMethodAndHeader');
+  let request: ClientRequest | undefined;
+  proxy.on('proxyReqWs', (made) => {
+    request = made;
+  });
+  proxy.ws(message, socket, head);
+  const refusal = await answerTo(request as ClientRequest, socket, (cancel) => {
+    upstream.once('offline', cancel);
+    return () => upstream.off('offline', cancel);
+  });
+  if (!refusal) return;
+
+  const { statusCode: status = 502 } = refusal;
+  if (caller.kind === 'token' && status === 401) tokens.refused(caller.token, refusal.headers.date);
+  // A success or a redirect here would invite the client to go on talking, or to go elsewhere with its credential.
+  if (status < 400) throw new Refusal(502, `the API server answered the upgrade with ${status} instead of 101`);
+  refuseUpgrade(
+    socket,
+    status,
+    refusal.headers['content-type'] ?? 'text/plain',
+    await collect(refusal, MAX_REFUSAL_BYTES),
+  );
+}
+
+/** Undefined once the two are joined. Either one closing closes the other. */
+function answerTo(
+  request: ClientRequest,
+  socket: Duplex,
+  whenOffline: (cancel: () => void) => () => void,
+): Promise<IncomingMessage | undefined> {
+  const cancel = (): void => void request.destroy(new Error('no answer'));
+  const timer = setTimeout(cancel, ANSWER_PATIENCE_MS);
+  const undo = whenOffline(cancel);
+  socket.once('close', cancel);
+  // http-proxy's own listeners pass a refusal on with its framing broken, and end the socket with no answer.
+  request.removeAllListeners('response').removeAllListeners('error');
+  return new Promise<IncomingMessage | undefined>((resolve, reject) => {
+    request.on('error', (error) => reject(new LinkError(error.message, true))).on('response', resolve);
+    request.on('upgrade', (_, joined) => {
+      socket.off('close', cancel).once('close', () => closeSoon(joined));
+      joined.removeAllListeners('error').on('error', () => joined.destroy());
+      joined.once('close', () => closeSoon(socket));
+      resolve(undefined);
+    });
+  }).finally(() => {
+    clearTimeout(timer);
+    undo();
+  });
+}
+
+/** What is still buffered goes out first, unless the peer has stopped reading. */
+function closeSoon(socket: Duplex, last?: Buffer): void {
+  socket.end(last, () => socket.destroy());
+  setTimeout(() => socket.destroy(), CLOSE_PATIENCE_MS).unref();
+}
+
+export function refuseUpgrade(socket: Duplex, status: number, contentType: string, body: Buffer): void {
+  const lines = [
+    `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? 'Error'}`,
+    `Content-Type: ${contentType}`,
+    `Content-Length: ${body.length}`,
+    'Connection: close',
+  ];
+  // Unread input would turn the close into a reset, which can overtake the answer.
+  socket.resume();
+  closeSoon(socket, Buffer.concat([Buffer.from(`${lines.join('\r\n')}\r\n\r\n`, 'latin1'), body]));
+}
