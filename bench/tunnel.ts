@@ -16,6 +16,8 @@ import { labPod } from '../test/support/lab/pods.js';
 import { writeKubeconfig } from '../test/support/pki.js';
 import { writeKeyPair } from '../test/support/real/control-plane.js';
 import { Daemon } from '../test/support/real/processes.js';
+import { quantile } from './report/figure.js';
+import { Usage } from './subjects/usage.js';
 
 const SAMPLES = 5;
 const NODES = 1000;
@@ -25,13 +27,9 @@ const SLOW_EXEC_BYTES = 25e6;
 const STALLED_BYTES = 100e6;
 
 const cleanUps: (() => unknown)[] = [];
-const median = (values: number[]) => values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
 const report = (what: string, figure: string) => console.log(`${what.padEnd(56)}${figure}`);
 
-async function memoryMib(pid: number | undefined, field: 'VmRSS' | 'VmHWM'): Promise<number> {
-  const status = await readFile(`/proc/${pid}/status`, 'utf8');
-  return Math.round(Number(new RegExp(`${field}:\\s+(\\d+)`).exec(status)?.[1]) / 1024);
-}
+const residentMiB = (pid: number | undefined) => Math.round(new Usage(Number(pid)).residentMiB);
 
 /** MB/s of one `kubectl exec`, its start included. */
 async function execRate(lab: Lab, direction: 'from' | 'to', bytes: number): Promise<number> {
@@ -82,7 +80,7 @@ async function throughput(): Promise<void> {
       for (let sample = 0; sample < SAMPLES; sample++) {
         for (const [i, lab] of labs.entries()) rates[i]?.push(await execRate(lab, direction, bytes));
       }
-      const [direct = 0, tunnel = 0] = rates.map(median);
+      const [direct = 0, tunnel = 0] = rates.map((each) => quantile(each, 0.5));
       const figure = `${tunnel.toFixed(1)} of ${direct.toFixed(1)} MB/s: ${(tunnel / direct).toFixed(2)}`;
       report(`kubectl exec ${direction} a pod, ${link}: tunnel of direct`, figure);
     }
@@ -155,8 +153,8 @@ async function stall(): Promise<void> {
   cleanUps.push(() => hub.close());
   await eventually(async () => (await hub.status()).tunnels[0].state === 'up');
   const [log, exec] = [await open('edge-0'), await open('edge-0')];
-  const memory = () => Promise.all([memoryMib(hub.pid, 'VmRSS'), memoryMib(cloud.pid, 'VmRSS')]);
-  const before = await memory();
+  const memory = () => [hub.pid, cloud.pid].map(residentMiB);
+  const before = memory();
   log.write('log');
   let slowestMs = 0;
   for (let echo = 0; echo < 500; echo++) {
@@ -165,14 +163,14 @@ async function stall(): Promise<void> {
     slowestMs = Math.max(slowestMs, performance.now() - startedMs);
     await sleep(10);
   }
-  const after = await memory();
+  const after = memory();
   report('slowest of 500 echoes beside a stalled 100 MB log', `${slowestMs.toFixed(1)} ms`);
   report('memory before and after', `hub ${before[0]}, ${after[0]} MiB; cloud ${before[1]}, ${after[1]} MiB`);
 }
 
 async function scale(): Promise<void> {
   const { api, cloud, kubelet, open, tunnelPort } = await stage(NODES);
-  const before = await memoryMib(cloud.pid, 'VmRSS');
+  const before = residentMiB(cloud.pid);
   const pairs = await Promise.all(Array.from({ length: NODES }, (_, i) => api.ca.node(`edge-${i}`)));
   const shared = { server: { host: '127.0.0.1', port: tunnelPort }, kubelet, log: pino({ level: 'silent' }) };
   const hubs = pairs.map(
@@ -181,7 +179,7 @@ async function scale(): Promise<void> {
   cleanUps.push(...hubs.map((hub) => () => hub.stop()));
   await eventually(() => hubs.every((hub) => hub.status.state === 'up'), { timeoutMs: 120_000 });
   for (let i = 0; i < NODES; i++) await exchange(await open(`edge-${i}`), 'x');
-  const [now, peak] = [await memoryMib(cloud.pid, 'VmRSS'), await memoryMib(cloud.pid, 'VmHWM')];
+  const [now, peak] = [residentMiB(cloud.pid), Math.round(new Usage(Number(cloud.pid)).peakResidentMiB)];
   report(`holdfast cloud with ${NODES} Nodes and ${NODES * PODS_PER_NODE} pods`, `${before} MiB`);
   report('and with each node connected, one stream open', `${now} MiB, at most ${peak}`);
 }

@@ -5,6 +5,7 @@ import { resourceName } from '../kube/scope.js';
 import type { Parts } from '../proxy/exchange.js';
 import type { Listener } from '../proxy/listener.js';
 import type { Pipeline } from '../proxy/pipeline.js';
+import type { TunnelClient } from '../tunnel/tunnel-client.js';
 
 /** What the admin server reports on. */
 export interface Observed extends Parts {
@@ -13,6 +14,7 @@ export interface Observed extends Parts {
   readonly filters: FilterSet;
   readonly listener: Listener;
   readonly pipeline: Pipeline;
+  readonly tunnels: readonly TunnelClient[];
   certificate(): ServingCertificate | undefined;
 }
 
@@ -37,6 +39,7 @@ export function statusOf(hub: Observed) {
     degraded: problems.length > 0,
     problems,
     servers: upstream.servers.map(({ url, health }) => ({ url: url.origin, ...health })),
+    tunnels: hub.tunnels.map((tunnel) => tunnel.status),
     serverVersion: hub.continuity.facts?.gitVersion,
     cache: {
       bytes: cache.bytes,

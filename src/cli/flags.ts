@@ -1,5 +1,6 @@
 import { isIP } from 'node:net';
 import { InvalidArgumentError, Option } from 'commander';
+import { type Address, parseAddress } from '../tunnel/address.js';
 
 const DURATION_MS = new Map([
   ['ms', 1],
@@ -44,6 +45,10 @@ export function address(text: string): string {
   return isIP(bare) ? bare : refuse('Give an IPv4 or IPv6 address.');
 }
 
+export function hostPort(text: string): Address {
+  return parseAddress(text) ?? refuse('Give HOST:PORT, with an IPv6 address in brackets.');
+}
+
 /** As Go's flag package reads one. */
 export function boolean(text: string): boolean {
   if (/^(?:1|t|true)$/i.test(text)) return true;
@@ -80,3 +85,12 @@ export const proxyFlags = (): Option[] => [
   flag('--proxy-secure-port <port>', "the hub's HTTPS port", port, '10268'),
   flag('--tls-cert-file <file>', "a serving certificate to use in place of the hub's own; it may hold the key too"),
 ];
+
+export const logLevelFlag = (): Option =>
+  flag('--log-level <level>', 'the least severe level to log', undefined, 'info').choices([
+    'trace',
+    'debug',
+    'info',
+    'warn',
+    'error',
+  ]);

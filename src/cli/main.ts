@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { InputError } from '../identity/input-error.js';
+import { addCloudCommand } from './cloud.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
 import { addServeCommand } from './serve.js';
 
@@ -19,6 +20,7 @@ program.configureOutput({
 // Each command loads what it needs when it runs, so that the hub carries no other command's code.
 addServeCommand(program);
 addKubeconfigCommand(program);
+addCloudCommand(program);
 
 try {
   await program.parseAsync();

@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { SecureContextOptions } from 'node:tls';
-import { destination, type Logger, pino } from 'pino';
+import type { Logger } from 'pino';
 import { within } from '../cache/deadline.js';
 import { CredentialFiles } from '../identity/credential-files.js';
 import { InputError } from '../identity/input-error.js';
@@ -10,7 +10,9 @@ import { resourceName } from '../kube/scope.js';
 import { Listener } from '../proxy/listener.js';
 import { type Outcome, Pipeline } from '../proxy/pipeline.js';
 import type { StoreError } from '../storage/store-error.js';
+import { TunnelClient } from '../tunnel/tunnel-client.js';
 import { assemble, type HubParts } from './assemble.js';
+import { openLog } from './log.js';
 import { bind, isEveryAddress, refuseSelfAsUpstream } from './ports.js';
 import type { ServeOptions } from './serve.js';
 
@@ -24,10 +26,7 @@ const DRAIN_POLL_MS = 20;
 export async function runHub(given: ServeOptions, version: string): Promise<void> {
   const options = { ...given, rootDir: resolve(given.rootDir) };
   const { bindProxyAddress, podAddress } = options;
-  const log = pino(
-    { level: options.logLevel, base: null, formatters: { level: (level) => ({ level }) } },
-    destination(2),
-  );
+  const log = openLog(options.logLevel);
   const credentials = await CredentialFiles.open(options.kubeconfig, log);
   const servers = options.serverAddr?.length ? options.serverAddr : [new URL(credentials.current.server)];
   refuseSelfAsUpstream(servers, options);
@@ -79,9 +78,24 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   continuity.on('facts', renew);
   credentials.onChange(renew);
 
+  const tunnelling = { kubelet: options.kubeletAddress, identity: () => credentials.current, log };
+  const tunnels = (options.tunnelServer ?? []).map((server) => new TunnelClient({ ...tunnelling, server }));
+  for (const tunnel of tunnels) {
+    upstream.on('reconnect', () => tunnel.retry());
+    credentials.onChange(() => tunnel.retry());
+  }
+
   // After the proxy listens: kubelet is waiting, and this is the largest thing left to load.
   const { createAdmin } = await import('../admin/server.js');
-  const admin = createAdmin({ ...parts, version, credentials, listener, pipeline, certificate: () => certificate });
+  const admin = createAdmin({
+    ...parts,
+    version,
+    credentials,
+    listener,
+    pipeline,
+    tunnels,
+    certificate: () => certificate,
+  });
   const adminPort = await bind('--serve-port', options.bindAddress, options.servePort, admin.listen);
 
   void new Promise((signalled) => process.on('SIGTERM', signalled).on('SIGINT', signalled))

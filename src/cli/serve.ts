@@ -1,11 +1,14 @@
 import { type Command, InvalidArgumentError, type Option } from 'commander';
+import type { Address } from '../tunnel/address.js';
 import {
   address,
   boolean,
   duration,
   flag,
+  hostPort,
   kubeconfigFlag,
   list,
+  logLevelFlag,
   port,
   proxyFlags,
   rootDirFlag,
@@ -32,6 +35,8 @@ export interface ServeOptions {
   readonly filterClients?: Map<string, string[]>;
   readonly nodepoolName?: string;
   readonly sharedResources: string[];
+  readonly tunnelServer?: Address[];
+  readonly kubeletAddress: Address;
   readonly cacheSize: number;
   readonly encryptionKeyFile?: string;
   readonly probeAfter: number;
@@ -76,6 +81,10 @@ const serveFlags = (): Option[] => [
     list,
     'services,endpointslices.discovery.k8s.io',
   ),
+  flag('--tunnel-server <host:port,...>', 'each holdfast cloud to keep a tunnel to', (text) =>
+    [...new Set(list(text))].map(hostPort),
+  ),
+  flag('--kubelet-address <host:port>', 'the only place that a tunnel leads to', hostPort, '127.0.0.1:10250'),
   flag('--cache-size <size>', 'the size above which the least recently used is evicted', size, '1Gi'),
   flag('--encryption-key-file <file>', 'the key for Secrets and tokens at rest, in place of a generated one'),
   flag('--probe-after <time>', 'probe the link when a request has had no bytes for this long', duration, '1s'),
@@ -85,13 +94,7 @@ const serveFlags = (): Option[] => [
   flag('--max-reconnect-interval <time>', 'the longest gap between attempts to reconnect', duration, '30s'),
   flag('--read-timeout <time>', 'answer a read from the cache if a live server takes this long', duration, '8s'),
   flag('--review-interval <time>', 'how often a caller that is served locally is checked again', duration, '1m'),
-  flag('--log-level <level>', 'the least severe level to log', undefined, 'info').choices([
-    'trace',
-    'debug',
-    'info',
-    'warn',
-    'error',
-  ]),
+  logLevelFlag(),
 ];
 
 export function addServeCommand(program: Command): void {

@@ -92,7 +92,7 @@ export async function startRig(changes: Partial<CloudFlags> = {}, prepare?: (api
   onTestFinished(() => cloud.stop());
   const server = { host: '127.0.0.1', port: cloud.tunnelPort };
   const status = async (): Promise<Json> =>
-    json((await once(get({ socketPath: files.egressSocket, path: '/v1/status', agent: false }), 'response'))[0]);
+    json((await once(get({ socketPath: flags.egressSocket, path: '/v1/status', agent: false }), 'response'))[0]);
   let nodeCount = 0;
 
   const startHub = (pair: KeyPair, options: Pick<TunnelClientOptions, 'kubelet'> & Partial<TunnelClientOptions>) => {
@@ -122,7 +122,7 @@ export async function startRig(changes: Partial<CloudFlags> = {}, prepare?: (api
       await eventually(() => hub.status.state === 'up');
       return hub;
     },
-    open: (host: string, port = flags.kubeletPort) => connectThrough(files.egressSocket, `${host}:${port}`),
+    open: (host: string, port = flags.kubeletPort) => connectThrough(flags.egressSocket, `${host}:${port}`),
     async restart() {
       cloud.stop();
       cloud = await startCloud({ ...flags, tunnelListen: server }, silent);
