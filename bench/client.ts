@@ -1,7 +1,7 @@
 import { pipeline, type Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
 import { type Dispatcher, Pool } from 'undici';
-import { ACCEPT, Reply } from '../test/support/client.js';
+import { ACCEPT, PROTOBUF, Reply } from '../test/support/client.js';
 import type { KeyPair } from '../test/support/real/authority.js';
 
 export type Encoding = 'json' | 'protobuf';
@@ -14,6 +14,9 @@ export interface Caller {
 }
 
 type Options = Partial<Pick<Dispatcher.RequestOptions, 'method' | 'body' | 'signal'>> & { contentType?: string };
+
+export const describeReply = (reply: Reply) =>
+  `${reply.status}: ${reply.headers['content-type']?.startsWith(PROTOBUF) ? JSON.stringify(reply.object) : reply.text}`;
 
 /** Asks as client-go does: HTTP/2 where offered, with Go's flow-control windows, accepting gzip. */
 export class Client {
@@ -65,8 +68,8 @@ export class Client {
   /** Anything but a 2xx throws. */
   async expectOk(path: string, encoding: Encoding, options?: Options): Promise<Reply> {
     const { reply } = await this.request(path, encoding, options);
-    if (reply.status >= 300) throw new Error(`${options?.method ?? 'GET'} ${path} got ${reply.status}: ${reply.text}`);
-    return reply;
+    if (reply.status < 300) return reply;
+    throw new Error(`${options?.method ?? 'GET'} ${path} got ${describeReply(reply)}`);
   }
 
   close(): Promise<void> {

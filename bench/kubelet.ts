@@ -29,7 +29,7 @@ export class Kubelet {
     { perDay: every(450), act: () => Promise.all(COLLECTIONS.map((path) => this.#watch(path))) },
     { perDay: every(2880) * POD_NAMES.length, act: () => this.#renewToken() },
   ];
-  readonly #versions = new Map<string, string>();
+  readonly #versions = new Map<string, string | undefined>();
 
   constructor(
     private readonly client: Client,
@@ -39,12 +39,13 @@ export class Kubelet {
   static async createObjects(cluster: ClusterClient): Promise<void> {
     const create = (path: string, object: object) => cluster.request('POST', path, object);
     await create(`${CORE}/serviceaccounts`, { metadata: { name: 'web' } });
+    const volumes = [{ name: 'token', projected: { sources: [{ serviceAccountToken: { path: 'token' } }] } }];
     for (const name of POD_NAMES) {
       await create(`${CORE}/configmaps`, { metadata: { name }, data: { port: '8080' } });
       const containers = [{ name, image: 'example.com/web:1', envFrom: [{ configMapRef: { name } }] }];
       await create(`${CORE}/pods`, {
         metadata: { name },
-        spec: { nodeName: NODE_NAME, serviceAccountName: 'web', containers },
+        spec: { nodeName: NODE_NAME, serviceAccountName: 'web', containers, volumes },
       });
     }
     // The images are most of a real Node's size.

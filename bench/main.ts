@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import { mkdtemp } from 'node:fs/promises';
-import { resolve } from 'node:path';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
 import { deferCleanup } from '../test/support/real/processes.js';
 import { type RowResult, writeResults } from './report/results.js';
@@ -60,14 +61,17 @@ else if (options.subjects?.includes('yurthub')) command.error('error: the subjec
 for (const name of launchers.keys()) if (options.subjects?.includes(name) === false) launchers.delete(name);
 const subjects = [...launchers.keys()];
 
-const logDir = await mkdtemp('/dev/shm/holdfast-bench-');
-const removeLogs = deferCleanup(['rm', '-rf', logDir]);
+const diskDir = await mkdtemp(join(tmpdir(), 'holdfast-bench-'));
+const memoryDir = await mkdtemp('/dev/shm/holdfast-bench-');
+const removeDirs = deferCleanup(['rm', '-rf', diskDir, memoryDir]);
+// Only the subjects get the disk. etcd stalls for seconds on one that a hub keeps busy.
+process.env.TMPDIR = memoryDir;
 const world = await createWorld();
 const results: RowResult[] = [];
 try {
   for (const [name, row] of Object.entries(ROWS)) {
     if (options.only?.includes(name) === false) continue;
-    const stage = new Stage(world, { launchers, samples: options.samples, logDir });
+    const stage = new Stage(world, { launchers, samples: options.samples, diskDir, memoryDir });
     const start = performance.now();
     await row(stage);
     const seconds = Math.round((performance.now() - start) / 1000);
@@ -78,7 +82,7 @@ try {
   }
 } finally {
   await world.stop();
-  await removeLogs();
+  await removeDirs();
 }
 console.log(await writeResults(options.out, results, subjects));
 console.error(`Wrote results.md, results.json and performance.svg in ${options.out}`);

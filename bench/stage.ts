@@ -16,7 +16,8 @@ export type Row = (stage: Stage) => Promise<void>;
 export interface Plan {
   launchers: Map<SubjectName, Launcher>;
   samples: number;
-  logDir: string;
+  diskDir: string;
+  memoryDir: string;
 }
 
 /** What one row works with, and what it has found. */
@@ -73,9 +74,9 @@ export class Stage {
   ): Promise<T> {
     const { cluster, nodeKeys } = this.world;
     const link = await startLink(cluster.port);
-    // It goes with the cluster. Removing thousands of files now would disturb the next turn.
-    const dir = await mkdtemp(join(cluster.access.dir, `${name}-`));
-    const logFile = join(this.plan.logDir, `${name}.log`);
+    // It stays until the end of the run: removing thousands of files would disturb the next turn.
+    const dir = await mkdtemp(join(this.plan.diskDir, `${name}-`));
+    const logFile = join(this.plan.memoryDir, `${name}.log`);
     const program = await launch({ cluster, nodeKeys, serverUrl: link.url, dir, logFile, sharing });
     const subject = new Subject(name, program, link);
     try {

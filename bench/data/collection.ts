@@ -1,6 +1,8 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { PROTOBUF, type Reply } from '../../test/support/client.js';
 import type { ClusterClient } from '../../test/support/real/cluster-client.js';
 import { waitFor } from '../../test/support/real/processes.js';
+import { describeReply } from '../client.js';
 import { type Etcd, MAX_OPERATIONS } from './etcd.js';
 import { NAMESPACE, nameOf, render, type Template } from './templates.js';
 
@@ -9,7 +11,10 @@ export interface Change {
   resourceVersion: string;
 }
 
-const CONCURRENT_CHANGES = 16;
+const CONCURRENT_CHANGES = 64;
+
+/** Concurrent writes may be answered out of order. */
+const later = (a: string, b = '0') => (BigInt(a) > BigInt(b) ? a : b);
 
 /** Many objects of one resource, and what a whole list of them must hold. */
 export class Collection {
@@ -60,17 +65,18 @@ export class Collection {
     await this.#served();
   }
 
-  /** Rewrites the next object in rotation, under a resourceVersion of its own. */
-  async change(): Promise<Change> {
-    const index = this.#edition++ % this.size;
-    return { name: nameOf(index), resourceVersion: await this.#put([index]) };
-  }
-
-  async changeMany(count: number): Promise<Change[]> {
+  /** Rewrites objects in rotation, each under a resourceVersion of its own. */
+  async change(count: number, perSecond = Infinity): Promise<Change[]> {
     const changes: Change[] = [];
+    const start = performance.now();
     let begun = 0;
     const work = async () => {
-      while (begun++ < count) changes.push(await this.change());
+      while (begun < count) {
+        const earlyMs = start + (begun++ * 1000) / perSecond - performance.now();
+        if (earlyMs > 0) await sleep(earlyMs);
+        const index = this.#edition++ % this.size;
+        changes.push({ name: nameOf(index), resourceVersion: await this.#put([index]) });
+      }
     };
     await Promise.all(Array.from({ length: CONCURRENT_CHANGES }, work));
     await this.#served();
@@ -79,7 +85,7 @@ export class Collection {
 
   /** Throws unless the reply decodes and holds every object once, at its latest version. Returns the list. */
   checkList(reply: Reply) {
-    if (reply.status !== 200) throw new Error(`A list of ${this.path} got ${reply.status}: ${reply.text}`);
+    if (reply.status !== 200) throw new Error(`A list of ${this.path} got ${describeReply(reply)}`);
     const list = reply.object;
     const missing = new Map(this.#versions);
     for (const { metadata } of list.items) {
@@ -98,8 +104,8 @@ export class Collection {
       put: { key: `${this.#folder}/${nameOf(index)}`, value: render(this.protobuf, index, this.#edition) },
     });
     const revision = await this.etcd.commit(indexes.map(put));
-    for (const index of indexes) this.#versions.set(nameOf(index), revision);
-    if (BigInt(revision) > BigInt(this.#revision)) this.#revision = revision;
+    for (const name of indexes.map(nameOf)) this.#versions.set(name, later(revision, this.#versions.get(name)));
+    this.#revision = later(revision, this.#revision);
     return revision;
   }
 

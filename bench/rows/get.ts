@@ -1,3 +1,4 @@
+import { describeReply } from '../client.js';
 import { NAMESPACE, nameOf } from '../data/templates.js';
 import { quantile } from '../report/figure.js';
 import type { Row } from '../stage.js';
@@ -19,7 +20,7 @@ export const get: Row = async (stage) => {
         const name = nameOf(request % OBJECTS);
         const path = `/apis/discovery.k8s.io/v1/namespaces/${NAMESPACE}/endpointslices/${name}`;
         const { reply, ms } = await client.request(path, 'protobuf');
-        if (reply.object.metadata.name !== name) throw new Error(`GET ${path} got ${reply.status}: ${reply.text}`);
+        if (reply.object.metadata.name !== name) throw new Error(`GET ${path} got ${describeReply(reply)}`);
         times.push(ms);
       }
       return times;

@@ -34,7 +34,7 @@ export const resume: Row = async (stage) => {
     restart.add(subject, await kilobytesSinceLast());
 
     await subject.link.refuse();
-    const [changes] = await Promise.all([services.changeMany(SERVICES / 100), sleep(OUTAGE_MS)]);
+    const [changes] = await Promise.all([services.change(SERVICES / 100), sleep(OUTAGE_MS)]);
     await subject.link.up();
     await restarted.arrivals(changes);
     reconnect.add(subject, await kilobytesSinceLast());

@@ -15,7 +15,7 @@ export const share: Row = async (stage) => {
       const informers = [];
       for (const caller of clients) informers.push(await subject.informer(caller, services));
       for (const informer of informers) await informer.watch();
-      const changes = await services.changeMany(CHANGES);
+      const changes = await services.change(CHANGES);
       for (const informer of informers) await informer.arrivals(changes);
       figure.add(subject, subject.linkBytes / 1000);
     });

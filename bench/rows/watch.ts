@@ -1,5 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import type { Change, Collection } from '../data/collection.js';
 import { quantile } from '../report/figure.js';
 import type { Row, Stage } from '../stage.js';
 import { direct } from '../subjects/direct.js';
@@ -7,24 +5,7 @@ import type { Subject } from '../subjects/subject.js';
 
 const OBJECTS = 1000;
 const EVENTS_PER_SECOND = 1000;
-/** Below this share of the intended rate, the machine was too busy for the figure to mean what it says. */
-const LEAST_RATE = 0.9;
 const BACKLOG = 5000;
-
-async function changeSteadily(collection: Collection, seconds: number): Promise<Change[]> {
-  const changes: Promise<Change>[] = [];
-  const total = seconds * EVENTS_PER_SECOND;
-  const start = performance.now();
-  const elapsedSeconds = () => (performance.now() - start) / 1000;
-  while (changes.length < total) {
-    while (changes.length < Math.min(total, elapsedSeconds() * EVENTS_PER_SECOND)) changes.push(collection.change());
-    await sleep(1);
-  }
-  const made = await Promise.all(changes);
-  const rate = total / elapsedSeconds();
-  if (rate < LEAST_RATE * EVENTS_PER_SECOND) throw new Error(`etcd took only ${Math.round(rate)} changes a second`);
-  return made;
-}
 
 async function checkRecorded(stage: Stage, subject: Subject): Promise<void> {
   if (!subject.isHub) return;
@@ -38,6 +19,8 @@ async function checkRecorded(stage: Stage, subject: Subject): Promise<void> {
  */
 async function addedDelay(stage: Stage): Promise<void> {
   const { slices, callers } = stage.world;
+  // A busy machine may not keep the pace, and the delay then means less than it says.
+  const made = stage.figure('1,000 events a second: pace kept', 'events/s', { atLeast: 950 });
   const delay = stage.figure('1,000 events a second: delay added at p99', 'ms', { atMost: 5 });
   await stage.inTurn({}, (subject) =>
     stage.withSubject('direct', direct, false, async (reference) => {
@@ -47,7 +30,9 @@ async function addedDelay(stage: Stage): Promise<void> {
       await Promise.all([measured.watch(), baseline.watch()]);
 
       // A sample is one second's events, after one second of warming up.
-      const changes = await changeSteadily(slices, 1 + stage.samples);
+      const start = performance.now();
+      const changes = await slices.change((1 + stage.samples) * EVENTS_PER_SECOND, EVENTS_PER_SECOND);
+      made.add(subject, (changes.length * 1000) / (performance.now() - start));
       const [arrived, due] = [await measured.arrivals(changes), await baseline.arrivals(changes)];
       await checkRecorded(stage, subject);
       const added = arrived.map((time, index) => time - (due[index] ?? NaN));
@@ -64,7 +49,7 @@ async function topRate(stage: Stage): Promise<void> {
   const rate = stage.figure('Top watch rate', 'events/s', { atLeast: 5, of: 'yurthub' }).chart();
   await stage.inTurn({ rounds: Math.min(3, stage.samples) }, async (subject) => {
     const informer = await subject.informer(callers.plain, slices);
-    const changes = await slices.changeMany(BACKLOG);
+    const changes = await slices.change(BACKLOG);
     await subject.usage?.settle();
     const start = performance.now();
     await informer.watch();
