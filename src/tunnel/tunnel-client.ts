@@ -13,9 +13,9 @@ import { splice } from './splice.js';
 const ATTEMPT_TIMEOUT_MS = 20_000;
 const KUBELET_TIMEOUT_MS = 3000;
 const FIRST_RETRY_MS = 250;
-const LONGEST_RETRY_MS = 15_000;
-// Two hubs with one name replace each other's tunnel, and their backoff must go on growing.
-const STABLE_AFTER_MS = 10_000;
+const LONGEST_RETRY_MS = 10_000;
+// A tunnel that was up for less than this is flapping, and its backoff goes on growing.
+const STABLE_AFTER_MS = 3000;
 
 export interface TunnelClientOptions {
   readonly server: Address;

@@ -9,7 +9,11 @@ import { NODE_NAME } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
 import { useLab } from '../support/lab/use-lab.js';
 
-const lab = useLab(SHORT_NODE_TIMERS);
+const lab = useLab({
+  ...SHORT_NODE_TIMERS,
+  // By default, a small cluster stops evicting when most of its nodes are unreachable.
+  controllerManagerArgs: [...SHORT_NODE_TIMERS.controllerManagerArgs, '--unhealthy-zone-threshold=1'],
+});
 
 const AN_HOUR = 'node.openyurt.io/autonomy-duration=1h';
 const SLOW = { timeoutMs: 90_000, intervalMs: 500 };
