@@ -53,6 +53,7 @@ export function statusOf(hub: Observed) {
       ...key.representation,
       ...state,
     })),
+    outbox: hub.outbox.report(),
     filters: filters.report(filterFeeds.current),
   };
 }

@@ -11,6 +11,8 @@ import { InputError } from '../identity/input-error.js';
 import { isAccountIdentity, KnownTokens } from '../identity/known-tokens.js';
 import { caKeyIds } from '../identity/pem.js';
 import { Rights } from '../identity/rights.js';
+import { parseRequest } from '../kube/request.js';
+import { Outbox } from '../outbox/outbox.js';
 import type { Parts } from '../proxy/exchange.js';
 import { FilterFeeds } from '../proxy/filter-feeds.js';
 import { Filtering } from '../proxy/filtering.js';
@@ -69,6 +71,7 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
     if (isResident(identity)) return;
     cache.forgetIdentity(identity);
     rights.forget(identity);
+    outbox.abandon(identity);
   });
 
   const continuity = new Continuity({ cache, upstream }, () => caKeyIds(credentials.current.ca), log);
@@ -76,9 +79,20 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
   const refills = new Refills({ cache, upstream }, log);
   const filterFeeds = new FilterFeeds({ filters, cache, upstream, feeds, continuity, pool: options.nodepoolName, hub });
   const watches: OpenWatches = new Set();
-  filterFeeds.on('change', () => {
-    for (const watch of watches) watch.inputsChanged();
+  const outbox = new Outbox({
+    ...{ store, upstream, log },
+    resources: options.outboxResources,
+    sameCluster: () => continuity.settled().then(() => !cache.withheld),
   });
+  outbox.on('delivered', (identity, { url, status, body }) => {
+    const asked = { identity, request: parseRequest('GET', url, {}), startedMs: performance.now() };
+    cache.replies.record(asked, { status, contentType: 'application/json', body });
+  });
+  const refilter = (): void => {
+    for (const watch of watches) watch.inputsChanged();
+  };
+  filterFeeds.on('change', refilter);
+  outbox.on('change', refilter);
   continuity.on('broken', () => {
     for (const watch of watches) watch.expire('the API server has lost the history that this watch was following');
   });
@@ -90,7 +104,7 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
 
   return {
     ...{ log, store, cache, upstream, authenticator, tokens, rights, continuity, feeds, refills },
-    ...{ filters, filterFeeds, watches, reviewIntervalMs },
+    ...{ outbox, filters, filterFeeds, watches, reviewIntervalMs },
     filtering: new Filtering(filters, filterFeeds, store),
     sharedResources: new Set(options.sharedResources),
     readPatienceMs: options.readTimeout,

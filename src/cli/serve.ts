@@ -37,6 +37,7 @@ export interface ServeOptions {
   readonly sharedResources: string[];
   readonly tunnelServer?: Address[];
   readonly kubeletAddress: Address;
+  readonly outboxResources: string[];
   readonly cacheSize: number;
   readonly encryptionKeyFile?: string;
   readonly probeAfter: number;
@@ -85,6 +86,12 @@ const serveFlags = (): Option[] => [
     [...new Set(list(text))].map(hostPort),
   ),
   flag('--kubelet-address <host:port>', 'the only place that a tunnel leads to', hostPort, '127.0.0.1:10250'),
+  flag(
+    '--outbox-resources <names>',
+    "resources whose object of this node's name pods may write offline",
+    list,
+    'nodes,ciliumnodes.cilium.io',
+  ),
   flag('--cache-size <size>', 'the size above which the least recently used is evicted', size, '1Gi'),
   flag('--encryption-key-file <file>', 'the key for Secrets and tokens at rest, in place of a generated one'),
   flag('--probe-after <time>', 'probe the link when a request has had no bytes for this long', duration, '1s'),

@@ -42,6 +42,11 @@ export class Rights implements StoreClient {
     return asking;
   }
 
+  /** What a request's own outcome has shown. */
+  record(identity: string, access: Access, allowed: boolean): void {
+    this.#answered(identity, keyOf(identity, access), allowed);
+  }
+
   /** The last answer, however old. A right to all namespaces or all names covers each one. */
   remembers(identity: string, access: Access): boolean {
     const granted = (namespace: string, name: string): boolean =>

@@ -3,6 +3,7 @@ const REASONS = {
   401: 'Unauthorized',
   404: 'NotFound',
   408: 'Timeout',
+  409: 'Conflict',
   410: 'Expired',
   413: 'RequestEntityTooLarge',
   429: 'TooManyRequests',

@@ -8,6 +8,7 @@ import type { KnownTokens } from '../identity/known-tokens.js';
 import type { Rights } from '../identity/rights.js';
 import type { KubeRequest } from '../kube/request.js';
 import type { TokenRequest } from '../kube/token-request.js';
+import type { Outbox } from '../outbox/outbox.js';
 import type { Upstream } from '../upstream/upstream.js';
 import type { Downstream } from './downstream.js';
 import type { FilterFeeds } from './filter-feeds.js';
@@ -27,6 +28,7 @@ export interface Parts {
   readonly continuity: Continuity;
   readonly feeds: Feeds;
   readonly refills: Refills;
+  readonly outbox: Outbox;
   readonly filterFeeds: FilterFeeds;
   readonly filtering: Filtering;
   readonly watches: OpenWatches;

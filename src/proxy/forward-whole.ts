@@ -84,14 +84,16 @@ function filtered({ lens, request }: Exchange, { contentType, body }: WholeReply
 }
 
 async function record(parts: Parts, exchange: Exchange, identity: string, reply: WholeReply): Promise<void> {
-  const { cache, tokens, refills } = parts;
+  const { cache, tokens, refills, outbox } = parts;
   const { request, caller, startedMs, token } = exchange;
   cache.replies.record({ identity, request, startedMs, token }, reply);
   const encoding = encodingOf(reply.contentType);
   if (token && encoding && reply.status === 201 && caller.kind === 'node') {
     // Now, while there is a link: the pod may first use this token after a reboot without one.
-    const issued = readTokenRequest(encoding, codecs[encoding].unwrap(reply.body).item).token;
-    await within(REVIEW_PATIENCE_MS, tokens.review(new BearerToken(issued)));
+    const issued = new BearerToken(readTokenRequest(encoding, codecs[encoding].unwrap(reply.body).item).token);
+    const offer = (valid: boolean): unknown =>
+      valid && outbox.offer(tokens.identityOf(issued), `Bearer ${issued.text}`);
+    await within(REVIEW_PATIENCE_MS, tokens.review(issued).then(offer));
   }
   // A Table's pages cannot be joined, but kubectl also takes plain objects.
   if (request.verb === 'list' && !request.continue && reply.status === 200 && tableMeta(reply.body).continue) {

@@ -10,6 +10,7 @@ import { forwardList } from './forward-list.js';
 import { forwardWatch } from './forward-watch.js';
 import { forwardWhole, passThrough } from './forward-whole.js';
 import { headersForClient } from './headers.js';
+import { learnWriteRights } from './own-writes.js';
 
 const MAX_FAILURE_BYTES = 1024 * 1024;
 
@@ -60,6 +61,7 @@ export async function forward(
   const { request, identity, lens } = exchange;
   exchange.source = 'upstream';
   heed(parts, exchange, reply);
+  learnWriteRights(parts, exchange, reply.status);
   if (identity === undefined && !lens.concerned) return passThrough(exchange, reply);
   if (isGatewayFailure(reply.status)) return gatewayFailed(parts, exchange, reply);
 

@@ -17,6 +17,7 @@ import type { AnswerSource, Exchange, Parts } from './exchange.js';
 import { isLongRunning } from './forward.js';
 import { type Gathered, gather } from './gather.js';
 import { headersForUpstream } from './headers.js';
+import { withPendingWrites } from './own-writes.js';
 import { type Quota, Quotas, take } from './quotas.js';
 import { route } from './route.js';
 
@@ -122,7 +123,9 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     const body = await bodyOf(message);
     const identity = admits(request) ? await this.#identityOf(caller) : undefined;
     const token = isTokenRequest(request) ? askedToken(message, body) : undefined;
-    const lens = await this.parts.filtering.lens(request, `${identity} ${message.socket.remoteAddress}`);
+    const filters = await this.parts.filtering.lens(request, `${identity} ${message.socket.remoteAddress}`);
+    const writes = caller.kind === 'token' && identity !== undefined;
+    const lens = writes ? withPendingWrites(filters, this.parts.outbox, request, identity) : filters;
     return { ...known, headers, body, identity, token, lens, source: 'hub' };
   }
 

@@ -4,6 +4,7 @@ import { StoreError } from '../storage/store-error.js';
 import { LinkError } from '../upstream/exchange.js';
 import type { Exchange, Parts } from './exchange.js';
 import { ask, forward, GatewayFailure } from './forward.js';
+import { acceptWrite, deliverEarlierWrites } from './own-writes.js';
 import { type Answer, findAnswer, isReplayable } from './replay.js';
 import { canServe, findShare, isShareable, serveShare } from './share.js';
 
@@ -39,6 +40,7 @@ async function answerLive(parts: Parts, exchange: Exchange): Promise<void> {
       if (!(error instanceof StoreError) || exchange.out.started) throw error;
     }
   }
+  await deliverEarlierWrites(parts, exchange);
   const reply = await unlessOvertaken(parts, exchange, ask(parts, exchange));
   // A feed holds the objects already, and recording this watch would cost a list of its own.
   await forward(parts, exchange, reply, share === undefined);
@@ -71,6 +73,8 @@ async function answerOffline(parts: Parts, exchange: Exchange, failure: LinkErro
   const answer = await within(DISK_PATIENCE_MS, findAnswer(parts, exchange));
   if (answer && answer !== TIMED_OUT) return answer();
   exchange.source = 'hub';
+  // One that the API server may have received must not be sent to it again.
+  if (!failure.sent && (await acceptWrite(parts, exchange))) return;
   notePodStatus(parts, exchange);
   if (failure instanceof GatewayFailure) return failure.passOn(exchange);
   const outcome = isReplayable(exchange)

@@ -1,0 +1,91 @@
+import { Document } from '../kube/document/document.js';
+import { message, metadata, repeated, string, time } from '../kube/document/fields.js';
+import { MERGE_PATCH, STRATEGIC_PATCH, type WriteKind } from './write.js';
+
+const CONDITION = {
+  type: string(1),
+  status: string(2),
+  lastHeartbeatTime: time(3),
+  lastTransitionTime: time(4),
+  reason: string(5),
+  message: string(6),
+};
+const NODE = { metadata, status: message(3, { conditions: repeated(message(4, CONDITION)) }) };
+
+type Strings = Readonly<Record<string, string | null>>;
+
+interface NodePatch {
+  readonly metadata?: { readonly annotations?: Strings };
+  readonly status?: { readonly conditions?: readonly Strings[] } | undefined;
+}
+
+function isObjectOf(value: unknown, allows: (key: string, member: unknown) => boolean): boolean {
+  if (typeof value !== 'object' || value === null || Array.isArray(value)) return false;
+  return Object.entries(value).every(([key, member]) => allows(key, member));
+}
+
+const isText = (value: unknown): boolean => value === null || typeof value === 'string';
+
+function isCondition(value: unknown): boolean {
+  return (
+    isObjectOf(value, (key, member) => Object.hasOwn(CONDITION, key) && isText(member)) && !!(value as Strings).type
+  );
+}
+
+/** Annotations and conditions only. Labels and taints steer the scheduler, and must not arrive a week late. */
+function isNodePatch(value: unknown, mergesConditions: boolean): value is NodePatch {
+  const inMetadata = (key: string, member: unknown): boolean =>
+    key === 'annotations' && isObjectOf(member, (name, text) => !name.startsWith('$') && isText(text));
+  const inStatus = (key: string, member: unknown): boolean =>
+    key === '$setElementOrder/conditions' ||
+    (key === 'conditions' && Array.isArray(member) && member.every(isCondition));
+  return isObjectOf(value, (key, member) =>
+    key === 'metadata'
+      ? isObjectOf(member, inMetadata)
+      : key === 'status' && mergesConditions && isObjectOf(member, inStatus),
+  );
+}
+
+/** Patches of a Node, as flannel and Cilium send them. */
+export const nodeWrites: WriteKind = {
+  patchType: STRATEGIC_PATCH,
+
+  merge(earlier, { verb, contentType, subresource, body }) {
+    if (verb !== 'patch' || (contentType !== STRATEGIC_PATCH && contentType !== MERGE_PATCH)) return undefined;
+    const patch: unknown = JSON.parse(body.toString());
+    if (!isNodePatch(patch, subresource === 'status' && contentType === STRATEGIC_PATCH)) return undefined;
+    const before: NodePatch = JSON.parse(earlier);
+    const conditions = new Map<unknown, Strings>();
+    for (const one of [before, patch].flatMap(({ status }) => status?.conditions ?? [])) {
+      conditions.set(one.type, { ...conditions.get(one.type), ...one });
+    }
+    const merged: NodePatch = {
+      metadata: { annotations: { ...before.metadata?.annotations, ...patch.metadata?.annotations } },
+      status: conditions.size > 0 ? { conditions: [...conditions.values()] } : undefined,
+    };
+    return JSON.stringify(merged);
+  },
+
+  apply(text, encoding, item) {
+    const patch: NodePatch = JSON.parse(text);
+    const annotate = (given: ReadonlyMap<string, string>): Map<string, string> => {
+      const annotations = new Map(given);
+      for (const [key, value] of Object.entries(patch.metadata?.annotations ?? {})) {
+        if (value === null) annotations.delete(key);
+        else annotations.set(key, value);
+      }
+      return annotations;
+    };
+    const report = (given: readonly Document<typeof CONDITION>[]): Document<typeof CONDITION>[] => {
+      const byType = new Map(given.map((condition) => [condition.get('type'), condition]));
+      for (const change of patch.status?.conditions ?? []) {
+        const fields = Object.fromEntries(Object.entries(change).map(([key, value]) => [key, value ?? undefined]));
+        byType.set(`${change.type}`, (byType.get(`${change.type}`) ?? new Document(CONDITION, encoding)).with(fields));
+      }
+      return [...byType.values()];
+    };
+    return new Document(NODE, encoding, item)
+      .update('metadata', (meta) => meta.update('annotations', annotate))
+      .update('status', (status) => status.update('conditions', report)).bytes;
+  },
+};
