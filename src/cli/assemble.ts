@@ -71,7 +71,7 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
     if (isResident(identity)) return;
     cache.forgetIdentity(identity);
     rights.forget(identity);
-    outbox.abandon(identity);
+    outbox.abandon('its pod has left this node', identity);
   });
 
   const continuity = new Continuity({ cache, upstream }, () => caKeyIds(credentials.current.ca), log);
@@ -88,6 +88,7 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
     const asked = { identity, request: parseRequest('GET', url, {}), startedMs: performance.now() };
     cache.replies.record(asked, { status, contentType: 'application/json', body });
   });
+  continuity.on('moved', () => outbox.abandon('it was made for another cluster'));
   const refilter = (): void => {
     for (const watch of watches) watch.inputsChanged();
   };

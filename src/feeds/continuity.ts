@@ -30,9 +30,10 @@ interface Anchor {
 
 /**
  * Checks that the API server is still the one that the store came from, and has not gone back in time. `broken`
- * means that no version from before can be resumed from; `facts` that something about the cluster was learnt.
+ * means that no version from before can be resumed from, `moved` that this is another cluster, and `facts` that
+ * something about the cluster was learnt.
  */
-export class Continuity extends EventEmitter<{ broken: []; facts: [] }> {
+export class Continuity extends EventEmitter<{ broken: []; moved: []; facts: [] }> {
   facts: ClusterFacts | undefined;
   readonly #backoff = new Backoff(MIN_GAP_MS, LONGEST_GAP_MS);
   #checking: Promise<void> | undefined;
@@ -141,6 +142,7 @@ export class Continuity extends EventEmitter<{ broken: []; facts: [] }> {
       this.log.warn('the API server belongs to another cluster; the cache starts again empty');
       cache.withheld = true;
       this.facts = undefined;
+      this.emit('moved');
       await cache.store.reset();
       this.#break();
     } else if (isExplicitVersion(now) && isNewer(held, now)) {

@@ -101,7 +101,9 @@ export class Outbox
     const pending = { ...target, patch, uid, authorization, sinceMs: earlier?.sinceMs ?? Date.now(), sequence };
     this.#set(key, pending);
     this.#retryLater();
-    return store.flushed();
+    const durable = await store.flushed();
+    if (!durable && this.#pending.get(key) === pending) this.#set(key, held);
+    return durable;
   }
 
   /** The token that a write came with has usually expired by the time that the link returns. */
@@ -120,10 +122,10 @@ export class Outbox
     return this.#flushing;
   }
 
-  /** Nothing can deliver these any more. */
-  abandon(identity: string): void {
+  /** Nothing can deliver one identity's writes any more, or with no identity, anyone's. */
+  abandon(why: string, identity?: string): void {
     for (const pending of this.#inOrder()) {
-      if (pending.identity === identity) this.#refused(pending, 'its pod has left this node');
+      if (pending.identity === (identity ?? pending.identity)) this.#refused(pending, why);
     }
   }
 

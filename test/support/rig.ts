@@ -10,6 +10,7 @@ import { type FakeApiServer, type FakeOptions, startFakeApiServer } from './fake
 import { Hub, type HubOptions } from './hub.js';
 import { type Link, type LinkMode, startLink } from './link.js';
 import { type KeyPair, writeKubeconfig } from './pki.js';
+import { copySharedPki } from './shared-pki.js';
 
 export const KUBELET_USER_AGENT = 'kubelet/v1.34.3 (linux/amd64) kubernetes/0000000';
 /** The hub promises to have synced what it sent within one second. */
@@ -18,6 +19,8 @@ const NOTICE_TIMEOUT_MS = 45_000;
 
 export interface RigOptions extends Pick<HubOptions, 'args' | 'env'> {
   api?: FakeOptions;
+  /** The hub makes its own CA and certificate, as it also does with --pod-address. Others share one, to start sooner. */
+  ownPki?: boolean;
   /** Runs before the hub's first start: put objects, add intercepts, break the link. */
   prepare?: (rig: Pick<Rig, 'api' | 'link' | 'dir' | 'kubeconfig'>) => unknown;
 }
@@ -49,7 +52,7 @@ export interface Rig {
   close(): Promise<void>;
 }
 
-export async function startRig({ api: fakeOptions, prepare, ...hubOptions }: RigOptions = {}): Promise<Rig> {
+export async function startRig({ api: fakeOptions, prepare, ownPki, ...hubOptions }: RigOptions = {}): Promise<Rig> {
   const dir = await mkdtemp(join(tmpdir(), 'holdfast-rig-'));
   const api = await startFakeApiServer(fakeOptions);
   const link = await startLink(api.port);
@@ -83,6 +86,7 @@ export async function startRig({ api: fakeOptions, prepare, ...hubOptions }: Rig
   };
 
   try {
+    if (!ownPki && !hubOptions.args?.includes('--pod-address')) await copySharedPki(hub.rootDir);
     await prepare?.({ api, link, dir, kubeconfig });
     await hub.start();
   } catch (error) {

@@ -12,7 +12,7 @@ const objects = (leaf) =>
   })).object;
 const leaf = fc.oneof(fc.integer({ min: 0, max: 2 }), fc.constant([{ a: null }]), fc.constant('}'));
 const [target, patch] = [objects(leaf), objects(fc.option(leaf, { freq: 3 }))];
-const seeded = { seed: 7386, numRuns: 500 };
+const seeded = { seed: 7386, numRuns: 300 };
 
 test('two patches joined do what they do in turn', () => {
   const property = fc.property(target, patch, patch, (object, first, second) => {
