@@ -75,6 +75,7 @@ async function toggleOnEnter(rig: Rig): Promise<void> {
 }
 
 const starting = startRig({
+  ownPki: true,
   prepare({ api }) {
     api.put(node(NODE_NAME));
     api.put(configMap('prices', { data: { coffee: '3.20' } }));

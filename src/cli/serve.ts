@@ -15,6 +15,7 @@ import {
   size,
   urls,
 } from './flags.js';
+import { refuseYurtHubFlags } from './yurthub-flags.js';
 
 /** Times are in milliseconds and sizes in bytes. */
 export interface ServeOptions {
@@ -107,6 +108,7 @@ const serveFlags = (): Option[] => [
 export function addServeCommand(program: Command): void {
   const command = program.command('serve').description('run the hub on this node');
   for (const option of serveFlags()) command.addOption(option);
+  refuseYurtHubFlags(command);
   command.action(async (options: ServeOptions) => {
     const { runHub } = await import('./run-hub.js');
     await runHub(options, program.version() ?? '');

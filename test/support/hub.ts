@@ -20,9 +20,14 @@ process.on('exit', () => {
   for (const child of running) child.kill('SIGKILL');
 });
 
-function spawnHoldfast(args: string[], env?: NodeJS.ProcessEnv, cwd?: string) {
+function spawnHoldfast(
+  args: string[],
+  env?: NodeJS.ProcessEnv,
+  cwd?: string,
+  command = [process.execPath, HOLDFAST_BIN],
+) {
   if (!existsSync(HOLDFAST_BIN)) throw new Error(`${HOLDFAST_BIN} is missing: run "npm run build" first`);
-  const child = spawn(process.execPath, [HOLDFAST_BIN, ...args], {
+  const child = spawn(command[0], [...command.slice(1), ...args], {
     cwd,
     env: { ...process.env, ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
@@ -50,6 +55,8 @@ export interface HubOptions {
   /** More flags for `serve`. */
   args?: string[];
   env?: NodeJS.ProcessEnv;
+  /** How to run `holdfast`, if not from this checkout's build. */
+  command?: string[];
   /** By default a temporary directory, which `close()` removes. */
   rootDir?: string;
 }
@@ -99,12 +106,14 @@ export class Hub {
   async start(changes: Partial<Omit<HubOptions, 'rootDir'>> = {}): Promise<void> {
     if (this.running) throw new Error('The hub is already running: stop or kill it first');
     this.#options = { ...this.#options, ...changes };
-    const { kubeconfig, args = [], env } = this.#options;
+    const { kubeconfig, args = [], env, command } = this.#options;
     const ports = ['--proxy-secure-port', `${this.port}`, '--serve-port', `${this.adminPort}`];
     const [firstLog, firstOutput] = [this.logs.length, this.output.length];
     this.#process = spawnHoldfast(
       ['serve', '--kubeconfig', kubeconfig, '--root-dir', this.rootDir, ...ports, ...args],
       env,
+      undefined,
+      command,
     );
     for (const input of [this.#process.child.stdout, this.#process.child.stderr]) {
       createInterface({ input }).on('line', (line) => {
