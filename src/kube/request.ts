@@ -105,7 +105,8 @@ export function parseRequest(method: string, url: string, headers: Headers): Kub
   const mark = url.indexOf('?');
   const path = mark < 0 ? url : url.slice(0, mark);
   const search = mark < 0 ? '' : url.slice(mark + 1);
-  const query = new URLSearchParams(search);
+  // With its mark, since URLSearchParams strips one and Go takes a second for part of a name.
+  const query = new URLSearchParams(`?${search}`);
   const names = [...query.keys()];
   const resourceVersion = query.get('resourceVersion') ?? '';
   const common: Common = {
