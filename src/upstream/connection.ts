@@ -13,6 +13,8 @@ const STREAMS_PER_CONNECTION = 96;
 const STREAM_WINDOW_BYTES = 256 * 1024;
 const CONNECTION_WINDOW_BYTES = 8 * 1024 * 1024;
 const BODY_BUFFER_BYTES = 64 * 1024;
+// Finds a dead connection that cannot be pinged. The others are never quiet for this long.
+const KEEPALIVE_MS = 6 * 60_000;
 
 export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions & { host: string } {
   const host = url.hostname.replace(/^\[|\]$/g, '');
@@ -46,17 +48,19 @@ export class Connection {
   users = 0;
   /** How many of them expect bytes now. */
   waiters = 0;
-  /** It takes no new requests, because the credential has changed. */
+  /** It takes no new requests, because the credential has changed or the server is going away. */
   retired = false;
   readonly #wire: Socket;
   readonly #socket: TLSSocket;
   #client: Client | undefined;
+  #session: ClientHttp2Session | undefined;
   #closed: string | undefined;
   readonly #failures = new Set<(why: string) => void>();
 
   constructor(readonly plan: ConnectionPlan) {
     const { url, identity, lane, http2 } = plan;
     this.#wire = connect({ host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || 443), noDelay: true });
+    this.#wire.setKeepAlive(true, KEEPALIVE_MS);
     const ALPNProtocols = http2 ? ['h2', 'http/1.1'] : ['http/1.1'];
     this.#socket = connectTls({ ...tlsOptions(url, identity, lane), socket: this.#wire, ALPNProtocols });
     this.#socket.on('error', (error: NodeJS.ErrnoException) => this.close(error.message || String(error.code)));
@@ -92,12 +96,12 @@ export class Connection {
     return { received: this.#wire.bytesRead, sent: this.#wire.bytesWritten };
   }
 
-  /** Makes the server say something. False on HTTP/1.1, which has no way to. */
+  /** Makes the server say something. False on HTTP/1.1 and after GOAWAY, where there is no way to. */
   ping(): boolean {
     // An unfinished handshake is already a question.
     if (!this.established) return true;
-    const session = Reflect.get(this.#socket, symbols.kHTTP2Session) as ClientHttp2Session | undefined;
-    if (!session || session.destroyed) return false;
+    const session = this.#session;
+    if (!session || session.closed || session.destroyed) return false;
     session.ping((error, ms) => error || this.plan.onRoundTrip(ms));
     return true;
   }
@@ -133,6 +137,7 @@ export class Connection {
       const cancel = (): void => fail('the request was cancelled');
       this.#failures.add(fail);
       if (this.#closed || !this.#client) return fail(this.#closed ?? 'not connected');
+      if (this.#session?.closed) return fail('the server is going away');
       if (signal?.aborted) return cancel();
       signal?.addEventListener('abort', cancel);
 
@@ -197,6 +202,25 @@ export class Connection {
         used = true;
         queueMicrotask(() => (first ? done(null, this.#socket) : done(new Error('the connection was closed'), null)));
       },
+    }).once('connect', () => this.#adoptSession());
+  }
+
+  #adoptSession(): void {
+    const session = Reflect.get(this.#socket, symbols.kHTTP2Session) as ClientHttp2Session | undefined;
+    this.#session = session;
+    if (!session) return;
+    // undici would fail every request in flight, though a server that balances load this way still answers them.
+    session.removeAllListeners('goaway').on('goaway', () => {
+      this.retired = true;
     });
+    const open = session.request.bind(session);
+    session.request = (...given) => {
+      const stream = open(...given);
+      // Node ends a stream that the peer has cancelled as if its body were whole.
+      return stream.prependOnceListener('end', () => {
+        if (stream.rstCode && !stream.errored)
+          stream.emit('error', new Error(`the stream was reset with code ${stream.rstCode}`));
+      });
+    };
   }
 }

@@ -103,7 +103,11 @@ export class SilenceDetector {
   #probe(connection: Connection | undefined, clocks: Clocks | undefined): void {
     if (clocks?.pingedMs === undefined) {
       if (clocks && connection?.ping()) clocks.pingedMs = 0;
-      else if (this.#probedMs === undefined) this.request();
+      else if (this.#probedMs === undefined) {
+        // The answer comes on another connection, so nothing else would restart this one's wait.
+        if (clocks) Object.assign(clocks, { waitedMs: 0, silentMs: 0 });
+        this.request();
+      }
     }
     this.#probedMs ??= 0;
   }

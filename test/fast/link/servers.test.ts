@@ -1,0 +1,84 @@
+import { describe, test } from 'vitest';
+import { eventually } from '../../support/eventually.js';
+import { CONFIG_MAPS, PODS, useUpstream } from './harness.js';
+
+const counts = (apis, filter) => apis.map((api) => api.requests(filter).length);
+
+describe.concurrent('several servers', () => {
+  test('rr takes turns, and goes round a dead server until it is back', async (context) => {
+    const { apis, links, upstream, send, allUp } = await useUpstream(context, { servers: 3, lbMode: 'rr' });
+    const sixReads = async () => {
+      const before = counts(apis);
+      for (let n = 0; n < 6; n++) context.expect((await send(PODS)).status).toBe(200);
+      return counts(apis).map((count, at) => count - before[at]);
+    };
+    context.expect(await sixReads()).toEqual([2, 2, 2]);
+    await links[1].refuse();
+    context.expect((await sixReads())[1]).toBe(0);
+    await eventually(() => upstream.servers[1].health.state === 'down');
+    context.expect(await sixReads()).toEqual([3, 0, 3]);
+    await links[1].up();
+    await allUp();
+    context.expect(await sixReads()).toEqual([2, 2, 2]);
+  });
+
+  test.for(['refuse', 'reset', 'silent'])('priority leaves the first only while it is %s', async (mode, context) => {
+    const timings = { minPatienceMs: 4000, maxPatienceMs: 4000 };
+    const rig = await useUpstream(context, { servers: 2, lbMode: 'priority', timings });
+    const { apis, links, upstream, send } = rig;
+    let outages = 0;
+    upstream.on('offline', () => outages++);
+    await Promise.all([send(PODS), send(PODS)]);
+    context.expect(counts(apis)).toEqual([2, 0]);
+    await links[0].set(mode);
+    context.expect((await send(PODS)).status).toBe(200);
+    context.expect(counts(apis)).toEqual([2, 1]);
+    await links[0].up();
+    await rig.allUp();
+    await send(PODS);
+    context.expect([counts(apis), outages]).toEqual([[3, 1], 0]);
+  });
+
+  test('a read is tried twice and no more', async (context) => {
+    const { apis, send } = await useUpstream(context, { servers: 3, lbMode: 'priority' });
+    for (const api of apis) api.intercept(PODS, (exchange) => exchange.fail(503));
+    context.expect((await send(PODS)).status).toBe(503);
+    context.expect(counts(apis)).toEqual([1, 1, 0]);
+  });
+
+  test('a write that cannot have arrived goes to the next server', async (context) => {
+    const { apis, links, send } = await useUpstream(context, { servers: 2, lbMode: 'priority' });
+    await links[0].refuse();
+    // The callers' lane has no connection yet.
+    const headers = { authorization: `Bearer ${apis[1].auth.addToken('writer')}`, 'content-type': 'application/json' };
+    const body = Buffer.from('{"metadata":{"name":"a"}}');
+    context.expect((await send(CONFIG_MAPS, { lane: 'caller', method: 'POST', headers, body })).status).toBe(201);
+    context.expect(counts(apis)).toEqual([0, 1]);
+  });
+});
+
+describe.concurrent.each([false, true])('a write is never sent twice (HTTP/1.1 %s)', (http1Only) => {
+  const failures = {
+    'the connection is reset': ({ link }) => link.dropConnections(),
+    'the server closes it': ({ api }) => api.listener.dropConnections(),
+    'the link goes silent': ({ link }) => link.silent(),
+    'the request is aborted': (_, exchange) => exchange.abort(),
+    'the answer is 503': (_, exchange) => exchange.fail(503),
+    ...(!http1Only && { 'the server goes away': (_, exchange) => exchange.response.stream.session.destroy() }),
+  };
+  test.for(Object.keys(failures))('when %s', async (failure, context) => {
+    const timings = { minPatienceMs: 4000, maxPatienceMs: 4000 };
+    const rig = await useUpstream(context, { servers: 2, lbMode: 'priority', http1Only, timings });
+    const held = [];
+    const release = rig.api.intercept(CONFIG_MAPS, (exchange) => held.push(exchange));
+    const writes = ['a', 'b', 'c'].map((name) => rig.create(name).catch((error) => error));
+    await eventually(() => held.length === 3);
+    release();
+    for (const exchange of failure.includes('goes away') ? held.slice(0, 1) : held) failures[failure](rig, exchange);
+    for (const outcome of await Promise.all(writes)) context.expect(outcome.sent ?? outcome.status === 503).toBe(true);
+    await rig.link.up();
+    await rig.allUp();
+    await rig.send(PODS);
+    context.expect(counts(rig.apis, CONFIG_MAPS)).toEqual([3, 0]);
+  });
+});
