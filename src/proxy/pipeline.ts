@@ -72,6 +72,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
       else out.abort();
     }
     out.release();
+    if (hasBody(message)) void discardRest(message);
     giveBack?.();
     this.open--;
     const { status, bytes } = out;
@@ -155,9 +156,21 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
   }
 }
 
+const hasBody = ({ method }: IncomingMessage): boolean => method !== 'GET' && method !== 'HEAD';
+
+/** A body that is left half read keeps its sender waiting, and over HTTP/1.1 blocks the connection. */
+async function discardRest(message: IncomingMessage): Promise<void> {
+  try {
+    if (!message.readableEnded) for await (const _ of message);
+  } catch {
+    // The client has left.
+  }
+}
+
 async function bodyOf(message: IncomingMessage): Promise<Gathered | undefined> {
-  if (message.method === 'GET' || message.method === 'HEAD') return undefined;
-  const body = await within(BODY_PATIENCE_MS, gather(message, MAX_BUFFERED_BODY_BYTES));
+  if (!hasBody(message)) return undefined;
+  const chunks = message.iterator({ destroyOnReturn: false });
+  const body = await within(BODY_PATIENCE_MS, gather(chunks, MAX_BUFFERED_BODY_BYTES));
   if (body === TIMED_OUT) throw new Refusal(408, 'the request body did not arrive in time');
   // Over HTTP/2 a body that was cut off ends like any other.
   if (message.aborted) throw new Refusal(400, 'the request body was cut off');
