@@ -40,6 +40,8 @@ export interface RequestOptions {
   gzip?: boolean;
   /** Strings and buffers go as they are. Objects go as JSON, or as protobuf if the content-type header says so. */
   body?: string | Buffer | object;
+  /** Sends the body with no Content-Length. */
+  unmeasured?: boolean;
   signal?: AbortSignal;
 }
 
@@ -155,7 +157,7 @@ export class Client {
     this.#agent.destroy();
   }
 
-  #prepare({ method, accept, gzip, body, headers: extra }: RequestOptions) {
+  #prepare({ method, accept, gzip, body, unmeasured, headers: extra }: RequestOptions) {
     const { token } = this.options;
     const headers: OutgoingHttpHeaders = {
       ...this.options.headers,
@@ -168,7 +170,9 @@ export class Client {
     if (!body) return { headers };
     const encode = headers['content-type'] === PROTOBUF ? encodeProtobuf : JSON.stringify;
     const bytes = typeof body === 'string' || Buffer.isBuffer(body) ? body : encode(body);
-    return { headers: { 'content-length': Buffer.byteLength(bytes), ...headers }, body: bytes };
+    const chunked = this.options.http1 && { 'transfer-encoding': 'chunked' };
+    const framing = unmeasured ? chunked : { 'content-length': Buffer.byteLength(bytes) };
+    return { headers: { ...framing, ...headers }, body: bytes };
   }
 
   #http1(path: string, options: https.RequestOptions) {
