@@ -1,0 +1,43 @@
+import { expect, onTestFailed, onTestFinished, test } from 'vitest';
+import { startCluster } from '../support/real/cluster.js';
+import { sharedCluster } from '../support/real/shared-cluster.js';
+import { Model } from './model/model.js';
+import { stepsOf } from './model/steps.js';
+
+const SHORT_RUN = 250;
+const SEED = Number(process.env.HOLDFAST_MODEL_SEED ?? 1);
+const STEPS = Number(process.env.HOLDFAST_MODEL_STEPS ?? SHORT_RUN);
+
+/** A long run has a cluster that never compacts, since the oracle asks for old versions. */
+async function clusterFor(version, streamingLists) {
+  if (STEPS <= 4 * SHORT_RUN) return sharedCluster(version, { streamingLists });
+  const cluster = await startCluster({
+    version,
+    args: ['--etcd-compaction-interval=0', `--watch-cache=${!streamingLists}`],
+  });
+  onTestFinished(() => cluster.stop());
+  return cluster;
+}
+
+test.each([
+  { version: '1.34', streaming: false, seed: SEED },
+  { version: '1.34', streaming: true, seed: SEED + 1 },
+  { version: '1.16', streaming: false, seed: SEED + 2 },
+])(
+  'every list is a state that $version had, and watchers converge (streaming lists $streaming, seed $seed)',
+  { timeout: 180_000 + STEPS * 500 },
+  async ({ version, streaming, seed }) => {
+    const model = await Model.start(await clusterFor(version, streaming), { streaming });
+    onTestFailed(() => console.error(model.counts, model.edge.hub.output.split('\n').slice(-20).join('\n')));
+    onTestFinished(() => model.close());
+
+    const steps = stepsOf(seed, STEPS);
+    // Whatever the seed, the hub is killed at least once.
+    await model.take(steps.toSpliced(STEPS / 2, 0, { act: 'restart', signal: 'SIGKILL', pauseMs: 0 }));
+    await model.converge();
+
+    if (STEPS !== SHORT_RUN) console.log(model.counts);
+    const exercised = ['server lists', 'shared lists', 'server events', 'shared events'];
+    expect(Object.keys(model.counts)).toEqual(expect.arrayContaining(exercised));
+  },
+);
