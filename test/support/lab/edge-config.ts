@@ -38,7 +38,7 @@ export const kubeletConfig = (labDir: string) => ({
   protectKernelDefaults: true,
   oomScoreAdj: 0,
   failSwapOn: false,
-  resolvConf: '',
+  resolvConf: `${labDir}/resolv.conf`,
   volumePluginDir: '/var/lib/kubelet/flex',
   evictionHard: { 'memory.available': '10Mi' },
   imageGCHighThresholdPercent: 100,

@@ -8,7 +8,7 @@ import { kubeconfigText } from '../real/kubeconfig.js';
 import { waitFor } from '../real/processes.js';
 import { cniConfig, containerdConfig, kubeletConfig } from './edge-config.js';
 import { HubService, type HubSettings } from './hub-service.js';
-import { API_SERVER_URL, EDGE_ADDRESS, IMAGE, NODE_NAME, NODE_PEM, onDisk, script } from './layout.js';
+import { API_SERVER_URL, CLOUD_ADDRESS, EDGE_ADDRESS, IMAGE, NODE_NAME, NODE_PEM, onDisk, script } from './layout.js';
 import { EdgeMachine, runOnHost } from './machine.js';
 import { Service } from './service.js';
 
@@ -59,6 +59,8 @@ export class Edge extends EdgeMachine {
     const { dir, options } = this;
     for (const path of ['cni', 'disk/log', 'disk/lib/kubelet/pki']) await mkdir(join(dir, path), { recursive: true });
     await writeFile(join(dir, 'containerd.toml'), containerdConfig(dir));
+    // Nothing answers there. With no resolver named, CoreDNS would forward to itself and exit.
+    await writeFile(join(dir, 'resolv.conf'), `nameserver ${CLOUD_ADDRESS}\n`);
     await writeFile(join(dir, 'kubelet.yaml'), stringify({ ...kubeletConfig(dir), ...options.kubeletConfig }));
     await writeFile(
       join(dir, 'kubelet.conf'),

@@ -38,6 +38,10 @@ export class HubService extends Service {
     return this.edge.run(['busybox', 'wget', '-qO-', `http://127.0.0.1:10267${path}`]);
   }
 
+  async status() {
+    return JSON.parse(await this.admin('/v1/status'));
+  }
+
   async ready(): Promise<void> {
     await waitFor('the hub to be ready', () => this.admin('/v1/readyz').then(() => true), 60_000);
   }

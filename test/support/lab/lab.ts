@@ -95,6 +95,20 @@ export class Lab {
     await waitFor(`${object} to be Ready`, () => this.kubectl(args));
   }
 
+  /** Waits until the cloud has heard from this boot: the node is Ready, and so is the pod with its current container. */
+  async waitUntilReported(pod: string, namespace = 'default'): Promise<void> {
+    const bootId = (await this.edge.run(['cat', '/proc/sys/kernel/random/boot_id'])).trim();
+    const container = await this.containers.waitUntilRunning(pod, namespace);
+    const reported = {
+      [`node/${NODE_NAME}`]: `{.status.nodeInfo.bootID}=${bootId}`,
+      [`pod/${pod}`]: `{.status.containerStatuses[0].containerID}=containerd://${container}`,
+    };
+    for (const [object, value] of Object.entries(reported)) {
+      await this.kubectl(['wait', `--for=jsonpath=${value}`, '--timeout=100s', `--namespace=${namespace}`, object]);
+      await this.waitUntilReady(object, namespace);
+    }
+  }
+
   /** A Node with no kubelet that stays Ready. Kubernetes evicts nothing while every one of its nodes is unreachable. */
   async addHealthyNode(name = 'cloud-1'): Promise<void> {
     await this.apply({ apiVersion: 'v1', kind: 'Node', metadata: { name } });

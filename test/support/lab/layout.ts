@@ -8,7 +8,8 @@ export const EDGE_ADDRESS = '10.77.0.2';
 export const API_SERVER_URL = `https://${CLOUD_ADDRESS}:6443`;
 export const HUB_POD_ADDRESS = '169.254.2.1';
 export const POD_CIDR = '10.244.0.0/16';
-export const CLUSTER_DNS = '10.96.0.10';
+/** The address in deploy/coredns.yaml. */
+export const CLUSTER_DNS = '10.96.0.11';
 
 // Paths as the edge sees them.
 export const HUB_ROOT_DIR = '/var/lib/holdfast';
