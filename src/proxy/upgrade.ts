@@ -12,6 +12,8 @@ import { headersForUpstream } from './headers.js';
 const ANSWER_PATIENCE_MS = 60_000;
 const MAX_REFUSAL_BYTES = 1024 * 1024;
 const CLOSE_PATIENCE_MS = 5000;
+// A session may outlive a short silence of the link, so only TCP ends it.
+const KEEPALIVE_MS = 60_000;
 
 /** Joins the client to the API server, on a connection of its own, and only after a 101. */
 export async function proxyUpgrade(
@@ -39,7 +41,11 @@ export async function proxyUpgrade(
   let request: ClientRequest | undefined;
   proxy.on('proxyReqWs', (made) => {
     request = made;
+    // http-proxy tidies the path, and the server must judge what the client sent.
+    made.path = server.url.pathname.replace(/\/$/, '') + message.url;
   });
+  // A client that has closed its input still waits for the output.
+  socket.allowHalfOpen = true;
   proxy.ws(message, socket, head);
   const refusal = await answerTo(request as ClientRequest, socket, (cancel) => {
     upstream.once('offline', cancel);
@@ -76,6 +82,7 @@ function answerTo(
     request.on('upgrade', (_, joined) => {
       socket.off('close', cancel).once('close', () => closeSoon(joined));
       joined.removeAllListeners('error').on('error', () => joined.destroy());
+      joined.setKeepAlive(true, KEEPALIVE_MS);
       joined.once('close', () => closeSoon(socket));
       resolve(undefined);
     });
