@@ -37,7 +37,8 @@ export async function forwardList(
       return await writer.finish(shell);
     }
     for await (const chunk of sentOnItsWay(exchange, reply)) {
-      await recorder?.add(unlessStrange(() => decoder.push(chunk)) ?? []);
+      const items = unlessStrange(() => decoder.push(chunk)) ?? [];
+      await recorder?.add(items);
     }
     const shell: ListShell | undefined = unlessStrange(() => decoder.end());
     if (shell) await recorder?.finish(shell);
