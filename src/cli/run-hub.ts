@@ -19,6 +19,7 @@ import type { ServeOptions } from './serve.js';
 // A disk that takes longer than this is not waited for: the hub proxies uncached until the store opens.
 const OPEN_PATIENCE_MS = 5000;
 const DRAIN_PATIENCE_MS = 3000;
+const FLUSH_PATIENCE_MS = 2000;
 const CLOSE_PATIENCE_MS = 5000;
 const DRAIN_POLL_MS = 20;
 
@@ -113,7 +114,7 @@ async function stop(parts: HubParts, listener: Listener, pipeline: Pipeline): Pr
     for (const watch of parts.watches) watch.end();
     await sleep(DRAIN_POLL_MS);
   } while (pipeline.open > 0 && performance.now() < deadlineMs);
-  listener.disconnect();
+  await within(FLUSH_PATIENCE_MS, listener.disconnect());
   parts.feeds.stop();
   parts.upstream.stop();
   parts.cache.stop();

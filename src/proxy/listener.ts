@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { createSecureServer, type Http2SecureServer, type Http2ServerRequest } from 'node:http2';
-import type { AddressInfo, Socket } from 'node:net';
+import { createSecureServer, type Http2SecureServer, type Http2ServerRequest, type Http2Session } from 'node:http2';
+import type { AddressInfo } from 'node:net';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import type { Logger } from 'pino';
 import { type Authenticator, type Peer, peerOf } from '../identity/authenticator.js';
@@ -22,10 +22,12 @@ export class Listener {
   /** Why pods cannot reach the hub, if they cannot. */
   problem: string | undefined;
   readonly #servers: Http2SecureServer[] = [];
-  readonly #sockets = new Set<Socket>();
+  readonly #sockets = new Set<TLSSocket>();
+  readonly #sessions = new Set<Http2Session>();
   readonly #byAddress = new Map<string, number>();
   readonly #peers = new WeakMap<object, Peer | undefined>();
   #retry: NodeJS.Timeout | undefined;
+  #stopping = false;
 
   constructor(
     private context: SecureContextOptions,
@@ -65,13 +67,18 @@ export class Listener {
     for (const server of this.#servers) server.setSecureContext(context);
   }
 
+  /** Nor on open connections: client-go lists again after a watch that ends at once, but not after a refused dial. */
   stopAccepting(): void {
+    this.#stopping = true;
     clearTimeout(this.#retry);
     for (const server of this.#servers) server.close();
+    for (const session of this.#sessions) session.close();
   }
 
-  disconnect(): void {
-    for (const socket of this.#sockets) socket.destroy();
+  /** Resolves when every client has taken what it was sent. An HTTP/2 session ends by itself after its last stream. */
+  async disconnect(): Promise<void> {
+    for (const socket of this.#sockets) if (socket.alpnProtocol !== 'h2') socket.end();
+    await Promise.all(Array.from(this.#sockets, (socket) => new Promise((closed) => socket.once('close', closed))));
   }
 
   #create(): Http2SecureServer {
@@ -92,11 +99,15 @@ export class Listener {
     Object.assign(server, { maxHeaderSize: MAX_HEADER_BYTES });
     server.prependListener('secureConnection', (socket: TLSSocket) => this.#admit(socket));
     server.on('tlsClientError', (_, socket: TLSSocket) => socket.destroy());
-    server.on('session', (session) => this.#peers.set(session, peerOf(session.socket as TLSSocket)));
+    server.on('session', (session) => {
+      this.#peers.set(session, peerOf(session.socket as TLSSocket));
+      this.#sessions.add(session.once('close', () => this.#sessions.delete(session)));
+    });
     server.on('request', (request: Http2ServerRequest | IncomingMessage, response: unknown) => {
       const connection = 'stream' in request ? request.stream.session : request.socket;
       // A session that has gone must not be taken for one with no certificate.
       if (!connection || !this.#peers.has(connection)) return void request.destroy();
+      if (this.#stopping && !('stream' in request)) return void request.destroy();
       void this.pipeline.handle(request as IncomingMessage, response as ServerResponse, this.#peers.get(connection));
     });
     server.on('upgrade', (request: IncomingMessage, socket: TLSSocket, head: Buffer) => {
