@@ -7,6 +7,8 @@ import type { Feeds } from './feeds.js';
 export interface FeedValues<T> {
   /** By "namespace/name". Undefined until the collection is known. */
   readonly values: ReadonlyMap<string, T> | undefined;
+  /** The API server will not give the collection to this node. */
+  readonly declined: boolean;
   /** Resolves when what the disk holds has been read. It never waits for the link. */
   settled(): Promise<void>;
   /** Stops the feed, and deletes what it stored. */
@@ -26,6 +28,9 @@ export function followValues<T>(
   return {
     get values() {
       return projection.values;
+    },
+    get declined() {
+      return feed.state.is === 'declined';
     },
     settled: () => projection.settled(),
     discard() {

@@ -95,14 +95,17 @@ export class FilterFeeds extends EventEmitter<{ change: [] }> {
 
   #gather(): FilterInputs {
     const { cache, continuity, hub } = this.options;
-    const members = this.#members?.nodes?.values;
+    const nodes = this.#members?.nodes;
+    const members = nodes?.values;
+    // Until a new pool has been listed the old one stands, or traffic would meanwhile go to every node.
+    const former = nodes && !nodes.declined ? this.current.poolMembers : undefined;
     return {
       ...hub(),
       nodeName: cache.node.name,
       serverVersion: parseServerVersion(continuity.facts?.gitVersion ?? ''),
       pool: this.#pool,
       // A key is "/NAME", since nodes have no namespace.
-      poolMembers: members && new Set(Array.from(members.keys(), (key) => key.slice(1))),
+      poolMembers: members ? new Set(Array.from(members.keys(), (key) => key.slice(1))) : former,
       topology: this.#topology?.values,
       localPods: this.#localPods,
     };
