@@ -2,6 +2,7 @@ import { expect } from 'vitest';
 import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, service } from '../../support/fake/objects.js';
+import type { Exchange } from '../../support/fake/server.js';
 import { acrossOutage, brief, configMaps, ENCODINGS, from, STREAMING, services, take, versionOf } from './harness.js';
 
 const scenario = acrossOutage();
@@ -84,7 +85,7 @@ for (const { encoding, accept } of ENCODINGS) {
     await client.get(path);
     const first = rig.api.patch('configmaps', `${namespace}/a`, { data: { k: 'new' } });
     for (const ending of ['clean', 'aborted']) {
-      let exchange;
+      let exchange: Exchange;
       const begin = (taken) => {
         exchange = taken;
         exchange.beginWatch('ConfigMap')({ type: 'ADDED', object: first });
