@@ -68,7 +68,9 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
     for (const client of [this.views, this.entries, this.guard, this.pods, clock]) store.attach(client);
     this.views.on('change', (view, event) => {
       if (event.type === 'replaced') view.touch(this.tick());
-      if (event.type === 'replaced' || (event.type === 'advanced' && event.changes.length > 0)) this.grew();
+      if (event.type !== 'replaced' && !(event.type === 'advanced' && event.changes.length > 0)) return;
+      this.grew();
+      this.guard.dropOutdatedBy(view);
     });
   }
 
@@ -87,12 +89,16 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
   }
 
   start(): void {
-    const scrub = (): void =>
-      void this.scrub().catch((error) => this.options.log.warn({ cause: error.message }, 'scrub failed'));
+    const scrub = (): void => {
+      // The disk may come late.
+      if (!this.store.loaded) firstScrub.refresh();
+      else void this.scrub().catch((error) => this.options.log.warn({ cause: error.message }, 'scrub failed'));
+    };
+    const firstScrub = setTimeout(scrub, FIRST_SCRUB_MS);
     this.#timers = [
       setInterval(() => this.#upkeep(), UPKEEP_MS),
       setInterval(() => this.#save(), LAZY_SAVE_MS),
-      setTimeout(scrub, FIRST_SCRUB_MS),
+      firstScrub,
       setInterval(scrub, SCRUB_MS),
     ].map((timer) => timer.unref());
   }
@@ -133,8 +139,13 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
     }
   }
 
+  /** Everyone for whom something is held. */
+  get identities(): Set<string> {
+    return new Set([...this.views.all.map(({ key }) => key), ...this.entries.all].map(({ identity }) => identity));
+  }
+
   forgetIdentity(identity: string): void {
-    for (const view of this.views.all) if (view.key.identity === identity) view.drop();
+    for (const view of this.views.all) if (view.key.identity === identity) view.evict();
     for (const entry of this.entries.all) if (entry.identity === identity) this.entries.delete(entry);
   }
 
@@ -142,6 +153,7 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
   supersede(): void {
     this.replies.forgetDeletions();
     for (const view of this.views.all) view.amend({ superseded: true });
+    this.guard.clear();
     for (const entry of this.entries.all) {
       if (this.needs.entry(entry)) this.entries.supersede(entry);
       else if (entry.kind !== 'discovery') this.entries.delete(entry);
@@ -150,8 +162,8 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
 
   /** Reads everything, so that damage is found, and refilled, before an outage needs it. */
   async scrub(): Promise<void> {
-    if (!this.store.loaded) return;
     for (const view of this.views.all) {
+      // One that has gone meanwhile throws, like one that is damaged.
       try {
         for await (const _ of readView(view));
       } catch (error) {
@@ -160,12 +172,14 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
     }
     for (const entry of this.entries.all) await this.entries.read(entry);
     await this.views.sweep();
+    await this.entries.sweep();
   }
 
   #upkeep(): void {
     void this.guard.review();
     this.views.tidy();
     if (!this.serving) return;
+    this.pods.review();
     this.#departures.run();
     // Until the node's identity is known, nothing can be told apart from what a boot needs.
     if (!this.#grown || !this.node.identity) return;

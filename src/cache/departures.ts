@@ -8,7 +8,7 @@ import type { Views } from './views.js';
 // Beyond this many, what a departed pod used is left to eviction.
 const MAX_WAITING = 20_000;
 
-/** Deletes what the node held only for a pod that has left it: tokens, Secrets, ConfigMaps. */
+/** Deletes what the node held only for a pod that has left it: tokens, Secrets, ConfigMaps, claims. */
 export class Departures {
   readonly #waiting = new Map<string, Subject>();
 

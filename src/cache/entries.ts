@@ -40,6 +40,7 @@ export const subjectKey = ({ identity, group, resource, namespace, name }: Subje
 /** Single replies, each stored whole. Eviction bounds their number. */
 export class Entries implements StoreClient {
   readonly #bySubject = new Map<string, Map<string, Entry>>();
+  readonly #ids = new Set<string>();
 
   constructor(private readonly store: Store) {}
 
@@ -84,8 +85,14 @@ export class Entries implements StoreClient {
     const key = subjectKey(entry);
     this.#bySubject.get(key)?.delete(entry.variant);
     if (this.#bySubject.get(key)?.size === 0) this.#bySubject.delete(key);
+    this.#ids.delete(entry.id);
     this.store.delete(ENTRIES + entry.id);
     this.store.delete(BODIES + entry.id);
+  }
+
+  /** Deletes the bodies whose entries were lost to damage. */
+  sweep(): Promise<void> {
+    return this.store.sweep(BODIES, (id) => this.#ids.has(id));
   }
 
   load(): Promise<void> {
@@ -94,10 +101,12 @@ export class Entries implements StoreClient {
 
   clear(): void {
     this.#bySubject.clear();
+    this.#ids.clear();
   }
 
   #remember(entry: Entry): void {
     const key = subjectKey(entry);
+    this.#ids.add(entry.id);
     this.#bySubject.set(key, (this.#bySubject.get(key) ?? new Map()).set(entry.variant, entry));
   }
 }

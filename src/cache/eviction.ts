@@ -101,13 +101,12 @@ export class Eviction {
   }
 
   #tenants(): Tenant[] {
-    const resident = (identity: string): number => Number(this.options.isResident(identity));
+    // While the pod list is lost, any of the node's objects may be one that a pod needs.
+    const resident = (identity: string): number =>
+      identity === this.options.node.identity && !this.needs.known ? 3 : Number(this.options.isResident(identity));
     const views = this.views.all.map((view): Tenant => {
       const { identity } = view.key;
-      const evict = (): void => {
-        view.unwanted = true;
-        view.drop();
-      };
+      const evict = (): void => view.evict();
       const rank = resident(identity) + Number(view.listeners.size > 0);
       const usage = { bytes: view.bytes, objects: view.index.size, records: 1 };
       return { ...usage, identity, needed: this.needs.view(view.key), rank, used: view.used, evict };

@@ -16,6 +16,10 @@ export class BootNeeds {
     private readonly pods: NodePods,
   ) {}
 
+  get known(): boolean {
+    return this.pods.known;
+  }
+
   view(key: ViewKey): boolean {
     const { identity, scope } = key;
     if (identity === feedIdentity(this.node) || isPodView(key, this.node)) return true;
@@ -34,9 +38,6 @@ export class BootNeeds {
   #object(resource: string, namespace: string, name: string): boolean {
     if (OWN_OBJECTS.includes(resource)) return name === (this.node.name ?? name);
     if (VOLUME_OBJECTS.includes(resource)) return this.pods.all.some((pod) => pod.claims.length > 0);
-    if (resource === 'persistentvolumeclaims') {
-      return this.pods.all.some((pod) => pod.namespace === namespace && pod.claims.includes(name));
-    }
     return this.pods.use(resource, namespace, name);
   }
 }

@@ -27,6 +27,10 @@ export class NodePods extends EventEmitter<{ departed: [Pod] }> implements Store
     return this.#projection?.view;
   }
 
+  get known(): boolean {
+    return this.#projection?.values !== undefined;
+  }
+
   get all(): Pod[] {
     return [...this.#byUid.values()];
   }
@@ -39,7 +43,7 @@ export class NodePods extends EventEmitter<{ departed: [Pod] }> implements Store
     return this.#projection?.values?.get(`${namespace}/${name}`);
   }
 
-  /** Whether some pod here uses this Secret or ConfigMap. */
+  /** Whether some pod here uses this Secret, ConfigMap or claim. */
   use(resource: string, namespace: string, name: string): boolean {
     return this.#references.has(`${resource}/${namespace}/${name}`);
   }
@@ -49,12 +53,22 @@ export class NodePods extends EventEmitter<{ departed: [Pod] }> implements Store
   }
 
   async load(): Promise<void> {
-    for (const view of this.views.all.sort((a, b) => a.used - b.used)) this.#consider(view);
+    this.#choose();
     await this.settled();
+  }
+
+  /** The node's credential may come after the store has opened, and a read may have failed. */
+  review(): void {
+    if (this.#projection) this.#projection.retry();
+    else this.#choose();
   }
 
   /** The pods go on running when the store is emptied. */
   clear(): void {}
+
+  #choose(): void {
+    for (const view of this.views.all.sort((a, b) => a.used - b.used)) this.#consider(view);
+  }
 
   #consider(view: View): void {
     const { encoding, form } = view.key.representation;
@@ -82,5 +96,6 @@ export function referencesOf(pod: Pod): { resource: string; namespace: string; n
   return [
     ...pod.secrets.map(({ name }) => ({ resource: 'secrets', namespace, name })),
     ...pod.configMaps.map(({ name }) => ({ resource: 'configmaps', namespace, name })),
+    ...pod.claims.map((name) => ({ resource: 'persistentvolumeclaims', namespace, name })),
   ];
 }

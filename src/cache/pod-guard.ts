@@ -58,9 +58,14 @@ export class PodGuard implements StoreClient {
 
   /** Forgives the debts that the disk has since paid, and retries the marker. */
   async review(): Promise<void> {
-    if (this.#reviewing) return;
+    if (this.#reviewing) return this.#syncMarker();
     this.#reviewing = true;
-    const paid = [...this.#owed].filter(([view, version]) => view.reaches(version));
+    const podViews = this.intact || !this.store.loaded ? [] : this.#podViews;
+    // Nothing refills the view behind a single list, so a view in another encoding may pay, and take its place.
+    const paid = [...this.#owed].filter(([owing, version]) =>
+      podViews.some((view) => (view === owing || isFull(view)) && view.reaches(version)),
+    );
+    for (const [view, version] of paid) if (!view.reaches(version)) view.drop();
     if (paid.length > 0 && (await this.store.flushed())) {
       for (const [view, version] of paid) {
         if (this.#owed.get(view) !== version) continue;
@@ -73,6 +78,14 @@ export class PodGuard implements StoreClient {
     await this.#syncMarker();
   }
 
+  /** A list in another encoding that nobody keeps up must not stand in for this one, should this one be lost. */
+  dropOutdatedBy(view: View): void {
+    if (!view.state || !isFull(view) || !isPodView(view.key, this.node)) return;
+    for (const other of this.#podViews) {
+      if (other.listeners.size === 0 && !other.reaches(view.state.changedAt)) other.drop();
+    }
+  }
+
   async load(): Promise<void> {
     this.#marked = (await readIfPresent(this.#marker)) !== undefined;
     if (this.#marked && this.intact) return;
@@ -82,7 +95,15 @@ export class PodGuard implements StoreClient {
     if ((await this.store.flushed()) && this.intact) await this.#mark(true).catch(() => {});
   }
 
-  clear(): void {}
+  /** What follows may have another history, whose versions never reach these. Any new list then pays. */
+  clear(): void {
+    for (const view of this.#owed.keys()) this.#owed.set(view, '');
+  }
+
+  get #podViews(): View[] {
+    const views = this.views.of(this.node.identity ?? '', { group: '', resource: 'pods' });
+    return views.filter(({ key }) => isPodView(key, this.node));
+  }
 
   #syncMarker(): Promise<void> {
     const wanted = (): boolean | undefined => (this.intact ? this.store.loaded || this.#marked : false);
@@ -106,5 +127,7 @@ export class PodGuard implements StoreClient {
     this.#marked = intact;
   }
 }
+
+const isFull = (view: View): boolean => view.key.representation.form === 'full';
 
 function keepAlive(): void {}

@@ -24,6 +24,10 @@ export class Projection<T> {
     await this.#scan;
   }
 
+  retry(): void {
+    if (this.#failed && !this.#scan) this.#rescan();
+  }
+
   close(): void {
     this.view.listeners.delete(this.#follow);
   }

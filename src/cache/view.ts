@@ -178,6 +178,12 @@ export class View {
     this.#empty();
   }
 
+  /** A watch that is still open does not bring it back. */
+  evict(): void {
+    this.unwanted = true;
+    this.drop();
+  }
+
   /** The store has been emptied under it, so no draft or snapshot is worth anything. */
   forget(): void {
     this.#holders.clear();

@@ -66,12 +66,19 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
     podIsHere: (uid) => cache.pods.has(uid),
   });
   upstream.on('reconnect', () => tokens.reconnected());
-  cache.pods.on('departed', (pod) => tokens.podDeparted(pod.uid));
-  tokens.on('abandoned', (identity) => {
+  const abandon = (identity: string): void => {
     if (isResident(identity)) return;
     cache.forgetIdentity(identity);
     rights.forget(identity);
     outbox.abandon('its pod has left this node', identity);
+  };
+  tokens.on('abandoned', abandon);
+  cache.pods.on('departed', ({ uid, namespace, serviceAccount }) => {
+    tokens.podDeparted(uid);
+    // A 401 may have taken the account's last token while the pod was still here.
+    for (const identity of cache.identities) {
+      if (isAccountIdentity(identity, namespace, serviceAccount) && !tokens.hasTokenOf(identity)) abandon(identity);
+    }
   });
 
   const continuity = new Continuity({ cache, upstream }, () => caKeyIds(credentials.current.ca), log);

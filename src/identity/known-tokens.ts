@@ -116,6 +116,10 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     for (const [, { identity }] of gone) if (!remaining.has(identity)) this.emit('abandoned', identity);
   }
 
+  hasTokenOf(identity: string): boolean {
+    return [...this.#rows.values()].some((row) => row.identity === identity);
+  }
+
   /** Reviews that failed for want of a link may be tried again at once. */
   reconnected(): void {
     this.#failed.clear();

@@ -3,15 +3,22 @@ import { constants } from 'node:fs';
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Level } from 'level';
-import { readIfPresent } from './files.js';
+import { isMissing, readIfPresent } from './files.js';
 import { StoreError } from './store-error.js';
 
 const COMMIT = 'commit/';
 const COUNT_DIGITS = 15;
 const SCAN_ROWS = 1000;
 const SCAN_BYTES = 512 * 1024;
-// What LevelDB writes when it recovers its log, with room to spare.
-const SPACE_TO_REOPEN_BYTES = 1024 * 1024;
+// To open, LevelDB writes its log out as a table. It starts a new log at 4 MiB.
+const SPACE_TO_REOPEN_BYTES = 5 * 1024 * 1024;
+
+/** In Node, `level` is classic-level, which has this beyond the common interface. */
+interface Sized {
+  approximateSize(start: string, end: string): Promise<number>;
+}
+
+const witnessFile = (directory: string): string => join(directory, 'commits');
 
 /** Sealed values by key; `undefined` deletes. */
 export type Rows = ReadonlyMap<string, Buffer | undefined>;
@@ -32,10 +39,12 @@ export class Database {
   }
 
   static async open(directory: string): Promise<Database> {
+    const witnessed = Number((await readIfPresent(witnessFile(directory)))?.toString()) || 0;
     const database = new Database(directory);
     try {
-      await database.#level.open();
-      await database.#checkCommits();
+      // Without CURRENT, LevelDB would make a new database of its log alone, and delete the tables.
+      await database.#level.open({ createIfMissing: witnessed === 0 });
+      await database.#checkCommits(witnessed);
       return database;
     } catch (error) {
       await database.close();
@@ -43,17 +52,16 @@ export class Database {
     }
   }
 
-  async #checkCommits(): Promise<void> {
+  async #checkCommits(witnessed: number): Promise<void> {
     const rows = await this.#level.keys({ gt: COMMIT, lt: `${COMMIT}\uffff` }).all();
     this.#commits = Number(rows[0]?.slice(COMMIT.length) ?? 0);
-    const witnessed = Number((await readIfPresent(this.#witness))?.toString() ?? 0);
     if (rows.length > 1 || !Number.isInteger(this.#commits) || this.#commits < witnessed) {
       throw new StoreError('DAMAGED', 'the database has lost commits that it had confirmed');
     }
   }
 
-  get #witness(): string {
-    return join(this.directory, 'commits');
+  deleted(): Promise<boolean> {
+    return isMissing(join(this.directory, 'db', 'CURRENT'));
   }
 
   /** Atomic and fsynced. After a failure, `reopen` and pass the same rows again. */
@@ -67,8 +75,9 @@ export class Database {
     await batch.write({ sync: true });
     this.#commits++;
     // Overwritten in place and never synced: a witness that lags only proves less.
+    const count = String(this.#commits).padStart(COUNT_DIGITS, '0');
     const flag = constants.O_WRONLY | constants.O_CREAT;
-    await writeFile(this.#witness, String(this.#commits).padStart(COUNT_DIGITS, '0'), { flag }).catch(() => {});
+    await writeFile(witnessFile(this.directory), count, { flag }).catch(() => {});
   }
 
   /** An open database can still be read on a full disk and a closed one cannot, so ask this before `reopen`. */
@@ -80,15 +89,17 @@ export class Database {
   /** LevelDB refuses every write after a failed one, until it is opened again. */
   async reopen(): Promise<void> {
     await this.#level.close();
-    await this.#level.open();
+    await this.#level.open({ createIfMissing: false });
   }
 
-  getMany(keys: string[]): Promise<(Buffer | undefined)[]> {
+  async getMany(keys: string[]): Promise<(Buffer | undefined)[]> {
+    await this.#unlocked();
     return this.#level.getMany(keys, { fillCache: false });
   }
 
   /** The next rows under `prefix` that follow the key `after`; none at the end. */
   async page(prefix: string, after: string, values: boolean): Promise<[string, Buffer][]> {
+    await this.#unlocked();
     const range = { gt: after, lt: `${prefix}\uffff`, values, highWaterMarkBytes: SCAN_BYTES };
     const iterator = this.#level.iterator(range);
     return iterator.nextv(SCAN_ROWS).finally(() => iterator.close());
@@ -96,5 +107,13 @@ export class Database {
 
   close(): Promise<void> {
     return this.#level.close();
+  }
+
+  /**
+   * A read starts by taking LevelDB's lock on the main thread, and LevelDB holds that lock while it creates a file.
+   * On a stalled disk that would stop the whole hub. This call waits for the same lock in the thread pool.
+   */
+  #unlocked(): Promise<unknown> {
+    return (this.#level as unknown as Sized).approximateSize('\0', '\0');
   }
 }

@@ -1,7 +1,9 @@
-import { access, rm } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Database, type Rows } from './database.js';
+import { DiskWork } from './disk-work.js';
+import { isMissing } from './files.js';
 import { checkFormat, formatFile, type StoreLocation, storeDirectory } from './format.js';
 import { GroupCommit } from './group-commit.js';
 import type { Sealer } from './sealing.js';
@@ -10,7 +12,8 @@ import { StoreError } from './store-error.js';
 // Bulk writers wait at the first limit; at the second nothing more is recorded until the disk catches up.
 const CROWDED_BYTES = 2 * 1024 * 1024;
 const FULL_BYTES = 16 * 1024 * 1024;
-const STALLED_AFTER_MS = 3000;
+// Deletions and tokens are queued whatever the disk does. Past this, on a bad disk, the store starts from what is on it.
+const HOPELESS_BYTES = 64 * 1024 * 1024;
 const RETRY_MS = 2000;
 
 /** Keeps in memory an index of some of the store's rows. */
@@ -29,9 +32,7 @@ export class Store {
   #failure: StoreError | undefined;
   readonly #clients: StoreClient[] = [];
   readonly #queue = new GroupCommit((rows, bytes) => this.#commit(rows, bytes));
-  readonly #busySinceMs = new Map<'read' | 'write', number>();
-  // One read at a time, so that a stalled disk cannot take every thread from gzip and DNS.
-  #reads: Promise<unknown> = Promise.resolve();
+  readonly #disk = new DiskWork();
   #lifecycle: Promise<unknown> = Promise.resolve();
 
   constructor(
@@ -67,10 +68,7 @@ export class Store {
   get problem(): string | undefined {
     if (this.#failure) return this.#failure.message;
     if (this.#phase !== 'ready') return 'the store is not open yet';
-    for (const [what, sinceMs] of this.#busySinceMs) {
-      if (performance.now() - sinceMs > STALLED_AFTER_MS) return `the disk is stalled: a ${what} has not returned`;
-    }
-    return undefined;
+    return this.#disk.stall;
   }
 
   /** All writes made in one synchronous run reach the disk together or not at all. */
@@ -95,13 +93,16 @@ export class Store {
     while (this.crowded) await this.#queue.progress();
   }
 
-  /** A value that is missing or damaged is undefined. Rejects if the disk cannot be read at all. */
+  /** A value that is missing or damaged is undefined. Rejects if the disk cannot be read, or is stalled. */
   async read(keys: readonly string[]): Promise<(Buffer | undefined)[]> {
     const { database, sealer } = this.#opened();
     const queued = keys.map((key) => this.#queue.holding(key));
     const values = keys.map((key, at) => queued[at]?.get(key));
     const wanted = keys.filter((_, at) => !queued[at]);
-    const found = wanted.length === 0 ? [] : await this.#reading(() => database.getMany(wanted)).catch(damageAsNothing);
+    const found =
+      wanted.length === 0
+        ? []
+        : await this.#disk.readUnlessStalled(() => database.getMany(wanted)).catch(damageAsNothing);
     let next = 0;
     return keys.map((key, at) => {
       const sealed = queued[at] ? values[at] : found[next++];
@@ -164,30 +165,13 @@ export class Store {
     const { database } = this.#opened();
     for (let after: string | undefined = prefix; after; ) {
       const from: string = after;
-      const rows = await this.#reading(() => database.page(prefix, from, values));
+      const rows = await this.#disk.read(() => database.page(prefix, from, values));
       after = rows.at(-1)?.[0];
       // A damaged table can hand back keys out of order, and this loop would never end.
       if (after && Buffer.compare(Buffer.from(after), Buffer.from(from)) <= 0) {
         throw new StoreError('DAMAGED', 'keys are out of order');
       }
       yield rows;
-    }
-  }
-
-  #reading<T>(read: () => Promise<T>): Promise<T> {
-    const result = this.#reads.then(() => this.#timed('read', read));
-    this.#reads = result.catch(() => {});
-    return result;
-  }
-
-  async #timed<T>(what: 'read' | 'write', operation: () => Promise<T>): Promise<T> {
-    this.#busySinceMs.set(what, performance.now());
-    try {
-      return await operation();
-    } catch (error) {
-      throw StoreError.from(error);
-    } finally {
-      this.#busySinceMs.delete(what);
     }
   }
 
@@ -203,15 +187,17 @@ export class Store {
       try {
         if (retrying) {
           await open.database.checkSpace(bytes);
-          await this.#reading(async () => open === this.#open && open.database.reopen());
+          await this.#disk.read(async () => open === this.#open && open.database.reopen());
         }
-        await this.#timed('write', () => open.database.commit(rows));
+        await this.#disk.write(() => open.database.commit(rows));
         this.#recovered();
         return true;
       } catch (error) {
         if (open !== this.#open) break;
-        if (this.#fail(error).code === 'DAMAGED') await this.#startOver(this.#failure?.message);
-        else await sleep(RETRY_MS, undefined, { ref: false });
+        const failure = this.#fail(error);
+        if (failure.code !== 'DAMAGED') await sleep(RETRY_MS, undefined, { ref: false });
+        // Not awaited to its end: opening the store may itself wait for this queue.
+        else await this.#release().then(() => void this.#startOver(failure.message));
       }
     }
     return false;
@@ -253,7 +239,7 @@ export class Store {
     await rm(storeDirectory(this.location), { recursive: true, force: true });
   }
 
-  #startOver(why = 'unknown'): Promise<void> {
+  #startOver(why: string): Promise<void> {
     this.reportDamage(why);
     return this.reset();
   }
@@ -261,10 +247,11 @@ export class Store {
   async #supervise(): Promise<void> {
     while (this.#phase !== 'closed') {
       await sleep(RETRY_MS, undefined, { ref: false });
+      if (this.problem && this.#queue.queuedBytes > HOPELESS_BYTES) await this.#inTurn(() => this.#release());
       await this.#inTurn(() => this.#tryOpen());
       // LevelDB would go on writing to files that someone has deleted under it.
       const open = this.#open;
-      const gone = await access(formatFile(this.location)).catch((error) => error.code === 'ENOENT');
+      const gone = (await isMissing(formatFile(this.location))) || (await open?.database.deleted());
       if (gone && open && open === this.#open) await this.#startOver('its files were deleted');
     }
   }
