@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
-import { link, mkdir, open, readFile, rename, rm, stat } from 'node:fs/promises';
+import { link, open, readFile, rename, rm, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
+import { makeDirectory } from '../storage/files.js';
 
 /** A distribution's whole CA bundle is about 200 KiB. */
 const MAX_FILE_BYTES = 4 * 1024 * 1024;
@@ -50,7 +51,7 @@ export function createFile(path: string, text: string, mode: number): Promise<vo
 
 async function writeThenPublish(path: string, text: string, mode: number, publish: typeof link): Promise<void> {
   const directory = dirname(path);
-  const firstMade = await mkdir(directory, { recursive: true, mode: 0o700 });
+  const firstMade = await makeDirectory(directory);
   const draft = `${path}.${randomUUID()}.tmp`;
   const file = await open(draft, 'wx', mode);
   try {

@@ -1,4 +1,4 @@
-import { access, open, readFile, rename } from 'node:fs/promises';
+import { access, mkdir, open, readFile, rename } from 'node:fs/promises';
 import { dirname } from 'node:path';
 
 export async function readIfPresent(path: string): Promise<Buffer | undefined> {
@@ -15,6 +15,12 @@ export function isMissing(path: string): Promise<boolean> {
     () => false,
     (error: NodeJS.ErrnoException) => error.code === 'ENOENT',
   );
+}
+
+/** Gives the first directory that it made, if any. */
+export function makeDirectory(path: string): Promise<string | undefined> {
+  // The recursive form reports a read-only or full disk as ENOENT. The plain one names the cause.
+  return mkdir(path, { recursive: true, mode: 0o700 }).catch(() => mkdir(path, 0o700).then(() => path));
 }
 
 /** Makes a rename or an unlink in `directory` survive a power cut. */

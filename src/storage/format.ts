@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { mkdir, readFile } from 'node:fs/promises';
+import { readFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { readIfPresent, writeDurably } from './files.js';
+import { makeDirectory, readIfPresent, writeDurably } from './files.js';
 import { Sealer } from './sealing.js';
 import { StoreError } from './store-error.js';
 
@@ -35,7 +35,8 @@ function parseStamp(text: string): Stamp {
 async function readKey(location: StoreLocation, mayGenerate: boolean): Promise<Buffer> {
   const path = location.keyFile ?? join(location.rootDir, 'pki', 'store.key');
   if (mayGenerate && !location.keyFile && !(await readIfPresent(path))?.length) {
-    await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+    await makeDirectory(location.rootDir);
+    await makeDirectory(dirname(path));
     await writeDurably(path, `${randomBytes(MIN_KEY_BYTES).toString('hex')}\n`);
   }
   const cure = 'restore it, or run "holdfast cache purge" to start an empty cache';
@@ -62,7 +63,7 @@ export async function checkFormat(location: StoreLocation): Promise<Sealer> {
   }
   const sealer = new Sealer(await readKey(location, !stamp));
   if (!stamp) {
-    await mkdir(storeDirectory(location), { recursive: true, mode: 0o700 });
+    await makeDirectory(storeDirectory(location));
     await writeDurably(
       formatFile(location),
       `${JSON.stringify({ format: STORE_FORMAT, keyCheck: sealer.keyCheck })}\n`,
