@@ -68,6 +68,7 @@ const removeDirs = deferCleanup(['rm', '-rf', diskDir, memoryDir]);
 process.env.TMPDIR = memoryDir;
 const world = await createWorld();
 const results: RowResult[] = [];
+let table = '';
 try {
   for (const [name, row] of Object.entries(ROWS)) {
     if (options.only?.includes(name) === false) continue;
@@ -78,12 +79,14 @@ try {
     const { figures, failures } = stage;
     for (const { subject } of failures) for (const figure of figures) figure.discard(subject);
     results.push({ name, seconds, figures, failures });
+    // After every row, so that a run cut short keeps what it has measured.
+    table = await writeResults(options.out, results, subjects);
     console.error(`${name} took ${seconds} s\n${markdownTable(figures, subjects)}`);
   }
 } finally {
   await world.stop();
   await removeDirs();
 }
-console.log(await writeResults(options.out, results, subjects));
+console.log(table);
 console.error(`Wrote results.md, results.json and performance.svg in ${options.out}`);
 if (results.some(({ failures }) => failures.length > 0)) process.exitCode = 1;

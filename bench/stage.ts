@@ -7,8 +7,8 @@ import { type Program, type Setting, SUBJECTS, type SubjectName } from './subjec
 import { Subject } from './subjects/subject.js';
 import type { World } from './world.js';
 
-/** A subject that has taken this long over one piece of work sits out its remaining rounds. */
-const TIME_LIMIT_MS = 10_000;
+/** A subject's time for one piece of work, per sample asked for. It sits out the rounds that would not fit. */
+const ALLOWANCE_MS = 3000;
 
 export type Launcher = (setting: Setting) => Promise<Program>;
 export type Row = (stage: Stage) => Promise<void>;
@@ -48,19 +48,24 @@ export class Stage {
     work: (subject: Subject) => Promise<void>,
   ): Promise<void> {
     const { rounds = 1, sharing = false, only } = options;
+    const playing = new Set(only ?? this.plan.launchers.keys());
     const spentMs = new Map<SubjectName, number>();
     for (let round = 0; round < rounds; round++) {
       for (const [name, launch] of this.plan.launchers) {
         const spent = spentMs.get(name) ?? 0;
-        if (spent > TIME_LIMIT_MS || (only && !only.includes(name))) continue;
+        const fits = round === 0 || spent + spent / round <= ALLOWANCE_MS * this.samples;
+        if (!fits) playing.delete(name);
+        if (!playing.has(name)) continue;
         const start = performance.now();
         try {
           await this.withSubject(name, launch, sharing, work);
-          spentMs.set(name, spent + performance.now() - start);
+          const ms = performance.now() - start;
+          spentMs.set(name, spent + ms);
+          console.error(`  ${SUBJECTS[name]}, round ${round + 1}: ${(ms / 1000).toFixed(1)} s`);
         } catch (error) {
           console.error(`${SUBJECTS[name]} failed: ${inspect(error)}`);
           this.failures.push({ subject: name, message: error instanceof Error ? error.message : String(error) });
-          spentMs.set(name, Infinity);
+          playing.delete(name);
         }
       }
     }

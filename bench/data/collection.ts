@@ -4,6 +4,7 @@ import type { ClusterClient } from '../../test/support/real/cluster-client.js';
 import { waitFor } from '../../test/support/real/processes.js';
 import { describeReply } from '../client.js';
 import { type Etcd, MAX_OPERATIONS } from './etcd.js';
+import { decodeListing, type Listing } from './listing.js';
 import { NAMESPACE, nameOf, render, type Template } from './templates.js';
 
 export interface Change {
@@ -84,9 +85,9 @@ export class Collection {
   }
 
   /** Throws unless the reply decodes and holds every object once, at its latest version. Returns the list. */
-  checkList(reply: Reply) {
+  checkList(reply: Reply): Listing {
     if (reply.status !== 200) throw new Error(`A list of ${this.path} got ${describeReply(reply)}`);
-    const list = reply.object;
+    const list = decodeListing(reply);
     const missing = new Map(this.#versions);
     for (const { metadata } of list.items) {
       if (metadata.namespace !== NAMESPACE) continue;

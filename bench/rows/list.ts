@@ -1,21 +1,20 @@
-import type { KubeJson } from '../../test/support/real/cluster-client.js';
 import { type Caller, ENCODINGS, type Encoding } from '../client.js';
 import type { Collection } from '../data/collection.js';
 import type { Row, Stage } from '../stage.js';
 
-interface Listing {
+interface ListWork {
   label: string;
   collection: Collection;
   caller: Caller;
   timesDirect: number;
-  checkHubsList?: (items: KubeJson[]) => void;
+  checkHubsList?: (body: Buffer) => void;
 }
 
 /** Every sample is a new process's first list, as at a node's boot, so every object is written. */
-async function recordedList(stage: Stage, listing: Listing): Promise<void> {
-  const { collection, caller, timesDirect, checkHubsList } = listing;
+async function recordedList(stage: Stage, work: ListWork): Promise<void> {
+  const { collection, caller, timesDirect, checkHubsList } = work;
   for (const [encoding, title] of Object.entries(ENCODINGS) as [Encoding, string][]) {
-    const label = `${listing.label}, ${title}`;
+    const label = `${work.label}, ${title}`;
     const time = stage.figure(`${label}: time`, 'ms', { atMost: timesDirect, of: 'direct' });
     const cpu = stage.figure(`${label}: CPU`, 'ms', { atMost: 1 / 5, of: 'yurthub' });
     if (encoding === 'protobuf' && !checkHubsList) for (const figure of [time, cpu]) figure.chart();
@@ -23,9 +22,9 @@ async function recordedList(stage: Stage, listing: Listing): Promise<void> {
     await stage.inTurn({ rounds: stage.samples }, async (subject) => {
       const client = subject.client(caller);
       await client.expectOk('/version', 'json');
-      const { list, ms, cpuMs } = await subject.listOnline(client, collection, encoding);
+      const { reply, ms, cpuMs } = await subject.listOnline(client, collection, encoding);
       if (subject.isHub) {
-        checkHubsList?.(list.items);
+        checkHubsList?.(reply.body);
         await subject.listOffline(client, collection, encoding);
       }
       time.add(subject, ms);
@@ -40,9 +39,9 @@ export const list: Row = async (stage) => {
   await recordedList(stage, { label: 'List of 10,000', collection: slices, caller: callers.plain, timesDirect: 1.25 });
 };
 
-function checkMasterService(items: KubeJson[]): void {
-  const spec = items.find(({ metadata }) => metadata.name === 'kubernetes')?.spec as { clusterIP: string } | undefined;
-  if (!spec?.clusterIP.startsWith('127.')) throw new Error(`The masterservice filter left ${JSON.stringify(spec)}`);
+/** The `kubernetes` Service is the only one with an address, and both encodings hold that as text. */
+function checkMasterService(body: Buffer): void {
+  if (body.includes('10.96.0.1') || !body.includes('127.0.0.')) throw new Error('The masterservice filter did not run');
 }
 
 export const filtered: Row = async (stage) => {

@@ -51,9 +51,9 @@ export class Subject {
     const { reply, ms } = await client.request(collection.listPath, encoding);
     await usage?.settle();
     const cpuMs = usage && usage.cpuMs - cpuBefore;
-    const list = collection.checkList(reply);
+    collection.checkList(reply);
     if (this.linkBytes - linkBytes < collection.size) throw new Error('A list meant to cross the link did not');
-    return { list, ms, cpuMs };
+    return { reply, ms, cpuMs };
   }
 
   /** Cuts the link, and times a whole list. This is also the proof that the hub recorded what went before. */
