@@ -3,9 +3,11 @@ import { Cache } from '../cache/cache.js';
 import { Continuity } from '../feeds/continuity.js';
 import { Feeds } from '../feeds/feeds.js';
 import { Refills } from '../feeds/refills.js';
+import { refillTokens } from '../feeds/token-refills.js';
 import type { FilterInputs } from '../filters/filter.js';
 import { FilterSet } from '../filters/filter-set.js';
 import { Authenticator } from '../identity/authenticator.js';
+import { BearerToken } from '../identity/bearer-token.js';
 import type { CredentialSource } from '../identity/credential.js';
 import { InputError } from '../identity/input-error.js';
 import { isAccountIdentity, KnownTokens } from '../identity/known-tokens.js';
@@ -84,7 +86,12 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
   const continuity = new Continuity({ cache, upstream }, () => caKeyIds(credentials.current.ca), log);
   const feeds = new Feeds({ cache, upstream, continuity, log });
   const refills = new Refills({ cache, upstream }, log);
-  const filterFeeds = new FilterFeeds({ filters, cache, upstream, feeds, continuity, pool: options.nodepoolName, hub });
+  refillTokens({ cache, upstream }, (token) => tokens.review(new BearerToken(token)), log);
+  const filterFeeds = new FilterFeeds({
+    ...{ filters, cache, upstream, feeds, continuity, hub },
+    pool: options.nodepoolName,
+    handoverMs: options.endpointHandover,
+  });
   const watches: OpenWatches = new Set();
   const outbox = new Outbox({
     ...{ store, upstream, log },

@@ -48,6 +48,7 @@ export interface ServeOptions {
   readonly maxReconnectInterval: number;
   readonly readTimeout: number;
   readonly reviewInterval: number;
+  readonly endpointHandover: number;
   readonly logLevel: string;
 }
 
@@ -102,6 +103,7 @@ const serveFlags = (): Option[] => [
   flag('--max-reconnect-interval <time>', 'the longest gap between attempts to reconnect', duration, '30s'),
   flag('--read-timeout <time>', 'answer a read from the cache if a live server takes this long', duration, '8s'),
   flag('--review-interval <time>', 'how often a caller that is served locally is checked again', duration, '1m'),
+  flag('--endpoint-handover <time>', 'how long corrected endpoints outlast an outage', duration, '15s'),
   logLevelFlag(),
 ];
 

@@ -33,6 +33,8 @@ export interface Pod {
   readonly secrets: readonly PodReference[];
   /** One for each projected token; '' is the API server's own audience. */
   readonly tokenAudiences: readonly string[];
+  /** The lifetime that each of those asks for. */
+  readonly tokenSeconds: readonly number[];
   readonly claims: readonly string[];
   /** The drivers of inline CSI volumes. */
   readonly csiDrivers: readonly string[];
@@ -62,6 +64,7 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
   const configMaps = new References();
   const secrets = new References();
   const tokenAudiences: string[] = [];
+  const tokenSeconds: number[] = [];
   const claims = new Set<string>();
   const csiDrivers = new Set<string>();
 
@@ -74,7 +77,9 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     for (const source of volume.get('projected').get('sources')) {
       configMaps.addFrom(source.get('configMap'));
       secrets.addFrom(source.get('secret'));
-      if (source.has('serviceAccountToken')) tokenAudiences.push(source.get('serviceAccountToken').get('audience'));
+      if (!source.has('serviceAccountToken')) continue;
+      tokenAudiences.push(source.get('serviceAccountToken').get('audience'));
+      tokenSeconds.push(source.get('serviceAccountToken').get('expirationSeconds'));
     }
     if (volume.has('persistentVolumeClaim')) claims.add(volume.get('persistentVolumeClaim').get('claimName'));
     if (volume.has('ephemeral')) claims.add(`${meta.get('name')}-${volume.get('name')}`);
@@ -111,6 +116,7 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     configMaps: [...configMaps.byName.values()],
     secrets: [...secrets.byName.values()],
     tokenAudiences,
+    tokenSeconds,
     claims: [...claims],
     csiDrivers: [...csiDrivers],
     alwaysPulls: containers.filter((each) => each.get('imagePullPolicy') === 'Always').map((each) => each.get('name')),

@@ -21,6 +21,8 @@ export interface FilterFeedsOptions extends Pick<FilterInputs, 'pool'> {
   readonly upstream: Upstream;
   readonly feeds: Feeds;
   readonly continuity: Continuity;
+  /** How long corrected endpoints outlast the outage. */
+  readonly handoverMs: number;
   /** Known only once the hub listens. */
   hub(): Pick<FilterInputs, 'podAddress' | 'hubCa'>;
 }
@@ -33,12 +35,17 @@ export class FilterFeeds extends EventEmitter<{ change: [] }> {
   #ownPool: FeedValues<string> | undefined;
   #members: { readonly pool: string; readonly nodes: FeedValues<true> | undefined } | undefined;
   #localPods: ReadonlyMap<string, PodAddress> = new Map();
+  #handover: NodeJS.Timeout | undefined;
 
   constructor(private readonly options: FilterFeedsOptions) {
     super();
     this.current = this.#gather();
     options.continuity.on('facts', this.update);
-    options.upstream.on('online', () => this.#setLocalPods(new Map()));
+    // The cloud's endpoints stay wrong until kubelet has reported again, which it tries every ten seconds.
+    options.upstream.on('offline', () => clearTimeout(this.#handover));
+    options.upstream.on('online', () => {
+      this.#handover = setTimeout(() => this.#setLocalPods(new Map()), options.handoverMs).unref();
+    });
     options.cache.pods.on('departed', ({ uid }) =>
       this.#setLocalPods(new Map([...this.#localPods].filter(([other]) => other !== uid))),
     );
@@ -68,11 +75,16 @@ export class FilterFeeds extends EventEmitter<{ change: [] }> {
     await this.#members?.nodes?.settled();
   }
 
-  /** kubelet has tried to report a pod's status, and the link is down. Throws on a malformed patch. */
-  statusRefused(namespace: string, name: string, patch: Buffer): void {
+  /** kubelet reports a pod's status. Online, that only keeps a correction up to date. Throws on a malformed patch. */
+  statusReported(namespace: string, name: string, patch: Buffer): void {
     const pod = this.options.cache.pods.named(namespace, name);
     if (!pod || !this.options.filters.needs('localPods')) return;
-    this.#setLocalPods(new Map(this.#localPods).set(pod.uid, addressAfterPatch(pod.address, patch)));
+    const { online } = this.options.upstream;
+    if (online && !this.#localPods.has(pod.uid)) return;
+    const address = addressAfterPatch(pod.address, patch);
+    // kubelet reports one pod at a time, which on a slow link takes a while.
+    if (online && !isDeepStrictEqual(address.ips, pod.address.ips)) this.#handover?.refresh();
+    this.#setLocalPods(new Map(this.#localPods).set(pod.uid, address));
   }
 
   readonly update = (): void => {

@@ -20,6 +20,7 @@ class Overtaken {
 
 /** Answers from a shared feed, the API server or the cache, in that order of preference. */
 export async function route(parts: Parts, exchange: Exchange): Promise<void> {
+  if (parts.upstream.online) notePodStatus(parts, exchange);
   try {
     await answerLive(parts, exchange);
   } catch (error) {
@@ -86,11 +87,11 @@ async function answerOffline(parts: Parts, exchange: Exchange, failure: LinkErro
 }
 
 /** Only the cloud writes endpoints, so the status that kubelet fails to report is how the hub learns new pod IPs. */
-function notePodStatus({ filterFeeds, upstream, log }: Parts, { request, caller, body }: Exchange): void {
+function notePodStatus({ filterFeeds, log }: Parts, { request, caller, body }: Exchange): void {
   if (request.verb !== 'patch' || request.subresource !== 'status' || request.scope.resource !== 'pods') return;
-  if (caller.kind !== 'node' || request.scope.group !== '' || upstream.online || !Buffer.isBuffer(body)) return;
+  if (caller.kind !== 'node' || request.scope.group !== '' || !Buffer.isBuffer(body)) return;
   try {
-    filterFeeds.statusRefused(request.scope.namespace, request.name, body);
+    filterFeeds.statusReported(request.scope.namespace, request.name, body);
   } catch (error) {
     log.warn({ cause: (error as Error).message }, "could not read a pod's address from its status patch");
   }

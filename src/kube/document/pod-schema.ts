@@ -1,5 +1,5 @@
 import type { Document } from './document.js';
-import { bool, inlined, message, metadata, repeated, string } from './fields.js';
+import { bool, inlined, int, message, metadata, repeated, string } from './fields.js';
 
 // Field numbers are those of k8s.io/api/core/v1/generated.proto.
 
@@ -25,7 +25,7 @@ export const CONTAINER = {
 const PROJECTION = {
   secret: message(1, reference(4)),
   configMap: message(3, reference(4)),
-  serviceAccountToken: message(4, { audience: string(1) }),
+  serviceAccountToken: message(4, { audience: string(1), expirationSeconds: int(2) }),
 };
 
 const VOLUME = {

@@ -67,6 +67,7 @@ describe.each(ENCODINGS)('in %s', (encoding) => {
         { ...optional('registry'), pullOnly: true },
       ],
       tokenAudiences: ['', 'vault'],
+      tokenSeconds: [0, 0],
       claims: ['data', 'web-scratch'],
       csiDrivers: ['inline.example.com'],
       alwaysPulls: ['init'],

@@ -9,7 +9,7 @@ const STATUS = '/api/v1/namespaces/default/pods/web/status';
 const status = (ip, ready) => ({ podIP: ip, podIPs: [{ ip }], conditions: [{ type: 'Ready', status: ready }] });
 
 test("endpoints follow kubelet's refused status patches, until the cloud's data returns", async () => {
-  const rig = await useRig({ args: QUICK });
+  const rig = await useRig({ args: [...QUICK, '--endpoint-handover', '1ms'] });
   const { uid } = rig.api.put(pod('web', { status: status(OLD, 'True') })).metadata;
   const targetRef = { kind: 'Pod', name: 'web', uid };
   rig.api.put(
@@ -73,4 +73,22 @@ test("endpoints follow kubelet's refused status patches, until the cloud's data 
   const fresh = await proxy.watch(from(SLICES, versionOf(await proxy.get(SLICES))));
   rig.api.remove('endpointslices', 'web');
   expect(brief(await fresh.next())).toBe('DELETED web');
+});
+
+test('a correction outlasts the outage, and follows kubelet, while the cloud catches up', async () => {
+  const rig = await useRig({ args: [...QUICK, '--endpoint-handover', '10m'] });
+  const { uid } = rig.api.put(pod('web', { status: status(OLD, 'True') })).metadata;
+  rig.api.put(slice('web', [{ addresses: [OLD], conditions: { ready: true }, targetRef: { kind: 'Pod', uid } }]));
+  const proxy = rig.asPod('kube-proxy', KUBE_PROXY);
+  const shown = async () => (await proxy.get(SLICES)).object.items[0].endpoints;
+  const report = async (ready) => (await rig.node.patch(STATUS, { status: status(NEW, ready) })).status;
+  await rig.node.get(PODS);
+  await shown();
+
+  await rig.offline();
+  expect(await report('True')).toBe(503);
+  await rig.online();
+  expect(await shown()).toMatchObject([{ addresses: [NEW], conditions: { ready: true } }]);
+  expect(await report('False')).toBe(200);
+  expect(await shown()).toMatchObject([{ addresses: [NEW], conditions: { ready: false } }]);
 });

@@ -1,4 +1,4 @@
-import { writeFile } from 'node:fs/promises';
+import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
 import { apiServerFlags, controllerManagerFlags, etcdFlags } from '../real/control-plane.js';
@@ -43,6 +43,11 @@ export class Cloud extends CloudMachine {
     super();
     this.egressSocket = join(dir, 'egress.sock');
     this.auditLog = join(dir, 'audit.log');
+  }
+
+  async auditEvents() {
+    const lines = (await readFile(this.auditLog, 'utf8')).split('\n').slice(0, -1);
+    return lines.map((line) => JSON.parse(line));
   }
 
   /** Starts a process that is restarted when it exits, and whose log is shown when a test fails. */
