@@ -109,6 +109,14 @@ export class Cluster extends ClusterClient {
     return this.parts.apiServer.start();
   }
 
+  /** Restarts the API server as another version, on the same port and etcd. `version` and `kubectl` stay as they are. */
+  async upgrade(version: Version): Promise<void> {
+    const { apiServer } = this.parts;
+    apiServer.command[0] = await program('kube-apiserver', version);
+    await apiServer.stop();
+    await apiServer.start();
+  }
+
   /** Saves etcd's state, and returns the file for `restore`. */
   async snapshot(): Promise<string> {
     const file = join(this.access.dir, `${uniqueName('snapshot')}.db`);

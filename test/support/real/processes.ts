@@ -57,7 +57,7 @@ export class Daemon {
   #child?: ChildProcess;
 
   constructor(
-    private readonly command: string[],
+    readonly command: string[],
     readonly logFile: string,
     private readonly isReady: () => Promise<unknown>,
   ) {}
