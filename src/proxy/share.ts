@@ -2,6 +2,7 @@ import { Bell, within } from '../cache/deadline.js';
 import type { Source } from '../cache/local-watch.js';
 import { satisfiesVersion } from '../cache/replay.js';
 import type { Feed } from '../feeds/feed.js';
+import { predatesField } from '../kube/field-values.js';
 import type { ListRequest, WatchRequest } from '../kube/request.js';
 import { resourceName, selectedName, sliceOf, wholeResource } from '../kube/scope.js';
 import { reviewAccess } from '../upstream/reviews.js';
@@ -20,10 +21,12 @@ export interface Share extends Source {
 }
 
 /** Whether a feed might answer this: not a consistent read, a later page, or a Table. */
-export function isShareable({ sharedResources }: Parts, exchange: Exchange): exchange is Read {
+export function isShareable({ sharedResources, filterFeeds }: Parts, exchange: Exchange): exchange is Read {
   const { request, identity } = exchange;
   if ((request.verb !== 'list' && request.verb !== 'watch') || identity === undefined) return false;
   if (request.accept.prefersTable || !sharedResources.has(resourceName(request.scope))) return false;
+  const { resource, fields } = request.scope;
+  if (fields.some(({ key }) => predatesField(filterFeeds.current.serverVersion, resource, key))) return false;
   if (request.verb === 'list') return request.resourceVersion !== '' && !request.exact && !request.continue;
   return request.resourceVersion !== '' || request.start === 'streaming-list';
 }
