@@ -71,6 +71,7 @@ export class Egress {
       if (!target) throw new DialError(400, 'the target is not HOST:PORT');
       const backend = await this.options.route(target);
       if (socket.destroyed) return void backend.destroy();
+      if (backend.destroyed) throw new DialError(502, 'the connection was closed at once');
       socket.write('HTTP/1.1 200 OK\r\n\r\n');
       splice(socket, backend);
     } catch (error) {

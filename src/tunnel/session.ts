@@ -8,7 +8,7 @@ export const ALPN = ['h2'];
 export const MAX_STREAMS = 256;
 /** Carries the hub's reason for a refusal. */
 export const REASON_HEADER = 'holdfast-reason';
-/** An idle tunnel is pinged every second beat, which also keeps its NAT mapping. */
+/** Pings also keep the connection's NAT mapping. */
 export const HEARTBEAT_MS = 15_000;
 
 // The most that a reader who has stopped can leave waiting, and the most that one stream has in flight.
@@ -28,12 +28,12 @@ export function maintain(session: Http2Session, socket: Socket, heartbeatMs: num
   session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
   let heard = socket.bytesRead;
   let quietBeats = 0;
-  // Any byte counts, since on a slow link a ping's answer can wait long behind data.
+  // On a slow link a ping can wait long behind data. So any byte counts, and both ends ping, busy or not.
   const timer = setInterval(() => {
     quietBeats = socket.bytesRead === heard ? quietBeats + 1 : 0;
     heard = socket.bytesRead;
     if (quietBeats >= QUIET_BEATS) hangUp(session, socket, new Error('the other end has gone silent'));
-    else if (quietBeats > 0) ping(session);
+    else ping(session);
   }, heartbeatMs).unref();
   session.once('close', () => clearInterval(timer));
 }

@@ -1,6 +1,7 @@
 import type { Duplex } from 'node:stream';
 
 const NOTHING = Buffer.alloc(0);
+const LINGER_MS = 1000;
 
 /**
  * Copies both ways between a socket and another, or an HTTP/2 stream. The end of one direction is passed on alone;
@@ -24,8 +25,17 @@ function forward(from: Duplex, to: Duplex): void {
   from.once('end', () => to.writable && to.write(NOTHING, () => to.end()));
   from.on('error', () => {});
   from.once('close', () => {
-    if (!from.readableEnded) to.destroy(new Error('the other side was cut off'));
-    else if (to.writableFinished) to.destroy();
-    else to.resume().once('finish', () => to.destroy());
+    if (!from.readableEnded) retire(to.end(), new Error('the other side was cut off'));
+    else if (to.writableFinished) retire(to);
+    else to.resume().once('finish', () => retire(to));
   });
+}
+
+/**
+ * The HTTP/2 library in Node 24 drops a whole connection after 1,000 frames for streams that it has reset. So the
+ * peer's data is first left to come to rest against its window.
+ */
+function retire(side: Duplex, error?: Error): void {
+  if (!side.destroyed) setTimeout(() => side.destroy(error), LINGER_MS).unref();
+  side.pause();
 }

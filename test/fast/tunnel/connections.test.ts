@@ -21,12 +21,12 @@ async function linkTo(port: number) {
 }
 
 /** Both ends with a fast heartbeat, and a link between them. */
-async function hasty(heartbeatMs: number) {
+async function hasty(heartbeatMs: number, says = 'kubelet') {
   const ca = await createCa();
   const tunnels = new TunnelServer({ ...(await ca.server()), ca: ca.cert }, silent, heartbeatMs);
   onTestFinished(() => tunnels.close());
   const { link, server } = await linkTo(await tunnels.listen({ host: '127.0.0.1', port: 0 }));
-  const kubelet = await named('kubelet');
+  const kubelet = await named(says);
   const startHub = (certificate: () => KeyPair) => {
     const identity = () => ({ ca: ca.cert, certificate: certificate() });
     const hub = new TunnelClient({ server, kubelet, heartbeatMs, log: silent, identity });
@@ -136,6 +136,18 @@ test('heartbeats keep an idle tunnel, and end a silent one at both ends', async 
   await link.up();
   hub.retry();
   await eventually(() => hub.status.state === 'up');
+});
+
+test('a hub whose pings wait behind its own log on a slow link is not taken for dead', async () => {
+  const log = 'x'.repeat(200_000);
+  const { ca, tunnels, link, startHub } = await hasty(250, log);
+  const pair = await ca.node('a');
+  const hub = startHub(() => pair);
+  await eventually(() => hub.status.state === 'up');
+  link.slow({ bitsPerSecond: 800_000 });
+  const stream = await tunnels.tunnelOf('a')?.open('a');
+  expect(stream && (await text(stream)).length).toBe(log.length);
+  expect(hub.status).toMatchObject({ state: 'up', connects: 1 });
 });
 
 test('a tunnel does not outlive the certificate that opened it', async () => {

@@ -14,7 +14,11 @@ async function edge(handle?: (socket: Socket) => unknown) {
   const rig = await startRig();
   const kubelet = await serve(handle);
   const hub = await rig.addEdge('a', [], { kubelet });
-  const open = async () => (await rig.open('a')).socket;
+  const open = async () => {
+    const { status, socket } = await rig.open('a');
+    expect(status).toBe('200 OK');
+    return socket;
+  };
   const allClosed = () =>
     eventually(async () => {
       const cloud = (await rig.status()).tunnels[0].streams;
@@ -84,8 +88,8 @@ test.each(['the API server', 'kubelet'])('when %s dies in mid-stream, everything
   await allClosed();
 });
 
-test('no way of leaving, with any amount unread, leaves a connection behind', async () => {
-  const { open, allClosed } = await edge((socket) =>
+test('no way of leaving, with any amount unread, leaves a connection behind or costs the tunnel', async () => {
+  const { open, hub, allClosed } = await edge((socket) =>
     socket.once('data', (size) => socket.end(Buffer.alloc(Number(`${size}`)))),
   );
   const leave = async (size: number, halfClose: boolean) => {
@@ -99,6 +103,7 @@ test('no way of leaving, with any amount unread, leaves a connection behind', as
   const sizes = [1, ...Array.from({ length: 40 }, (_, i) => MIB + i * 16_384), 20 * MIB];
   await Promise.all(sizes.flatMap((size) => [leave(size, false), leave(size, true)]));
   await allClosed();
+  expect(hub.status).toMatchObject({ state: 'up', connects: 1 });
 });
 
 test.each(['hub', 'cloud'])('when the %s stops, both ends of a quiet stream are closed', async (who) => {
