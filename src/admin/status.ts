@@ -6,6 +6,7 @@ import type { Parts } from '../proxy/exchange.js';
 import type { Listener } from '../proxy/listener.js';
 import type { Pipeline } from '../proxy/pipeline.js';
 import type { TunnelClient } from '../tunnel/tunnel-client.js';
+import type { Verdict } from './findings.js';
 
 /** What the admin server reports on. */
 export interface Observed extends Parts {
@@ -18,8 +19,16 @@ export interface Observed extends Parts {
   certificate(): ServingCertificate | undefined;
 }
 
-/** Host-network pods can read this, so it holds nothing of any object's content. */
-export function statusOf(hub: Observed) {
+export type Status = ReturnType<typeof statusOf>;
+
+/** `node` is the one that kubelet shows, and `serving` the one that it checks. */
+export function certificatesOf(hub: Observed): { name: string; expiresAtMs: number }[] {
+  const held = { node: hub.credentials.current.certificate, serving: hub.certificate() };
+  return Object.entries(held).flatMap(([name, one]) => (one ? { name, expiresAtMs: one.expiresAtMs } : []));
+}
+
+/** Host-network pods can read all of this but the verdict's details, so it holds nothing of any object's content. */
+export function statusOf(hub: Observed, verdict: Verdict) {
   const { upstream, cache, filters, filterFeeds, feeds, credentials } = hub;
   const { store } = cache;
   const problems = [
@@ -33,6 +42,7 @@ export function statusOf(hub: Observed) {
     hub.listener.problem,
   ].filter((problem) => problem !== undefined);
   return {
+    verdict,
     version: hub.version,
     node: hub.authenticator.name,
     online: upstream.online && upstream.confirmed,
@@ -43,11 +53,14 @@ export function statusOf(hub: Observed) {
     serverVersion: hub.continuity.facts?.gitVersion,
     cache: {
       bytes: cache.bytes,
+      limitBytes: cache.limitBytes,
+      confirmedAtMs: cache.pods.view?.state?.confirmedAtMs,
       views: cache.views.all.length,
       entries: cache.entries.all.length,
       evicted: cache.eviction.evicted,
       damage: store.damage,
     },
+    certificates: certificatesOf(hub),
     feeds: feeds.all.map(({ view: { key }, state }) => ({
       resource: resourceName(key.scope),
       ...key.representation,

@@ -88,6 +88,10 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
     return this.entries.all.reduce((sum, entry) => sum + entry.size, views);
   }
 
+  get limitBytes(): number {
+    return this.options.maxBytes;
+  }
+
   start(): void {
     const scrub = (): void => {
       // The disk may come late.

@@ -38,7 +38,11 @@ export function satisfiesVersion(request: ListRequest | WatchRequest, version: s
  * given it the right to those. Undefined means that the cache does not know.
  */
 export class Replay {
-  constructor(private readonly cache: Cache) {}
+  /** @param options A lookup that only checks must not decide what is evicted, or cause a write. */
+  constructor(
+    private readonly cache: Cache,
+    private readonly options = { countsAsUse: true },
+  ) {}
 
   list(identities: readonly string[], request: ListRequest): Source | undefined {
     if (request.continue) throw new Refusal(410, 'the list cannot be continued from the cache; start it again');
@@ -147,7 +151,7 @@ export class Replay {
       const stored = view.index.get(key);
       if (!stored || !state) return [];
       const read = async (): Promise<Replayed | undefined> => {
-        view.touch(this.cache.tick());
+        if (this.options.countsAsUse) view.touch(this.cache.tick());
         const item = await readObject(view, key);
         const { confirmedAtMs } = state;
         return item && { status: 200, contentType: codec.contentType, body: codec.wrap({ type, item }), confirmedAtMs };
@@ -158,13 +162,13 @@ export class Replay {
   }
 
   #use(source: Source | undefined): Source | undefined {
-    source?.view.touch(this.cache.tick());
+    if (this.options.countsAsUse) source?.view.touch(this.cache.tick());
     return source;
   }
 
   async #entry(entry: Entry | undefined): Promise<Replayed | undefined> {
     if (!entry) return undefined;
-    entry.used = this.cache.tick();
+    if (this.options.countsAsUse) entry.used = this.cache.tick();
     const body = await this.cache.entries.read(entry);
     return body && { status: entry.status, contentType: entry.contentType, body, confirmedAtMs: entry.confirmedAtMs };
   }

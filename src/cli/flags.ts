@@ -94,3 +94,11 @@ export const logLevelFlag = (): Option =>
     'warn',
     'error',
   ]);
+
+export const adminFlags = (): Option[] => [
+  flag('--bind-address <ip>', 'the address of the admin port', address, '127.0.0.1'),
+  flag('--serve-port <port>', 'the admin port: plain HTTP for health, status and metrics', port, '10267'),
+];
+
+export const keyFileFlag = (): Option =>
+  flag('--encryption-key-file <file>', 'the key for Secrets and tokens at rest, in place of a generated one');

@@ -1,9 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { InputError } from '../identity/input-error.js';
+import { addCacheCommand } from './cache.js';
 import { addCloudCommand } from './cloud.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
 import { addServeCommand } from './serve.js';
+import { addStatusCommand } from './status.js';
 
 const { version, description } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8'));
 
@@ -20,6 +22,8 @@ program.configureOutput({
 // Each command loads what it needs when it runs, so that the hub carries no other command's code.
 addServeCommand(program);
 addKubeconfigCommand(program);
+addStatusCommand(program);
+addCacheCommand(program);
 addCloudCommand(program);
 
 try {

@@ -88,15 +88,8 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
 
   // After the proxy listens: kubelet is waiting, and this is the largest thing left to load.
   const { createAdmin } = await import('../admin/server.js');
-  const admin = createAdmin({
-    ...parts,
-    version,
-    credentials,
-    listener,
-    pipeline,
-    tunnels,
-    certificate: () => certificate,
-  });
+  const observed = { ...parts, version, credentials, listener, pipeline, tunnels, certificate: () => certificate };
+  const admin = createAdmin(observed, options);
   const adminPort = await bind('--serve-port', options.bindAddress, options.servePort, admin.listen);
 
   void new Promise((signalled) => process.on('SIGTERM', signalled).on('SIGINT', signalled))

@@ -2,14 +2,15 @@ import { type Command, InvalidArgumentError, type Option } from 'commander';
 import type { Address } from '../tunnel/address.js';
 import {
   address,
+  adminFlags,
   boolean,
   duration,
   flag,
   hostPort,
+  keyFileFlag,
   kubeconfigFlag,
   list,
   logLevelFlag,
-  port,
   proxyFlags,
   rootDirFlag,
   size,
@@ -49,6 +50,8 @@ export interface ServeOptions {
   readonly readTimeout: number;
   readonly reviewInterval: number;
   readonly endpointHandover: number;
+  readonly nodeCondition: boolean;
+  readonly verdictInterval: number;
   readonly logLevel: string;
 }
 
@@ -72,8 +75,7 @@ const serveFlags = (): Option[] => [
   ...proxyFlags(),
   flag('--tls-private-key-file <file>', 'the key of --tls-cert-file'),
   flag('--pod-address <ip>', 'also listen on this address, and point pods at it', address),
-  flag('--bind-address <ip>', 'the address of the admin port', address, '127.0.0.1'),
-  flag('--serve-port <port>', 'the admin port: plain HTTP for health, status and metrics', port, '10267'),
+  ...adminFlags(),
   flag('--enable-resource-filter [bool]', 'whether filters run', boolean, 'true').preset('true'),
   flag('--disabled-resource-filters <names>', 'filters to switch off', list),
   flag('--filter-clients <filter=clients>', 'more clients for a filter; may be repeated', filterClients),
@@ -95,7 +97,7 @@ const serveFlags = (): Option[] => [
     'nodes,ciliumnodes.cilium.io',
   ),
   flag('--cache-size <size>', 'the size above which the least recently used is evicted', size, '1Gi'),
-  flag('--encryption-key-file <file>', 'the key for Secrets and tokens at rest, in place of a generated one'),
+  keyFileFlag(),
   flag('--probe-after <time>', 'probe the link when a request has had no bytes for this long', duration, '1s'),
   flag('--idle-probe-interval <time>', 'probe the link after this much silence', duration, '30s'),
   flag('--min-probe-timeout <time>', 'the least time that a probe is given', duration, '2s'),
@@ -104,6 +106,10 @@ const serveFlags = (): Option[] => [
   flag('--read-timeout <time>', 'answer a read from the cache if a live server takes this long', duration, '8s'),
   flag('--review-interval <time>', 'how often a caller that is served locally is checked again', duration, '1m'),
   flag('--endpoint-handover <time>', 'how long corrected endpoints outlast an outage', duration, '15s'),
+  flag('--node-condition [bool]', 'whether the Node shows if it would come back offline', boolean, 'true').preset(
+    'true',
+  ),
+  flag('--verdict-interval <time>', 'how often the answer for that condition is worked out', duration, '30s'),
   logLevelFlag(),
 ];
 

@@ -38,7 +38,7 @@ export interface Pod {
   readonly claims: readonly string[];
   /** The drivers of inline CSI volumes. */
   readonly csiDrivers: readonly string[];
-  /** The containers with `imagePullPolicy: Always`. */
+  /** The containers with `imagePullPolicy: Always`, but for ephemeral ones, which never start again. */
   readonly alwaysPulls: readonly string[];
   readonly address: PodAddress;
 }
@@ -119,7 +119,9 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     tokenSeconds,
     claims: [...claims],
     csiDrivers: [...csiDrivers],
-    alwaysPulls: containers.filter((each) => each.get('imagePullPolicy') === 'Always').map((each) => each.get('name')),
+    alwaysPulls: [...spec.get('initContainers'), ...spec.get('containers')]
+      .filter((each) => each.get('imagePullPolicy') === 'Always')
+      .map((each) => each.get('name')),
     address: {
       ips: withPrimary(ips, status.get('podIP')),
       ready: status.get('conditions').some((each) => each.get('type') === 'Ready' && each.get('status') === 'True'),

@@ -13,7 +13,7 @@ import { type Delivery, deliver, type Pending } from './deliver.js';
 import { nodeWrites } from './node-writes.js';
 import type { Target, Write, WriteKind } from './write.js';
 
-const ROWS = 'outbox/';
+export const ROWS = 'outbox/';
 // Past a limit a write gets the 503 that any other gets.
 const MAX_PENDING = 64;
 const MAX_PATCH_BYTES = 256 * 1024;

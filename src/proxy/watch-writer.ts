@@ -27,7 +27,7 @@ export class WatchWriter {
 
   /** @param source Where the client's objects can be read again, if anywhere. */
   constructor(
-    private readonly exchange: Exchange<WatchRequest>,
+    readonly exchange: Exchange<WatchRequest>,
     private readonly codec: Codec,
     private readonly form: Representation['form'],
     private readonly source: Source | undefined,

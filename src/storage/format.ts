@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { readFile } from 'node:fs/promises';
+import { readFile, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { makeDirectory, readIfPresent, writeDurably } from './files.js';
 import { Sealer } from './sealing.js';
@@ -18,6 +18,13 @@ export const storeDirectory = ({ rootDir }: StoreLocation): string => join(rootD
 
 /** The format stands outside LevelDB, because merely opening a database rewrites its files. */
 export const formatFile = (location: StoreLocation): string => join(storeDirectory(location), 'format.json');
+
+/** The database goes first and the stamp last, so that a power cut leaves nothing half erased to be served. */
+export async function eraseStore(location: StoreLocation): Promise<void> {
+  await rm(`${storeDirectory(location)}/db/CURRENT`, { force: true });
+  await rm(`${storeDirectory(location)}/db`, { recursive: true, force: true });
+  await rm(storeDirectory(location), { recursive: true, force: true });
+}
 
 interface Stamp {
   readonly format: number;

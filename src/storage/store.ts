@@ -1,10 +1,9 @@
-import { rm } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Database, type Rows } from './database.js';
 import { DiskWork } from './disk-work.js';
 import { isMissing } from './files.js';
-import { checkFormat, formatFile, type StoreLocation, storeDirectory } from './format.js';
+import { checkFormat, eraseStore, formatFile, type StoreLocation, storeDirectory } from './format.js';
 import { GroupCommit } from './group-commit.js';
 import type { Sealer } from './sealing.js';
 import { StoreError } from './store-error.js';
@@ -233,10 +232,7 @@ export class Store {
 
   async #erase(): Promise<void> {
     await this.#release();
-    // The database goes first and the stamp last, so that a power cut leaves nothing half erased to be served.
-    await rm(`${storeDirectory(this.location)}/db/CURRENT`, { force: true });
-    await rm(`${storeDirectory(this.location)}/db`, { recursive: true, force: true });
-    await rm(storeDirectory(this.location), { recursive: true, force: true });
+    await eraseStore(this.location);
   }
 
   #startOver(why: string): Promise<void> {

@@ -1,0 +1,54 @@
+/** Every reason that a verdict can give. They are metric labels, the Node condition's reason, and rows in the docs. */
+export const REASONS = {
+  CacheUnavailable: ['no', 'the cache cannot be used'],
+  NoCredential: ['no', 'the node has no credential'],
+  CertificateExpired: ['no', 'a certificate that kubelet needs has expired'],
+  KubeletNotUsingHub: ['no', 'kubelet is not using the hub'],
+  NodeNotCached: ['no', "kubelet's Node is not in the cache"],
+  PodsNotCached: ['no', "kubelet's pod list is not in the cache"],
+  ServicesNotCached: ['no', "kubelet's Service list is not in the cache"],
+  NotCached: ['no', 'something that a pod needs is not in the cache'],
+  NotInCluster: ['no', 'something that a pod needs does not exist in the cluster'],
+  ImagePullAlways: ['no', 'a pod has imagePullPolicy: Always'],
+  KubeletNotSeen: ['unknown', 'kubelet is not watching its pods through the hub yet'],
+  CheckFailed: ['unknown', 'the hub could not check everything'],
+  ExternalVolume: ['unknown', 'a pod has a CSI or network volume'],
+  CertificateExpiring: ['warning', 'a certificate expires within 30 days'],
+  NoLocalDns: ['warning', 'no cluster DNS pod runs on this node, so Service names will not resolve offline'],
+} as const;
+
+export type Reason = keyof typeof REASONS;
+export type Answer = 'yes' | 'no' | 'unknown';
+
+export interface Finding {
+  readonly reason: Reason;
+  readonly level: (typeof REASONS)[Reason][0];
+  readonly message: string;
+  /** NAMESPACE/NAME. */
+  readonly pod?: string | undefined;
+}
+
+/** Would this node come back if it rebooted offline now? */
+export interface Verdict {
+  readonly answer: Answer;
+  /** How many pods were checked. */
+  readonly pods: number;
+  /** The gravest first. */
+  readonly findings: readonly Finding[];
+}
+
+export function finding(reason: Reason, message: string = REASONS[reason][1], pod?: string): Finding {
+  return { reason, level: REASONS[reason][0], message, pod };
+}
+
+export function verdictFrom(found: readonly Finding[], pods: number): Verdict {
+  const findings = Object.keys(REASONS).flatMap((reason) => found.filter((one) => one.reason === reason));
+  const level = findings[0]?.level;
+  return { answer: level === 'no' || level === 'unknown' ? level : 'yes', pods, findings };
+}
+
+/** Each reason once, in fixed words: for readers who may not see the node's pods, or what they refer to. */
+export function withoutNames(verdict: Verdict): Verdict {
+  const reasons = new Set(verdict.findings.map(({ reason }) => reason));
+  return { ...verdict, findings: Array.from(reasons, (reason) => finding(reason)) };
+}

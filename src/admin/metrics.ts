@@ -1,0 +1,179 @@
+import { AggregatorRegistry, prometheusContentType } from 'prom-client';
+import { REASONS, type Verdict } from './findings.js';
+import { LATENCY_BOUNDS_SECONDS, type RequestTally } from './request-tally.js';
+import { type Observed, type Status, statusOf } from './status.js';
+
+export const CONTENT_TYPE = prometheusContentType;
+
+interface Sample {
+  readonly value: number;
+  readonly labels: Readonly<Record<string, string | number>>;
+  readonly metricName?: string;
+}
+
+const sample = (value: number | boolean, labels: Sample['labels'] = {}): Sample => ({ value: Number(value), labels });
+
+const family = (type: string) => (name: string, help: string, values: number | boolean | Sample[]) => ({
+  ...{ name, help, type, aggregator: 'sum' },
+  values: Array.isArray(values) ? values : [sample(values)],
+});
+const [counter, gauge, histogram] = [family('counter'), family('gauge'), family('histogram')];
+
+/** A series for every state, so that none goes stale when the state changes. */
+const oneOf = (label: string, states: readonly string[], current: string, labels = {}): Sample[] =>
+  states.map((state) => sample(state === current, { ...labels, [label]: state }));
+
+/** Everything is read at the scrape. Label values come from closed sets and from flags, never from the cluster. */
+export function renderMetrics(hub: Observed, tally: RequestTally, verdict: Verdict): Promise<string> {
+  const status = statusOf(hub, verdict);
+  const families = [
+    ofReadiness(status),
+    ofRequests(hub, tally),
+    ofLink(hub, status),
+    ofCache(status),
+    ofOutbox(status),
+    ofProcess(status),
+  ];
+  return AggregatorRegistry.aggregate([families.flat()]).metrics();
+}
+
+function ofReadiness({ verdict, degraded, certificates, filters }: Status) {
+  return [
+    gauge(
+      'holdfast_offline_boot_verdict',
+      'Whether the node would come back if it rebooted offline now.',
+      oneOf('answer', ['yes', 'no', 'unknown'], verdict.answer),
+    ),
+    gauge(
+      'holdfast_offline_boot_findings',
+      'Findings behind the verdict.',
+      Object.entries(REASONS).map(([reason, [level]]) =>
+        sample(verdict.findings.filter((one) => one.reason === reason).length, { reason, level }),
+      ),
+    ),
+    gauge('holdfast_degraded', 'Whether "holdfast status" lists a problem with the hub itself.', degraded),
+    gauge(
+      'holdfast_certificate_expiry_timestamp_seconds',
+      'When each certificate expires.',
+      certificates.map(({ name, expiresAtMs }) => sample(expiresAtMs / 1000, { certificate: name })),
+    ),
+    gauge(
+      'holdfast_filter_state',
+      'The state of each filter.',
+      filters.flatMap(({ name, state }) => oneOf('state', ['active', 'degraded', 'off'], state, { filter: name })),
+    ),
+    counter(
+      'holdfast_filter_misses_total',
+      'Times that a filter had work to do and could not do it.',
+      filters.map(({ name, misses }) => sample(misses, { filter: name })),
+    ),
+  ];
+}
+
+function ofRequests({ pipeline, watches }: Observed, tally: RequestTally) {
+  const sources = Object.entries(tally.sources);
+  const requests = sources.flatMap(([source, { requests: verbs }]) =>
+    [...verbs].flatMap(([verb, results]) =>
+      Object.entries(results).map(([result, count]) => sample(count, { source, verb, result })),
+    ),
+  );
+  const latency = 'holdfast_request_duration_seconds';
+  const durations = sources.flatMap(([source, { buckets, seconds }]) => {
+    const part = (suffix: string, value: number, labels = {}): Sample => ({
+      ...sample(value, { ...labels, source }),
+      metricName: `${latency}_${suffix}`,
+    });
+    let count = 0;
+    const cumulative = Array.from(buckets, (inBucket, at) => {
+      count += inBucket;
+      return part('bucket', count, { le: LATENCY_BOUNDS_SECONDS[at] ?? '+Inf' });
+    });
+    return [...cumulative, part('sum', seconds), part('count', count)];
+  });
+  return [
+    counter('holdfast_requests_total', 'Requests that have ended, by who made the answer.', requests),
+    histogram(latency, 'Time to the end of the answer, without watches, logs and other streams.', durations),
+    counter(
+      'holdfast_response_bytes_total',
+      'Body bytes sent to clients, counted when a request ends.',
+      sources.map(([source, { bytes }]) => sample(bytes, { source })),
+    ),
+    counter(
+      'holdfast_link_saved_bytes_total',
+      'Body bytes sent to clients from a shared feed or the cache, and so not fetched for them.',
+      tally.sources.shared.bytes + tally.sources.cache.bytes,
+    ),
+    gauge('holdfast_open_requests', 'Requests that have not ended, watches included.', pipeline.open),
+    gauge('holdfast_open_watches', 'Watches that are being sent to clients.', watches.size),
+  ];
+}
+
+function ofLink({ upstream }: Observed, { online, servers, tunnels }: Status) {
+  const traffic = upstream.servers.flatMap(({ url, traffic: { sent, received } }) => [
+    sample(sent, { server: url.origin, direction: 'sent' }),
+    sample(received, { server: url.origin, direction: 'received' }),
+  ]);
+  const ofTunnels = (value: (tunnel: Status['tunnels'][number]) => number | boolean): Sample[] =>
+    tunnels.map((tunnel) => sample(value(tunnel), { server: tunnel.server }));
+  return [
+    gauge('holdfast_online', 'Whether any API server can be reached.', online),
+    gauge(
+      'holdfast_server_up',
+      'Whether this API server can be reached.',
+      servers.map(({ url, state }) => sample(state === 'up', { server: url })),
+    ),
+    counter('holdfast_link_bytes_total', 'Bytes on the connections to this API server.', traffic),
+    gauge(
+      'holdfast_tunnel_up',
+      'Whether the tunnel to this server is up.',
+      ofTunnels(({ state }) => state === 'up'),
+    ),
+    gauge(
+      'holdfast_tunnel_streams',
+      'Connections to kubelet that are open through this tunnel.',
+      ofTunnels(({ streams }) => streams),
+    ),
+    counter(
+      'holdfast_tunnel_connects_total',
+      'Times that this tunnel has come up.',
+      ofTunnels(({ connects }) => connects),
+    ),
+  ];
+}
+
+function ofCache({ cache }: Status) {
+  const { confirmedAtMs } = cache;
+  const age = confirmedAtMs === undefined ? [] : Math.max(0, Date.now() - confirmedAtMs) / 1000;
+  return [
+    gauge('holdfast_cache_bytes', 'Bytes of cached objects, before compression.', cache.bytes),
+    gauge('holdfast_cache_limit_bytes', 'The size above which the least recently used is evicted.', cache.limitBytes),
+    gauge('holdfast_cache_records', 'Cached lists (view) and single replies (entry).', [
+      sample(cache.views, { kind: 'view' }),
+      sample(cache.entries, { kind: 'entry' }),
+    ]),
+    gauge('holdfast_cache_age_seconds', "Time since the API server last vouched for the node's pod list.", age),
+    counter('holdfast_cache_evictions_total', 'Views and entries evicted to keep within the limits.', cache.evicted),
+    counter('holdfast_cache_damage_total', 'Times that damage was found in the store.', cache.damage?.count ?? 0),
+  ];
+}
+
+function ofOutbox({ outbox: { pending, delivered, refused } }: Status) {
+  return [
+    gauge('holdfast_outbox_pending_writes', 'Writes that were accepted offline and wait to be delivered.', pending),
+    counter('holdfast_outbox_writes_total', 'Writes that have left the outbox.', [
+      sample(delivered, { result: 'delivered' }),
+      sample(refused, { result: 'refused' }),
+    ]),
+  ];
+}
+
+// prom-client's default set would wake an idle hub a hundred times a second, to time its event loop.
+function ofProcess({ version }: Status) {
+  const { user, system } = process.cpuUsage();
+  return [
+    gauge('holdfast_build_info', "Always 1, with the hub's version.", [sample(1, { version })]),
+    counter('process_cpu_seconds_total', 'User and system CPU time.', (user + system) / 1e6),
+    gauge('process_resident_memory_bytes', 'Resident memory.', process.memoryUsage.rss()),
+    gauge('process_start_time_seconds', 'When the process started.', Math.round(performance.timeOrigin / 1000)),
+  ];
+}

@@ -1,0 +1,124 @@
+import { Document } from '../kube/document/document.js';
+import { message, repeated, string } from '../kube/document/fields.js';
+import type { Parts } from '../proxy/exchange.js';
+import { Backoff } from '../upstream/backoff.js';
+import { AS_NODE } from '../upstream/upstream.js';
+import { type Verdict, withoutNames } from './findings.js';
+import { Rehearsal } from './rehearsal.js';
+import type { Judge } from './verdict.js';
+
+export const CONDITION_TYPE = 'OfflineBootReady';
+const STATUSES = { yes: 'True', no: 'False', unknown: 'Unknown' } as const;
+const PATCH_TIMEOUT_MS = 30_000;
+const LONGEST_RETRY_MS = 30 * 60_000;
+
+const CONDITION = { type: string(1), status: string(2), reason: string(5), message: string(6) };
+const NODE = { status: message(3, { conditions: repeated(message(4, CONDITION)) }) };
+
+interface Condition {
+  readonly status: string;
+  readonly reason: string;
+  readonly message: string;
+}
+
+const textOf = (condition: Condition | undefined): string =>
+  JSON.stringify([condition?.status, condition?.reason, condition?.message]);
+
+/** Many can read a Node who may not read its pods, so this names none. It then changes seldom, too. */
+function conditionFor(verdict: Verdict): Condition {
+  const { answer, findings } = withoutNames(verdict);
+  const said = findings.map((one) => (one.level === 'warning' ? `warning: ${one.message}` : one.message));
+  const parts =
+    answer === 'yes'
+      ? ['the cache holds all that this node needs to boot offline', ...said]
+      : [...said, 'run "holdfast status" on the node'];
+  const reason = answer === 'yes' ? 'CacheComplete' : (findings[0]?.reason ?? '');
+  return { status: STATUSES[answer], reason, message: parts.join('; ') };
+}
+
+function conditionIn(node: Document<typeof NODE>): Condition | undefined {
+  const found = node
+    .get('status')
+    .get('conditions')
+    .find((one) => one.get('type') === CONDITION_TYPE);
+  return found && { status: found.get('status'), reason: found.get('reason'), message: found.get('message') };
+}
+
+/** Keeps the verdict in the Node's status. A node on which nothing changes sends nothing. */
+export class NodeCondition {
+  readonly #backoff: Backoff;
+  #previous = '';
+  /** What the server was last known to hold, and what the cached Node said at that time. */
+  #settled = { wanted: '', cached: '' };
+  #retryAtMs = 0;
+  #failure = '';
+
+  constructor(
+    private readonly hub: Pick<Parts, 'cache' | 'upstream' | 'log'>,
+    private readonly judge: Judge,
+    private readonly intervalMs: number,
+  ) {
+    this.#backoff = new Backoff(intervalMs, Math.max(intervalMs, LONGEST_RETRY_MS));
+  }
+
+  start(): void {
+    const timer = setTimeout(async () => {
+      await this.#review().catch((error: Error) => this.#failed(error.message));
+      timer.refresh();
+    }, this.intervalMs).unref();
+  }
+
+  async #review(): Promise<void> {
+    const { cache, upstream } = this.hub;
+    const { identity, name } = cache.node;
+    if (!identity || !name || !upstream.online || !upstream.confirmed || performance.now() < this.#retryAtMs) return;
+    const condition = conditionFor(await this.judge.verdict());
+    const wanted = textOf(condition);
+    // Every new pod lacks its token for a moment, so an answer must be given twice running.
+    const steady = wanted === this.#previous;
+    this.#previous = wanted;
+    if (!steady) return;
+
+    // kubelet's copy shows for free when the Node was made anew, or someone else changed the condition.
+    const kubelet = new Rehearsal(cache, identity, 'application/vnd.kubernetes.protobuf,application/json');
+    const copy = cache.store.problem ? 'uncached' : await kubelet.get(NODE, '/api/v1/nodes', name);
+    const cached = typeof copy === 'string' ? copy : textOf(conditionIn(copy));
+    const inStep = wanted === this.#settled.wanted && (cached === wanted || cached === this.#settled.cached);
+    if (!inStep) await this.#publish(`/api/v1/nodes/${name}`, condition);
+    this.#settled = { wanted, cached };
+    this.#failure = '';
+    this.#backoff.reset();
+  }
+
+  async #publish(url: string, condition: Condition): Promise<void> {
+    const { upstream, log } = this.hub;
+    const node = await upstream.call<object>(AS_NODE, url);
+    if (!node.body) throw new Error(`the API server answered ${node.status} for this Node`);
+    const current = conditionIn(new Document(NODE, 'json', Buffer.from(JSON.stringify(node.body))));
+    if (textOf(current) === textOf(condition)) return;
+    const now = new Date().toISOString().replace(/\.\d+/, '');
+    const times = { lastHeartbeatTime: now, ...(current?.status !== condition.status && { lastTransitionTime: now }) };
+    const reply = await upstream.open(AS_NODE, {
+      method: 'PATCH',
+      url: `${url}/status`,
+      headers: {
+        'content-type': 'application/strategic-merge-patch+json',
+        accept: 'application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json',
+      },
+      body: Buffer.from(JSON.stringify({ status: { conditions: [{ type: CONDITION_TYPE, ...condition, ...times }] } })),
+      signal: AbortSignal.timeout(PATCH_TIMEOUT_MS),
+    });
+    for await (const _ of reply.body);
+    if (reply.status >= 300) throw new Error(`the API server answered ${reply.status} to the status patch`);
+    log.info({ status: condition.status, reason: condition.reason }, `set the Node condition ${CONDITION_TYPE}`);
+  }
+
+  #failed(cause: string): void {
+    // The patch may have been applied, so what the server holds is no longer known.
+    this.#settled = { wanted: '', cached: '' };
+    if (!this.hub.upstream.online) return;
+    this.#retryAtMs = performance.now() + this.#backoff.nextMs();
+    if (cause !== this.#failure) this.hub.log.warn({ cause }, `could not set the Node condition ${CONDITION_TYPE}`);
+    this.#failure = cause;
+  }
+}

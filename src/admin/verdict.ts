@@ -1,0 +1,120 @@
+import { TIMED_OUT, within } from '../cache/deadline.js';
+import { message, stringMap } from '../kube/document/fields.js';
+import { type BootPod, readBootPod } from './boot-pod.js';
+import { type Finding, finding, type Verdict, verdictFrom } from './findings.js';
+import type { KubeletPresence } from './kubelet-presence.js';
+import { PodCheck } from './pod-check.js';
+import { Rehearsal } from './rehearsal.js';
+import { certificatesOf, type Observed } from './status.js';
+
+const EXPIRY_WARNING_MS = 30 * 24 * 3_600_000;
+const DISK_PATIENCE_MS = 5000;
+const RECENT_MS = 1000;
+const POLLER_PATIENCE_MS = 500;
+const SERVICES = ['/api/v1/services', 'spec.clusterIP!=None'] as const;
+const SERVICE = { spec: message(2, { selector: stringMap(2) }) };
+const USUAL_DNS_SELECTOR = new Map([['k8s-app', 'kube-dns']]);
+
+/** Works out whether the node would come back if it rebooted offline now. It writes nothing and sends nothing. */
+export class Judge {
+  // At most one of each kind runs, however many ask and however long the disk takes.
+  readonly #running = new Map<boolean, Promise<Verdict>>();
+  #recent: { readonly atMs: number; readonly verdict: Verdict } | undefined;
+
+  constructor(
+    private readonly hub: Observed,
+    private readonly presence: KubeletPresence,
+  ) {}
+
+  /**
+   * Never rejects.
+   * @param thorough Also read every Service from the disk, which in a large cluster is too much to do often.
+   */
+  async verdict(thorough = false): Promise<Verdict> {
+    const { store, withheld } = this.hub.cache;
+    const unusable = store.problem ?? (withheld ? "it may be another cluster's" : undefined);
+    if (unusable) return this.#stopped(finding('CacheUnavailable', `the cache cannot be used: ${unusable}`));
+    const running =
+      this.#running.get(thorough) ??
+      this.#rehearse(thorough)
+        // Not the message, which for a parse error may quote a Secret.
+        .catch((error: Error) =>
+          this.#stopped(finding('CheckFailed', `a cached object cannot be read (${error.name})`)),
+        )
+        .finally(() => this.#running.delete(thorough));
+    this.#running.set(thorough, running);
+    const verdict = await within(DISK_PATIENCE_MS, running);
+    return verdict === TIMED_OUT ? this.#stopped(finding('CheckFailed', 'the disk is too slow to check')) : verdict;
+  }
+
+  /** For the admin port, whose callers must neither keep the disk busy nor wait for it. */
+  async recent(): Promise<Verdict> {
+    if (!this.#recent || performance.now() - this.#recent.atMs > RECENT_MS) {
+      const renewal = this.verdict().then((verdict) => {
+        this.#recent = { atMs: performance.now(), verdict };
+      });
+      await within(POLLER_PATIENCE_MS, renewal);
+    }
+    return this.#recent?.verdict ?? this.#stopped(finding('CheckFailed', 'the first check is under way'));
+  }
+
+  #stopped(cause: Finding): Verdict {
+    return verdictFrom([cause, ...this.#surroundings()], 0);
+  }
+
+  async #rehearse(thorough: boolean): Promise<Verdict> {
+    const { cache } = this.hub;
+    const { identity, name } = cache.node;
+    if (!identity) return this.#stopped(finding('NoCredential'));
+    if (!name) return this.#stopped(finding('CheckFailed', "the node's name is not known; set --node-name"));
+    const findings = this.#surroundings();
+    const kubelet = new Rehearsal(cache, identity, this.presence.accept);
+
+    // With an empty node list kubelet refuses every pod that has a node selector.
+    if (typeof (await kubelet.listOne({}, '/api/v1/nodes', name)) === 'string') findings.push(finding('NodeNotCached'));
+    const services = thorough ? await kubelet.list(...SERVICES, () => {}) : kubelet.holds(...SERVICES);
+    if (!services) findings.push(finding('ServicesNotCached'));
+    const pods: BootPod[] = [];
+    const listed = await kubelet.list('/api/v1/pods', `spec.nodeName=${name}`, (encoding, item) => {
+      const pod = readBootPod(encoding, item);
+      if (!pod.finished && !pod.terminating) pods.push(pod);
+    });
+    if (!listed) return verdictFrom([...findings, finding('PodsNotCached')], 0);
+
+    const check = new PodCheck(kubelet);
+    for (const pod of pods) findings.push(...(await check.findings(pod)));
+    if (!(await hasLocalDns(kubelet, pods))) findings.push(finding('NoLocalDns'));
+    return verdictFrom(findings, pods.length);
+  }
+
+  /** What does not depend on the cache. */
+  #surroundings(): Finding[] {
+    const findings: Finding[] = [];
+    const presence = this.presence.look();
+    if (presence !== 'watching')
+      findings.push(finding(presence === 'absent' ? 'KubeletNotUsingHub' : 'KubeletNotSeen'));
+    for (const { name, expiresAtMs } of certificatesOf(this.hub)) {
+      const leftMs = expiresAtMs - Date.now();
+      if (leftMs > EXPIRY_WARNING_MS) continue;
+      const [reason, verb] =
+        leftMs > 0 ? (['CertificateExpiring', 'expires'] as const) : (['CertificateExpired', 'expired'] as const);
+      findings.push(finding(reason, `the ${name} certificate ${verb} at ${new Date(expiresAtMs).toISOString()}`));
+    }
+    // Both are in memory now, and may not be on the disk for the next start.
+    for (const problem of [this.hub.credentials.problem, this.hub.certificate()?.problem]) {
+      if (problem) findings.push(finding('CheckFailed', problem));
+    }
+    return findings;
+  }
+}
+
+/** A node may not list endpoints, so this goes by the Service's selector. */
+async function hasLocalDns(kubelet: Rehearsal, pods: readonly BootPod[]): Promise<boolean> {
+  const service = await kubelet.get(SERVICE, '/api/v1/namespaces/kube-system/services', 'kube-dns');
+  const own = typeof service === 'string' ? undefined : service.get('spec').get('selector');
+  const selector = [...(own?.size ? own : USUAL_DNS_SELECTOR)];
+  return pods.some(
+    ({ namespace, labels }) =>
+      namespace === 'kube-system' && selector.every(([key, value]) => labels.get(key) === value),
+  );
+}

@@ -1,0 +1,73 @@
+import type { Status } from '../admin/status.js';
+import { ageOf, bytesText, counted, span, table } from './terminal.js';
+
+type Rows = string[][];
+
+const timeText = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+/, '');
+const headed = (head: string[], rows: Rows): Rows => (rows.length > 0 ? [head, ...rows] : []);
+
+/** The verdict first, then the hub's own state. */
+export function statusText(status: Status): string {
+  const { verdict, problems, filters } = status;
+  const sections: Rows[] = [
+    [
+      [
+        `Would ${status.node ?? 'this node'} come back if it rebooted offline now? ${verdict.answer.toUpperCase()} (${counted(verdict.pods, 'pod')} checked)`,
+      ],
+    ],
+    headed(
+      ['LEVEL', 'REASON', 'POD', 'DETAIL'],
+      verdict.findings.map(({ level, reason, pod, message }) => [level, reason, pod ?? '-', message]),
+    ),
+    headed(
+      ['PROBLEM'],
+      problems.map((problem) => [problem]),
+    ),
+    headed(['LINK', 'ADDRESS', 'STATE', 'SINCE', 'DETAIL'], links(status)),
+    summary(status),
+    headed(
+      ['FILTER', 'STATE', 'MISSES', 'DETAIL'],
+      filters.map(({ name, state, misses, reason }) => [name, state, `${misses}`, reason ?? '']),
+    ),
+  ];
+  return sections
+    .filter((rows) => rows.length > 0)
+    .map(table)
+    .join('\n');
+}
+
+function links({ servers, tunnels }: Status): Rows {
+  const row = (kind: string, address: string, link: { state: string; sinceMs: number; reason?: string }): string[] => [
+    ...[kind, address, link.state],
+    `${timeText(link.sinceMs)} (${ageOf(link.sinceMs)})`,
+    link.reason ?? '',
+  ];
+  return [
+    ...servers.map((one) => row('API server', one.url, one)),
+    ...tunnels.map((one) => row('tunnel', one.server, one)),
+  ];
+}
+
+function summary({ version, serverVersion, cache, certificates, feeds, outbox }: Status): Rows {
+  const { confirmedAtMs, damage } = cache;
+  const held = `${counted(cache.views, 'list')} and ${counted(cache.entries, 'single reply', 'single replies')}`;
+  const rows = [
+    ['Version:', `holdfast ${version}, Kubernetes ${serverVersion ?? 'not known yet'}`],
+    ['Cache:', `${bytesText(cache.bytes)} of ${bytesText(cache.limitBytes)}, in ${held}; ${cache.evicted} evicted`],
+    [
+      'Cache age:',
+      confirmedAtMs === undefined ? 'no pod list yet' : `the pod list was confirmed ${ageOf(confirmedAtMs)} ago`,
+    ],
+  ];
+  if (damage)
+    rows.push(['Damage:', `found ${counted(damage.count, 'time')}, last ${ageOf(damage.atMs)} ago: ${damage.what}`]);
+  for (const feed of feeds)
+    if (feed.is === 'declined') rows.push(['Feed:', `${feed.resource} is declined: ${feed.why}`]);
+  for (const { name, expiresAtMs } of certificates) {
+    const left = expiresAtMs > Date.now() ? `in ${span(expiresAtMs - Date.now())}` : `${ageOf(expiresAtMs)} ago`;
+    rows.push(['Certificate:', `${name}, valid until ${timeText(expiresAtMs)} (${left})`]);
+  }
+  const oldest = outbox.oldestMs === undefined ? '' : `, the oldest for ${ageOf(outbox.oldestMs)}`;
+  const done = `${outbox.delivered} delivered, ${outbox.refused} refused${outbox.problem ? `; ${outbox.problem}` : ''}`;
+  return [...rows, ['Outbox:', `${counted(outbox.pending, 'write')} waiting${oldest}; ${done}`]];
+}
