@@ -33,7 +33,7 @@ test.each([
 
     const steps = stepsOf(seed, STEPS);
     // Whatever the seed, the hub is killed at least once.
-    await model.take(steps.toSpliced(STEPS / 2, 0, { act: 'restart', signal: 'SIGKILL', pauseMs: 0 }));
+    await model.take(steps.toSpliced(STEPS / 2, 0, { act: 'restart', how: 'kill', pauseMs: 0 }));
     await model.converge();
 
     if (STEPS !== SHORT_RUN) console.log(model.counts);

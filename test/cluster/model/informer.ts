@@ -1,6 +1,6 @@
 import { ok } from 'node:assert';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Watch } from '../../support/client.js';
+import type { Client, Watch } from '../../support/client.js';
 import type { KubeObject, WatchEvent } from '../../support/fake/objects.js';
 import { sourceOf } from '../../support/real/edge.js';
 import { type Collection, keyOf, type Oracle } from './oracle.js';
@@ -18,7 +18,7 @@ export class Informer {
   newestSent = 0n;
   watch: Watch | undefined;
   stopped = false;
-  #forgets = false;
+  #restart: Promise<Client> | undefined;
 
   constructor(
     readonly collection: Collection,
@@ -30,21 +30,22 @@ export class Informer {
   async run(): Promise<void> {
     // As in client-go: any version at first, and the latest after a 410.
     for (let listFrom = '0'; !this.stopped; await sleep(RETRY_MS)) {
-      if (this.#forgets) [this.version, this.#forgets] = [undefined, false];
+      const client = await this.#restart;
+      if (client) [this.version, this.#restart] = [undefined, undefined];
+      if (client && client !== this.collection.client) await this.#list('', client);
       if (!this.version && !this.style.streaming) await this.#list(listFrom);
       if (this.version || this.style.streaming) await this.#follow();
       if (this.version) listFrom = '';
     }
   }
 
-  /** As after a restart of its program. */
-  relist(): void {
-    this.#forgets = true;
-    this.watch?.close();
+  /** Stops watching, and lists again. A list through another client than the hub's leaves the hub's view behind. */
+  relist(through = Promise.resolve(this.collection.client)): void {
+    this.#restart = through;
   }
 
-  async #list(version: string): Promise<void> {
-    const list = await listAll(this.collection, { limit: this.style.limit, version });
+  async #list(version: string, client = this.collection.client): Promise<void> {
+    const list = await listAll({ ...this.collection, client }, { limit: this.style.limit, version });
     if (!list) return;
     await this.oracle.check(`An informer's ${list.source} list`, this.collection, list.version, list.items);
     this.count(`${list.source} lists`);
@@ -65,7 +66,7 @@ export class Informer {
     if (!this.version) this.objects = new Map();
     this.watch = watch;
     for (let open = true; open; await sleep(POLL_MS)) {
-      if (this.stopped) watch.close();
+      if (this.stopped || this.#restart) watch.close();
       open = watch.state === 'open';
       for (const event of watch.events.splice(0)) {
         this.#apply(event, what);

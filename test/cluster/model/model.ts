@@ -1,5 +1,7 @@
 import { ok, strictEqual } from 'node:assert';
 import { createHash } from 'node:crypto';
+import { readdir, rm } from 'node:fs/promises';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ACCEPT, type Client } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
@@ -35,6 +37,7 @@ export class Model {
   readonly #collections: Collection[] = [];
   readonly #informers: Informer[] = [];
   readonly #running: Promise<void>[];
+  readonly #admin: Client;
   readonly #oracle: Oracle;
   readonly #kubelet: Informer;
   #taken = 0;
@@ -57,7 +60,8 @@ export class Model {
     private readonly pods: Client[],
     streaming: boolean,
   ) {
-    this.#oracle = new Oracle(edge.direct(edge.client(edge.cluster.admin)));
+    this.#admin = edge.direct(edge.client(edge.cluster.admin));
+    this.#oracle = new Oracle(this.#admin);
     const [home] = namespaces;
     const path = (resource: string, selector: string, everywhere: boolean) => {
       const labels = encodeURIComponent([everywhere && `model=${home}`, selector].filter(Boolean).join());
@@ -105,22 +109,17 @@ export class Model {
     edge.link.slow();
     void edge.link.cutAfter(Number.POSITIVE_INFINITY);
     await Promise.all(this.#reads);
-    await edge.online();
-    for (const informer of this.#informers) {
-      await eventually(async () => {
-        if (this.#failures.length > 0) return;
-        ok(informer.watch && sourceOf(informer.watch) !== 'offline', `${informer.collection.path} is not watched`);
-        await this.#oracle.check('The last state', informer.collection, '', informer.items);
-      }, CONVERGE);
-    }
-    this.#throwFailure();
-    // A view with a gap is refilled in the background, so the hub may need the link for a little longer.
-    await eventually(async () => {
-      await edge.online();
-      await sleep(1000);
-      await edge.offline();
-      await this.#checkCache();
-    }, CONVERGE);
+    await this.#settle();
+
+    // Every informer misses some changes, and then resumes from a version that the hub has not seen.
+    const missed = eventually(() => this.#informers.every(({ watch }) => !watch)).then(async () => {
+      for (const resource of Object.keys(this.#alive))
+        await this.#write({ act: 'delete', resource, pick: 0, padding: 0 });
+      return this.#admin;
+    });
+    for (const informer of this.#informers) informer.relist(missed);
+    await missed;
+    await this.#settle();
     await edge.reboot();
     await this.#checkCache();
     this.#throwFailure();
@@ -134,6 +133,26 @@ export class Model {
     await Promise.all([...this.#running, ...this.#reads]);
     this.edge.anonymous.close();
     for (const path of Object.values(this.#alive).flat()) await this.#remove(path);
+  }
+
+  async #settle(): Promise<void> {
+    const { edge } = this;
+    await edge.online();
+    for (const informer of this.#informers) {
+      await eventually(async () => {
+        if (this.#failures.length > 0) return;
+        ok(informer.watch && sourceOf(informer.watch) !== 'offline', `${informer.collection.path} is not watched`);
+        await this.#oracle.check('The last state', informer.collection, '', informer.items);
+      }, CONVERGE);
+    }
+    this.#throwFailure();
+    // A view with a gap is refilled in the background, so the hub may need the link for a little longer.
+    await eventually(async () => {
+      await edge.online();
+      await sleep(500);
+      await edge.offline();
+      await this.#checkCache();
+    }, CONVERGE);
   }
 
   async #checkCache(): Promise<void> {
@@ -156,6 +175,8 @@ export class Model {
         return informer.watch?.close();
       case 'relist':
         return informer.relist();
+      case 'bypass':
+        return informer.relist(sleep(step.awayMs, this.#admin));
       case 'outage':
         this.#outageEnds = this.#taken + step.steps;
         return link.set(step.mode);
@@ -167,8 +188,11 @@ export class Model {
         return link.slow({ rttMs: step.rttMs });
       case 'restart':
         ok(hub.running, `The hub has exited by itself:\n${hub.output.slice(-2000)}`);
-        if (step.signal === 'SIGTERM') await hub.stop();
-        return hub.restart();
+        await (step.how === 'stop' ? hub.stop() : hub.kill());
+        if (step.how === 'wipe')
+          for (const name of await readdir(hub.rootDir))
+            if (name !== 'pki') await rm(join(hub.rootDir, name), { recursive: true });
+        return hub.start();
       default:
         return this.#write(step);
     }

@@ -35,12 +35,13 @@ const STEPS = [
   step(30, 'get', { pick: PICK, resource: fc.constantFrom('configmaps', 'services') }),
   step(20, 'rewatch', { pick: PICK }),
   step(6, 'relist', { pick: PICK }),
+  step(6, 'bypass', { pick: PICK, awayMs: fc.nat(1000) }),
   step(5, 'outage', { mode: fc.constantFrom('refuse', 'reset', 'silent'), steps: fc.integer({ min: 5, max: 60 }) }),
   step(4, 'cut', { bytes: fc.nat(60_000) }),
   step(2, 'drop', {}),
   step(3, 'delay', { rttMs: fc.constantFrom(0, 0, 30, 150) }),
 ];
-const RESTART = step(3, 'restart', { signal: fc.constantFrom('SIGKILL', 'SIGKILL', 'SIGTERM') });
+const RESTART = step(3, 'restart', { how: fc.constantFrom('kill', 'kill', 'stop', 'wipe') });
 
 /** The same seed gives the same steps. How they interleave with the hub's own work is left to the machine. */
 export function stepsOf(seed: number, count: number, { restarts = true } = {}) {
