@@ -1,5 +1,4 @@
 import { expect, onTestFailed, onTestFinished, test } from 'vitest';
-import { startCluster } from '../support/real/cluster.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
 import { Model } from './model/model.js';
 import { stepsOf } from './model/steps.js';
@@ -7,17 +6,6 @@ import { stepsOf } from './model/steps.js';
 const SHORT_RUN = 250;
 const SEED = Number(process.env.HOLDFAST_MODEL_SEED ?? 1);
 const STEPS = Number(process.env.HOLDFAST_MODEL_STEPS ?? SHORT_RUN);
-
-/** A long run has a cluster that never compacts, since the oracle asks for old versions. */
-async function clusterFor(version, streamingLists) {
-  if (STEPS <= 4 * SHORT_RUN) return sharedCluster(version, { streamingLists });
-  const cluster = await startCluster({
-    version,
-    args: ['--etcd-compaction-interval=0', `--watch-cache=${!streamingLists}`],
-  });
-  onTestFinished(() => cluster.stop());
-  return cluster;
-}
 
 test.each([
   { version: '1.34', streaming: false, seed: SEED },
@@ -27,7 +15,7 @@ test.each([
   'every list is a state that $version had, and watchers converge (streaming lists $streaming, seed $seed)',
   { timeout: 180_000 + STEPS * 500 },
   async ({ version, streaming, seed }) => {
-    const model = await Model.start(await clusterFor(version, streaming), { streaming });
+    const model = await Model.start(await sharedCluster(version, { streamingLists: streaming }), { streaming });
     onTestFailed(() => console.error(model.counts, model.edge.hub.output.split('\n').slice(-20).join('\n')));
     onTestFinished(() => model.close());
 

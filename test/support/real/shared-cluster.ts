@@ -24,7 +24,9 @@ export async function sharedCluster(
 ): Promise<ClusterClient> {
   const socket = process.env.HOLDFAST_TEST_CLUSTERS;
   if (!socket) throw new Error('sharedCluster() works only in the cluster tier. Elsewhere, use startCluster().');
-  const options: ClusterOptions = { version, args: streamingLists ? ['--watch-cache=false'] : [] };
+  // With no compaction, a test can ask for any old version however long the run has lasted.
+  const args = ['--etcd-compaction-interval=0', ...(streamingLists ? ['--watch-cache=false'] : [])];
+  const options: ClusterOptions = { version, args };
   const lender = new Client('http://localhost', { socketPath: socket });
   try {
     const reply = await lender.request({ method: 'POST', path: '/', body: JSON.stringify(options) });
