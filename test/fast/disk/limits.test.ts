@@ -1,0 +1,207 @@
+import { randomBytes } from 'node:crypto';
+import { join } from 'node:path';
+import { Level } from 'level';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { BearerToken } from '../../../dist/identity/bearer-token.js';
+import { KnownTokens } from '../../../dist/identity/known-tokens.js';
+import { parseRequest } from '../../../dist/kube/request.js';
+import { eventually } from '../../support/eventually.js';
+import { configMap, pod, secret } from '../../support/fake/objects.js';
+import { useRig } from '../../support/use-rig.js';
+import { NODE, openCache, podsKey, shellAt, viewKey } from './open-cache.js';
+import { filesIn, listAndWatch, PODS, scratch } from './scratch.js';
+
+const KIB = 1024;
+const bytesOf = (object) => Buffer.from(JSON.stringify(object));
+const mounting = (name, more = {}) => ({
+  spec: {
+    volumes: [
+      { name: 's', secret: { secretName: name } },
+      { name: 'c', configMap: { name } },
+      { name: 'p', persistentVolumeClaim: { claimName: name } },
+    ],
+    ...more,
+  },
+});
+const tokenRequest = (name, uid) => ({
+  apiVersion: 'authentication.k8s.io/v1',
+  kind: 'TokenRequest',
+  spec: { boundObjectRef: { kind: 'Pod', name, uid } },
+});
+
+/** A cache whose upkeep runs when the test says. */
+async function byHand(options?) {
+  const rootDir = await scratch();
+  const cache = await openCache(rootDir, options);
+  vi.useFakeTimers({ toFake: ['setInterval'] });
+  cache.start();
+  onTestFinished(() => [cache.stop(), vi.useRealTimers(), void cache.store.close()]);
+  const fill = (key, objects) => {
+    const view = cache.views.open(key);
+    const draft = cache.draft(view);
+    draft.add(objects.map(bytesOf));
+    draft.commit(shellAt(1));
+    return view;
+  };
+  return { cache, rootDir, fill, upkeep: () => vi.advanceTimersByTime(1000) };
+}
+
+const sized = (name, kib) => configMap(name, { data: { a: 'x'.repeat(kib * KIB) } });
+const byName = (resource, name) => viewKey(resource, { namespace: 'default', fields: `metadata.name=${name}` });
+
+test('the least recently used goes first, and what a boot needs never does', async () => {
+  const { cache, fill, upkeep } = await byHand({ maxBytes: 100 * KIB });
+  const needed = [
+    fill(podsKey(), [pod('a', mounting('used'))]),
+    fill(byName('secrets', 'used'), [sized('used', 30)]),
+    fill(viewKey('services'), [sized('s', 5)]),
+  ];
+  await cache.pods.settled();
+  const others = ['w', 'x', 'y', 'z'].map((identity) => fill(viewKey('configmaps', { identity }), [sized('c', 20)]));
+  expect(cache.replay.list(['w'], parseRequest('GET', '/api/v1/configmaps', {}))).toBeDefined();
+  upkeep();
+  expect(others.map((view) => !!view.state)).toEqual([true, false, true, true]);
+
+  needed.push(fill(byName('configmaps', 'used'), [sized('used', 200)]));
+  upkeep();
+  expect(cache.views.all).toEqual(needed);
+});
+
+test('a greedy caller pays for its own excess, and a list beyond its share is not stored', async () => {
+  const { cache, fill, upkeep } = await byHand({ maxBytes: 100 * KIB });
+  const modest = fill(viewKey('configmaps', { identity: 'modest' }), [sized('c', 10)]);
+  const greedy = [...'abcde'].map((namespace) =>
+    fill(viewKey('configmaps', { identity: 'greedy', namespace }), [sized('c', 10)]),
+  );
+  expect(fill(viewKey('secrets', { identity: 'greedy' }), [sized('s', 26)]).state).toBeUndefined();
+  upkeep();
+  expect(cache.views.all).toEqual([modest, ...greedy.slice(3)]);
+});
+
+test("while the pod list is lost, the node's objects go last", async () => {
+  const { cache, fill, upkeep } = await byHand({ maxBytes: 100 * KIB });
+  const maybeNeeded = fill(byName('secrets', 'used'), [sized('used', 90)]);
+  fill(viewKey('configmaps', { identity: 'other' }), [sized('c', 20)]);
+  upkeep();
+  expect(cache.views.all).toEqual([maybeNeeded]);
+});
+
+test('10,000 pods come and gone leave the store flat', { timeout: 180_000 }, async () => {
+  const { cache, rootDir, fill, upkeep } = await byHand();
+  const podIsHere = (uid) => cache.pods.has(uid);
+  const tokens = new KnownTokens(cache.store, { podIsHere });
+  cache.pods.on('departed', ({ uid }) => tokens.podDeparted(uid));
+  const pods = fill(podsKey(), [pod('stays', { metadata: { uid: 'stays' } })]);
+  await cache.pods.settled();
+  let version = 1;
+  const change = (event, name) => {
+    const metadata = { uid: name, resourceVersion: `${++version}` };
+    const object = pod(name, { metadata, ...mounting(name) });
+    pods.advance([{ event, key: `default/${name}`, version: `${version}`, item: bytesOf(object) }], `${version}`);
+    return object;
+  };
+  const reply = (method, path, object, token?) =>
+    cache.replies.record(
+      { identity: NODE.identity, request: parseRequest(method, path, {}), startedMs: performance.now(), token },
+      { status: 200, contentType: 'application/json', body: bytesOf(object) },
+    );
+  const start = (name) => {
+    const at = '/api/v1/namespaces/default';
+    reply('GET', `${at}/pods/${name}`, change('ADDED', name));
+    fill(byName('secrets', name), [secret(name, { data: { key: randomBytes(2 * KIB).toString('base64') } })]);
+    reply('GET', `${at}/configmaps/${name}`, configMap(name));
+    reply('GET', `${at}/persistentvolumeclaims/${name}`, { ...configMap(name), kind: 'PersistentVolumeClaim' });
+    const token = `a.${bytesOf({ 'kubernetes.io': { pod: { uid: name } } }).toString('base64url')}.c`;
+    const issued = { ...tokenRequest(name, name), status: { token } };
+    reply('POST', `${at}/serviceaccounts/default/token`, issued, { boundUid: name, audiences: [] });
+    tokens.accepted(new BearerToken(token));
+  };
+  const held = () => [cache.views.all.length, cache.entries.all.length];
+  let onDisk = 0;
+  for (let wave = 0; wave < 1000; wave++) {
+    const names = Array.from({ length: 10 }, (_, at) => `p${wave}-${at}`);
+    names.forEach(start);
+    upkeep();
+    expect(held()).toEqual([11, 40]);
+    // Most waves are in the store's queue from start to end, and some reach the disk in between.
+    if (wave % 10 === 0) await cache.store.flushed();
+    for (const name of names) change('DELETED', name);
+    upkeep();
+    expect(held()).toEqual([1, 0]);
+  }
+  await cache.store.close();
+  for (const bytes of (await filesIn(rootDir)).values()) onDisk += bytes.length;
+  // Some 60 MiB were written. LevelDB keeps a log and a few tables that it has not merged yet.
+  expect(onDisk).toBeLessThan(16 * KIB * KIB);
+  const db = new Level(join(rootDir, 'store/db'));
+  expect((await db.keys().all()).map((key) => key.split('/')[0])).toEqual(['commit', 'index', 'object', 'view']);
+  await db.close();
+});
+
+test("a hub forgets a departed pod's cache, token and Secret, and keeps no events or reviews", async () => {
+  const rig = await useRig({ args: ['--cache-size', '1Mi'] });
+  const { api, hub, node } = rig;
+  const AT = '/api/v1/namespaces/default';
+  const held = async () => (({ views, entries }) => ({ views, entries }))((await hub.status()).cache);
+  const watch = await listAndWatch(node, PODS);
+  const run = async (name) => {
+    api.put(secret(name, { data: { key: 'dmFsdWU=' } }));
+    const { uid } = api.put(pod(name, mounting(name, { serviceAccountName: name }))).metadata;
+    await watch.until(({ object }) => object.metadata.name === name);
+    await node.get(`${AT}/secrets?fieldSelector=metadata.name%3D${name}`);
+    const rotate = () => node.post(`${AT}/serviceaccounts/${name}/token`, tokenRequest(name, uid));
+    const client = rig.client({ token: (await rotate()).object.status.token });
+    expect((await client.get(`${AT}/configmaps`)).status).toBe(200);
+    return { client, rotate };
+  };
+  const stays = await run('stays');
+  await eventually(async () => (await hub.status()).feeds.every((feed) => feed.is === 'live'));
+  const before = await held();
+
+  await run('leaves');
+  const refused = await run('refused');
+  expect(await held()).toEqual({ views: before.views + 4, entries: before.entries + 2 });
+  api.auth.revoke(refused.client.options.token);
+  expect((await refused.client.get(`${AT}/configmaps`)).status).toBe(401);
+  for (const name of ['leaves', 'refused']) api.remove('pods', name);
+  api.put({ apiVersion: 'v1', kind: 'Event', metadata: { name: 'first', namespace: 'default' } });
+  for (let at = 0; at < 5; at++) {
+    const event = await node.post(`${AT}/events`, { apiVersion: 'v1', kind: 'Event', metadata: { name: `e${at}` } });
+    const review = await node.post('/apis/authentication.k8s.io/v1/tokenreviews', { spec: { token: `t${at}` } });
+    expect([event.status, review.status, (await stays.rotate()).status]).toEqual([201, 201, 201]);
+  }
+  await eventually(async () => expect(await held()).toEqual(before));
+
+  for (let at = 0; at < 8; at++) await node.get(`${AT}/configmaps/${api.put(sized(`big${at}`, 300)).metadata.name}`);
+  await eventually(async () => (await hub.status()).cache.bytes <= KIB * KIB);
+  await rig.offline();
+  await rig.reboot();
+  expect((await node.get(PODS)).names).toEqual(['stays']);
+  const statuses = ['secrets/stays', 'secrets/leaves', 'configmaps/big0', 'configmaps/big7'].map(
+    async (path) => (await node.get(`${AT}/${path}`)).status,
+  );
+  expect(await Promise.all(statuses)).toEqual([200, 503, 503, 200]);
+  expect((await stays.rotate()).status).toBe(201);
+  expect((await stays.client.get(`${AT}/configmaps`)).status).toBe(200);
+});
+
+test('what was deleted during an outage is gone after the next list, down to no pods', async () => {
+  const rig = await useRig({ prepare: ({ api }) => [pod('a'), pod('b'), configMap('c')].map((one) => api.put(one)) });
+  const { api, node } = rig;
+  const [B, C] = ['/api/v1/namespaces/default/pods/b', '/api/v1/namespaces/default/configmaps/c'];
+  for (const path of [PODS, B, C]) expect((await node.get(path)).status).toBe(200);
+  for (const [gone, left] of [
+    ['b', ['a']],
+    ['a', []],
+  ]) {
+    await rig.offline();
+    api.remove('pods', gone);
+    if (api.get('configmaps', 'c')) api.remove('configmaps', 'c');
+    await rig.online();
+    expect([(await node.get(PODS)).names, (await node.get(C)).status]).toEqual([left, 404]);
+    await rig.offline();
+    await rig.reboot();
+    expect((await node.get(PODS)).names).toEqual(left);
+    expect([(await node.get(B)).status, (await node.get(C)).status]).toEqual([503, 503]);
+  }
+});

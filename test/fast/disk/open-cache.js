@@ -1,0 +1,36 @@
+// Plain JavaScript over dist/, so that the process that gets killed starts quickly.
+import { Cache } from '../../../dist/cache/cache.js';
+import { readView } from '../../../dist/cache/snapshot.js';
+import { codecs } from '../../../dist/kube/codecs.js';
+import { parseScope } from '../../../dist/kube/scope.js';
+import { Store } from '../../../dist/storage/store.js';
+
+export const NODE = { identity: 'node:CN=system:node:n1,O=system:nodes', name: 'n1' };
+const ignore = () => {};
+export const SILENT = { debug: ignore, info: ignore, warn: ignore, error: ignore };
+
+/** The hub's own store and cache, with no proxy around them. */
+export async function openCache(rootDir, options = {}) {
+  const store = new Store({ rootDir }, SILENT);
+  const defaults = { rootDir, log: SILENT, maxBytes: 2 ** 30, node: NODE, isResident: () => false };
+  const cache = new Cache(store, { ...defaults, ...options });
+  await store.open();
+  return cache;
+}
+
+export const viewKey = (resource, { identity = NODE.identity, encoding = 'json', ...scope } = {}) => ({
+  identity,
+  scope: parseScope({ group: '', version: 'v1', resource, ...scope }),
+  representation: { encoding, form: 'full' },
+});
+
+export const podsKey = (encoding = 'json') => viewKey('pods', { fields: 'spec.nodeName=n1', encoding });
+
+export const shellAt = (version, encoding = 'json') =>
+  codecs[encoding].listShell({ apiVersion: 'v1', kind: 'ThingList' }, `${version}`);
+
+export async function itemsOf(view) {
+  const items = [];
+  for await (const batch of readView(view)) items.push(...batch);
+  return items;
+}

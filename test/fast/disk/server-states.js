@@ -1,0 +1,68 @@
+import { setImmediate as tick } from 'node:timers/promises';
+import { ListRecorder } from '../../../dist/cache/record-list.js';
+import { podsKey, shellAt, viewKey } from './open-cache.js';
+
+const NAMES = 24;
+
+export const KEYS = { pods: podsKey(), secrets: viewKey('secrets'), configmaps: viewKey('configmaps') };
+
+/** Numbers below a bound, the same for the same seed (mulberry32). */
+export function seeded(seed) {
+  let state = seed;
+  return (bound) => {
+    state = (state + 0x6d2b79f5) | 0;
+    let mixed = Math.imul(state ^ (state >>> 15), state | 1);
+    mixed ^= mixed + Math.imul(mixed ^ (mixed >>> 7), mixed | 61);
+    return Math.floor((((mixed ^ (mixed >>> 14)) >>> 0) / 2 ** 32) * bound);
+  };
+}
+
+/** The one thing that happened at this version, to one of `NAMES` objects. */
+function changeAt(resource, version) {
+  const random = seeded(version * 31 + resource.length);
+  const name = `o${random(NAMES)}`;
+  const event = random(4) === 0 ? 'DELETED' : 'MODIFIED';
+  const metadata = { name, namespace: 'default', uid: name, resourceVersion: `${version}` };
+  const item = () => {
+    const filler = Array.from({ length: random(20) === 0 ? 5000 : 150 }, () => random(2 ** 31).toString(36)).join('');
+    return Buffer.from(JSON.stringify({ metadata, filler }));
+  };
+  return { event, key: `default/${name}`, version: `${version}`, item };
+}
+
+/** A made-up server's collection at any version, in key order. Writer and checker both work it out from nothing. */
+export function stateAt(resource, version) {
+  const latest = new Map();
+  for (let at = version; at > 0 && latest.size < NAMES; at--) {
+    const change = changeAt(resource, at);
+    if (!latest.has(change.key)) latest.set(change.key, change);
+  }
+  const present = [...latest.values()].filter(({ event }) => event !== 'DELETED');
+  return present.sort((a, b) => (a.key < b.key ? -1 : 1)).map(({ item }) => item());
+}
+
+/** Moves a view on by a list that comes in pieces, or by some events. Gives the version that it has reached. */
+export async function step(cache, resource, random) {
+  const view = cache.views.open(KEYS[resource]);
+  const from = Number(view.state?.resourceVersion ?? 0);
+  if (!view.state || random(3) === 0) {
+    const version = from + 1 + random(40);
+    const list = new ListRecorder(cache, view.key);
+    for (const item of stateAt(resource, version)) {
+      await list.add([item]);
+      // Puts some of a list on disk before the rest has come.
+      if (random(8) === 0) await cache.store.flushed();
+    }
+    await list.finish(shellAt(version));
+    return version;
+  }
+  const changes = Array.from({ length: 1 + random(4) }, (_, at) => changeAt(resource, from + 1 + at));
+  const { version } = changes.at(-1);
+  view.advance(
+    changes.map((change) => ({ ...change, item: change.item() })),
+    version,
+  );
+  await cache.guard.beforeSending(view, version);
+  await tick();
+  return Number(version);
+}
