@@ -1,0 +1,191 @@
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { existsSync } from 'node:fs';
+import { readFile, symlink } from 'node:fs/promises';
+import https from 'node:https';
+import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { describe, expect, test } from 'vitest';
+import { listAndWatch, PODS } from '../fast/disk/scratch.js';
+import { ACCEPT, Reply } from '../support/client.js';
+import { eventually } from '../support/eventually.js';
+import { configMap, pod, service } from '../support/fake/objects.js';
+import { startRig } from '../support/rig.js';
+import { copySharedPki } from '../support/shared-pki.js';
+import { scratchDisk } from './scratch-disk.js';
+
+const MAPS = '/api/v1/configmaps';
+const SERVICES = '/api/v1/services?resourceVersion=0';
+// A filter hides this Service from kube-proxy.
+const CLOUD_SERVICE = service('cloud', {
+  metadata: { annotations: { 'svc.openyurt.io/discard': 'true' } },
+  spec: { type: 'LoadBalancer' },
+});
+const AS_KUBE_PROXY = { headers: { accept: ACCEPT.protobuf, 'user-agent': 'kube-proxy/v1.34.3' } };
+const FILL = 'cat /dev/zero >disk/filler || true';
+const FAULTS = {
+  full: { kind: 'tmpfs', harm: FILL, mend: 'rm disk/filler', problem: /No space left/i },
+  // A mount with files open for writing cannot be made read-only. This refuses writes to them as ext4 does after an error.
+  'refusing writes': { kind: 'ext4', harm: 'chattr -R +i disk', mend: 'chattr -R -i disk', problem: /not permitted/ },
+  frozen: { kind: 'ext4', harm: 'fsfreeze -f disk', mend: 'fsfreeze -u disk', problem: /stalled/ },
+};
+
+async function rigOn(kind, { onTestFinished, onTestFailed }, before?) {
+  const disk = await scratchDisk(kind);
+  let rig: Awaited<ReturnType<typeof startRig>> | undefined;
+  // The disk first: a process that waits on a frozen one cannot be killed.
+  onTestFinished(() => disk.close().then(() => rig?.close()));
+  onTestFailed(() => console.error(rig?.hub.output ?? ''));
+  if (before) await disk.sh(before);
+  rig = await startRig({
+    // The API server shares this process with the other tests, and a pause of its must not look like a dead link.
+    args: ['--min-probe-timeout', '30s', '--read-timeout', '60s'],
+    ownPki: true,
+    async prepare({ api, dir }) {
+      for (const object of [pod('a'), CLOUD_SERVICE]) api.put(object);
+      await symlink(disk.path, join(dir, 'root'));
+      if (!before) await copySharedPki(join(dir, 'root'));
+    },
+  });
+  const { hub } = rig;
+  const problems = async () => (await hub.status()).problems.join('\n');
+  const healthy = () => eventually(async () => expect(await problems()).toBe(''), { timeoutMs: 40_000 });
+  return { ...rig, disk, problems, healthy };
+}
+
+const large = (name, kib) => configMap(name, { data: { a: randomBytes(kib * 512).toString('hex') } });
+// Larger than the room that a log's last page has left.
+const newPod = (name) => pod(name, { metadata: { annotations: { a: 'x'.repeat(8192) } } });
+const residentMib = async (pid) =>
+  Number(/RssAnon:\s*(\d+)/.exec(await readFile(`/proc/${pid}/status`, 'utf8'))[1]) / 1024;
+
+describe.concurrent('on a real disk', () => {
+  test('a power cut keeps every pod that was sent, and all else that is a second old', async (context) => {
+    const { api, node, link, disk, reboot, healthy } = await rigOn('ext4', context);
+    const watch = await listAndWatch(node, PODS);
+    api.put(configMap('c'));
+    await node.get(MAPS);
+    await link.set('refuse');
+    await reboot({ whileDown: disk.cutPower });
+    expect([(await node.get(PODS)).names, (await node.get(MAPS)).names]).toEqual([['a'], ['c']]);
+    await watch.ended;
+
+    const sent = ['a'];
+    let served = 0;
+    for (const name of ['b', 'c']) {
+      await link.up();
+      const again = await eventually(async () => {
+        expect((await node.get(PODS)).headers['cache-status'] ?? '').not.toContain('hit');
+        return listAndWatch(node, PODS);
+      });
+      await healthy();
+      sent.push(api.put(pod(name)).metadata.name);
+      await again.next();
+      await reboot({ abrupt: true, whileDown: () => Promise.all([link.set('refuse'), disk.cutPower()]) });
+      const reply = await node.get(PODS);
+      // It is withheld if this machine was too slow to sync it.
+      if (reply.status !== 503 && ++served) expect(reply.names).toEqual(sent);
+    }
+    expect(served).toBeGreaterThan(0);
+  });
+
+  test.for(Object.keys(FAULTS))('%s: clients get everything, and recording resumes', async (fault, context) => {
+    const { kind, harm, mend, problem } = FAULTS[fault];
+    const rig = await rigOn(kind, context);
+    const { api, node, hub, disk } = rig;
+    const watch = await listAndWatch(node, PODS);
+    const services = () => node.get(SERVICES, AS_KUBE_PROXY);
+    await services();
+    await disk.sh(harm);
+
+    api.put(newPod('b'));
+    expect((await watch.next()).object.metadata.name).toBe('b');
+    await eventually(async () => expect(await rig.problems()).toMatch(problem));
+    expect((await services()).names).toEqual(['kubernetes']);
+
+    // 16 lists of 12 MiB, each a view of its own. The first few bring the heap to its working size.
+    api.gzipAboveBytes = Number.POSITIVE_INFINITY;
+    const names = Array.from({ length: 24 }, (_, at) => api.put(large(`big/m${at}`, 512)).metadata.name);
+    const memory = [];
+    for (let at = 0; at < 16; at++) {
+      expect((await node.get(`${MAPS}?labelSelector=!l${at}`)).names).toHaveLength(names.length);
+      memory.push(await residentMib(hub.pid));
+    }
+    expect(Math.min(...memory.slice(-4)) - Math.max(...memory.slice(0, 4))).toBeLessThan(48);
+    api.gzipAboveBytes = 0;
+    expect((await node.get(PODS)).names).toEqual(['a', 'b']);
+
+    await disk.sh(mend);
+    await rig.healthy();
+    await rig.offline();
+    await rig.reboot();
+    expect((await node.get(PODS)).names).toEqual(['a', 'b']);
+    expect((await hub.status()).cache.damage).toBeUndefined();
+  });
+
+  test('a pod that started on a full disk is never missing from a list offline', async (context) => {
+    const rig = await rigOn('tmpfs', context);
+    const { api, node, disk } = rig;
+    const watch = await listAndWatch(node, PODS);
+    api.put(configMap('c'));
+    await node.get(MAPS);
+    await rig.reboot();
+    await watch.ended;
+    const again = await listAndWatch(node, PODS);
+    await disk.sh(FILL);
+    api.put(newPod('b'));
+    await again.next();
+    await rig.offline();
+    const statuses = async () => [(await node.get(PODS)).status, (await node.get(MAPS)).status];
+    expect(await statuses()).toEqual([503, 200]);
+
+    await rig.reboot({ abrupt: true, whileDown: () => disk.sh('cat /dev/zero >>disk/filler || true') });
+    expect((await node.get(PODS)).status).toBe(503);
+    await disk.sh('rm disk/filler');
+    await eventually(async () => expect(await statuses()).toEqual([503, 200]));
+  });
+
+  test('a disk that freezes while LevelDB holds its lock does not stop the hub', async (context) => {
+    const { api, node, hub, disk, problems, healthy } = await rigOn('ext4', context);
+    const services = () => node.get(SERVICES, AS_KUBE_PROXY);
+    await services();
+    await eventually(async () => (await hub.status()).feeds.every((feed) => feed.is === 'live'));
+    // One commit that overfills the log, so that the next starts by creating a file.
+    api.put(large('big', 4500));
+    await node.get('/api/v1/namespaces/default/configmaps/big');
+    await eventually(() => disk.sh('find disk/store/db -name "*.log" -size +4200k | grep -q .'));
+    await disk.sh('fsfreeze -f disk');
+    await node.get(PODS);
+    const reply = await Promise.race([services(), sleep(30_000, 'no answer', { ref: false })]);
+    expect(reply).toMatchObject({ status: 200 });
+    expect(await problems()).toContain('stalled');
+    await disk.sh('fsfreeze -u disk');
+    await healthy();
+  });
+
+  test.for([
+    { what: 'read-only', harm: 'mount -o remount,ro disk', mend: 'mount -o remount,rw disk', problem: /read-only/i },
+    { what: 'full', ...FAULTS.full },
+  ])('a first start on a $what disk proxies and filters', async ({ harm, mend, problem }, context) => {
+    const { hub, nodeKeys, disk, problems, healthy } = await rigOn('tmpfs', context, harm);
+    // The hub could not publish its CA, so no client has it yet.
+    const list = async (path, trust) => {
+      const [response] = await once(
+        https.get(hub.url + path, { ...nodeKeys, ...trust, ...AS_KUBE_PROXY, agent: false }),
+        'response',
+      );
+      return new Reply(response.statusCode, response.headers, await buffer(response));
+    };
+    const services = await list(SERVICES, { rejectUnauthorized: false });
+    expect(services.headers['content-type']).toContain('protobuf');
+    expect(services.names).toEqual(['kubernetes']);
+    expect(await problems()).toMatch(problem);
+
+    await disk.sh(mend);
+    await healthy();
+    expect(existsSync(hub.caFile)).toBe(true);
+    expect((await list(PODS, { ca: await readFile(hub.caFile) })).names).toEqual(['a']);
+    await eventually(async () => (await hub.status()).cache.views > 0);
+  });
+});
