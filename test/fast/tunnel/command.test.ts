@@ -77,6 +77,12 @@ test('a hub keeps a tunnel to each of its servers, and shows their state', async
   onTestFinished(() => hub.close());
   const up = servers.map((server) => ({ server, state: 'up' }));
   await eventually(async () => expect((await hub.status()).tunnels).toMatchObject(up));
+  const metrics = await (await hub.admin('/metrics')).text();
+  const { stdout } = await runHoldfast(['status', `--root-dir=${hub.rootDir}`, `--serve-port=${hub.adminPort}`]);
+  for (const server of servers) {
+    expect(metrics).toContain(`holdfast_tunnel_up{server="${server}"} 1`);
+    expect(stdout).toMatch(new RegExp(`tunnel +${server}.*\\bup\\b`));
+  }
   await eventually(async () => (await second.status()).nodes.count === 1);
   for (const rig of [first, second]) expect(await text((await rig.open('a')).socket)).toBe('kubelet');
 });
