@@ -104,17 +104,21 @@ describe.concurrent('on a real disk', () => {
     await eventually(async () => expect(await rig.problems()).toMatch(problem));
     expect((await services()).names).toEqual(['kubernetes']);
 
-    // 16 lists of 12 MiB, each a view of its own. The first few bring the heap to its working size.
+    // Lists of 12 MiB, each a view of its own. Only a frozen disk lets writes queue, so only it gets enough of them
+    // to show a leak. The first few bring the heap to its working size.
     api.gzipAboveBytes = Number.POSITIVE_INFINITY;
     const names = Array.from({ length: 24 }, (_, at) => api.put(large(`big/m${at}`, 512)).metadata.name);
     const memory = [];
-    for (let at = 0; at < 16; at++) {
+    for (let at = 0; at < (fault === 'frozen' ? 16 : 1); at++) {
       expect((await node.get(`${MAPS}?labelSelector=!l${at}`)).names).toHaveLength(names.length);
       memory.push(await residentMib(hub.pid));
     }
-    expect(Math.min(...memory.slice(-4)) - Math.max(...memory.slice(0, 4))).toBeLessThan(48);
+    const growth = Math.min(...memory.slice(-4)) - Math.max(...memory.slice(0, 4));
+    if (fault === 'frozen') expect(growth).toBeLessThan(48);
     api.gzipAboveBytes = 0;
     expect((await node.get(PODS)).names).toEqual(['a', 'b']);
+    // The hub catches up with a list that the disk missed through the watch that follows it.
+    await listAndWatch(node, PODS);
 
     await disk.sh(mend);
     await rig.healthy();
