@@ -153,7 +153,7 @@ export class Cluster extends ClusterClient {
 }
 
 /** Below the kernel's ephemeral range, so that no outgoing connection takes the port while its server is down. */
-function freePort(): Promise<number> {
+export function freePort(): Promise<number> {
   return waitFor('a free port', async () => {
     const port = randomInt(12_000, 32_000);
     const probe = createServer().listen(port, '127.0.0.1');
