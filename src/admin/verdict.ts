@@ -14,6 +14,8 @@ const POLLER_PATIENCE_MS = 500;
 const SERVICES = ['/api/v1/services', 'spec.clusterIP!=None'] as const;
 const SERVICE = { spec: message(2, { selector: stringMap(2) }) };
 const USUAL_DNS_SELECTOR = new Map([['k8s-app', 'kube-dns']]);
+// That of deploy/coredns.yaml.
+const EDGE_DNS_SELECTOR = new Map([['app.kubernetes.io/name', 'edge-dns']]);
 
 /** Works out whether the node would come back if it rebooted offline now. It writes nothing and sends nothing. */
 export class Judge {
@@ -112,9 +114,10 @@ export class Judge {
 async function hasLocalDns(kubelet: Rehearsal, pods: readonly BootPod[]): Promise<boolean> {
   const service = await kubelet.get(SERVICE, '/api/v1/namespaces/kube-system/services', 'kube-dns');
   const own = typeof service === 'string' ? undefined : service.get('spec').get('selector');
-  const selector = [...(own?.size ? own : USUAL_DNS_SELECTOR)];
+  const selectors = [own?.size ? own : USUAL_DNS_SELECTOR, EDGE_DNS_SELECTOR];
   return pods.some(
     ({ namespace, labels }) =>
-      namespace === 'kube-system' && selector.every(([key, value]) => labels.get(key) === value),
+      namespace === 'kube-system' &&
+      selectors.some((selector) => [...selector].every(([key, value]) => labels.get(key) === value)),
   );
 }

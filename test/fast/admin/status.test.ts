@@ -91,6 +91,10 @@ test('the verdict weighs image pulls, volumes, DNS, certificates and kubelet its
       expect([verdict.answer, ...verdict.findings.map(({ reason }) => reason)]).toEqual([answer, ...reasons]);
     });
   await is('yes', 'NoLocalDns');
+  api.put(pod('kube-system/edge-dns', { metadata: { labels: { 'app.kubernetes.io/name': 'edge-dns' } } }));
+  await is('yes');
+  api.remove('pods', 'kube-system/edge-dns');
+  await is('yes', 'NoLocalDns');
   api.put(service('kube-system/kube-dns', { spec: { selector: { app: 'dns' } } }));
   api.put(pod('kube-system/dns', { metadata: { labels: { app: 'dns' } } }));
   await is('yes');
