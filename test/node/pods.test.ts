@@ -136,15 +136,15 @@ test("when the link returns they work without a break, end up on the cloud's dat
   const { uid } = (await lab().get('pod', 'web', '--namespace=shop')).metadata;
   await lab().kubectl(['create', 'service', 'clusterip', 'pinned', '--tcp=80']);
   await lab().apply(slice('default', 'pinned', { name: '80', port: 80 }, { addresses: [PINNED], targetRef: { uid } }));
+  const address = await serviceAnswers();
   await lab().restoreLink();
 
-  const fetchOnce = () => inClient(`timeout 20 wget -qO- http://${WEB}`);
-  const address = await fetchOnce();
   const deadlineMs = performance.now() + 120_000;
-  while (!(await natRules()).includes(PINNED)) {
+  for (let rules = ''; !rules.includes(PINNED); await sleep(500)) {
     expect(performance.now()).toBeLessThan(deadlineMs);
-    expect(await fetchOnce()).toBe(address);
-    await sleep(500);
+    expect(await inClient(`timeout 20 wget -qO- http://${WEB}`)).toBe(`${address}\n`);
+    rules = await natRules();
+    expect(rules).toContain(`shop/web -> ${address}:80`);
   }
   await lab().waitUntilReported('web', 'shop');
   await patiently(serviceAnswers);
