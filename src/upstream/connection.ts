@@ -179,8 +179,9 @@ export class Connection {
 
   #options({ method, url, headers, body }: UpstreamRequest): Dispatcher.DispatchOptions {
     const path = this.plan.url.pathname.replace(/\/$/, '') + url;
-    // Over HTTP/2, undici fails an assertion on a DELETE whose body is a Buffer. An iterable passes.
-    const content = method === 'DELETE' && Buffer.isBuffer(body) ? ([body] as unknown as Readable) : body;
+    const usual = method === 'POST' || method === 'PUT' || method === 'PATCH';
+    // Over HTTP/2, undici fails an assertion on a Buffer as the body of any other method. An iterable passes.
+    const content = !usual && Buffer.isBuffer(body) ? ([body] as unknown as Readable) : body;
     // Anything but idempotent and non-blocking would wait for every watch on the connection to end.
     return { method, path, headers, body: content ?? null, idempotent: true, blocking: false, reset: false };
   }

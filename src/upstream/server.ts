@@ -8,6 +8,10 @@ import { type LinkTimings, SilenceDetector, TICK_MS } from './silence.js';
 const MAX_CONNECTIONS = 1024;
 // Long enough for TCP, TLS and a request over a 3 s round trip. Attempts overlap, so it delays no recovery.
 const ATTEMPT_TIMEOUT_MS = 20_000;
+// Headers that HTTP/2 cannot send would close a connection that others share, so large ones get their own.
+const MAX_SHARED_HEADER_BYTES = 16 * 1024;
+// Generous, so that the same limit keeps their number under Node's 128.
+const BYTES_PER_HEADER = 160;
 const SHORT_OUTAGE_GAP_MS = 3000;
 // The gap grows to this share of the outage so far.
 const GAP_SHARE = 1 / 100;
@@ -101,9 +105,9 @@ export class Server {
     return { lane: 'node', method: 'GET', url: '/livez', headers, signal: AbortSignal.timeout(ATTEMPT_TIMEOUT_MS) };
   }
 
-  async #acquire({ lane, body, headers }: UpstreamRequest): Promise<Connection> {
-    // Over HTTP/2, undici joins repeated headers (such as Impersonate-Group) and queues streamed bodies.
-    const http2 = (body === undefined || Buffer.isBuffer(body)) && !Object.values(headers).some(Array.isArray);
+  async #acquire(request: UpstreamRequest): Promise<Connection> {
+    const { lane } = request;
+    const http2 = suitsHttp2(request);
     for (;;) {
       if (this.#stopped) throw new LinkError('the hub is stopping', false);
       if (this.health.state === 'down') throw new LinkError(this.health.reason, false);
@@ -198,6 +202,16 @@ export class Server {
     this.#become({ state: 'up', sinceMs: Date.now() });
     for (const other of [...this.#attempts]) other.close('not needed');
   }
+}
+
+/** Over HTTP/2, undici joins repeated headers (such as Impersonate-Group) and queues streamed bodies. */
+function suitsHttp2({ url, headers, body }: UpstreamRequest): boolean {
+  let bytes = url.length;
+  for (const [name, value = ''] of Object.entries(headers)) {
+    if (Array.isArray(value)) return false;
+    bytes += name.length + value.length + BYTES_PER_HEADER;
+  }
+  return bytes <= MAX_SHARED_HEADER_BYTES && (body === undefined || Buffer.isBuffer(body));
 }
 
 /** A 401 or 403 is the server's own word, and so a sign of life. */
