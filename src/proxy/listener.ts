@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { createSecureServer, type Http2SecureServer, type Http2ServerRequest, type Http2Session } from 'node:http2';
-import type { AddressInfo } from 'node:net';
+import type { AddressInfo, Socket } from 'node:net';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import type { Logger } from 'pino';
 import { type Authenticator, type Peer, peerOf } from '../identity/authenticator.js';
@@ -13,9 +13,14 @@ const MAX_SESSION_MEGABYTES = 64;
 // Connections that show the node's certificate are not counted, so no pod can lock kubelet out.
 const MAX_CONNECTIONS_PER_ADDRESS = 1200;
 const MAX_CONNECTIONS = 8192;
+// Past this the oldest is closed: until it ends, kubelet's handshake cannot be told from a pod's.
+const MAX_HANDSHAKES = 1024;
 const HANDSHAKE_PATIENCE_MS = 10_000;
 const KEEPALIVE_MS = 60_000;
 const RETRY_MS = 1000;
+
+// All that a TLS socket and the TCP socket under it are known to share.
+const endsOf = (socket: Socket): string => `${socket.localAddress} ${socket.remoteAddress} ${socket.remotePort}`;
 
 /** The HTTPS listeners: one for the node, and one for pods whose address may come and go. */
 export class Listener {
@@ -24,6 +29,7 @@ export class Listener {
   readonly #servers: Http2SecureServer[] = [];
   readonly #sockets = new Set<TLSSocket>();
   readonly #sessions = new Set<Http2Session>();
+  readonly #handshakes = new Map<string, Socket>();
   readonly #byAddress = new Map<string, number>();
   readonly #peers = new WeakMap<object, Peer | undefined>();
   #retry: NodeJS.Timeout | undefined;
@@ -97,6 +103,7 @@ export class Listener {
     });
     // The HTTP/1.1 side reads this from the server, and the constructor has no option for it.
     Object.assign(server, { maxHeaderSize: MAX_HEADER_BYTES });
+    server.on('connection', (socket: Socket) => this.#awaitHandshake(socket));
     server.prependListener('secureConnection', (socket: TLSSocket) => this.#admit(socket));
     server.on('tlsClientError', (_, socket: TLSSocket) => socket.destroy());
     server.on('session', (session) => {
@@ -116,7 +123,18 @@ export class Listener {
     return server;
   }
 
+  #awaitHandshake(socket: Socket): void {
+    const ends = endsOf(socket);
+    this.#handshakes.set(ends, socket);
+    socket.once('close', () => this.#handshakes.get(ends) === socket && this.#handshakes.delete(ends));
+    const [oldest] = this.#handshakes;
+    if (!oldest || this.#handshakes.size <= MAX_HANDSHAKES) return;
+    this.#handshakes.delete(oldest[0]);
+    oldest[1].destroy();
+  }
+
   #admit(socket: TLSSocket): void {
+    this.#handshakes.delete(endsOf(socket));
     const peer = peerOf(socket);
     const address = peer && this.authenticator.isNode(peer) ? undefined : (socket.remoteAddress ?? '');
     const count = (amount: number): number => {
