@@ -48,7 +48,8 @@ export async function forwardWhole(parts: Parts, exchange: Exchange, reply: Upst
   const whole = { status: reply.status, contentType: reply.headers['content-type'] ?? '', body };
   if (identity !== undefined) {
     await record(parts, exchange, identity, whole).catch((error: Error) =>
-      parts.log.debug({ cause: error.message }, 'a reply could not be recorded'),
+      // Not the message, which for a parse error quotes the body.
+      parts.log.debug({ error: error.name }, 'a reply could not be recorded'),
     );
   }
   const keepsGzip = request.acceptsGzip && isGzipped(reply);
