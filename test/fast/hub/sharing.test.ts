@@ -238,7 +238,7 @@ test('a feed resumes from its stored version, and rights are remembered offline'
 });
 
 test('the flag chooses what is shared, and clients go upstream themselves where the node may not list', async () => {
-  const rig = await useRig({ args: ['--shared-resources', 'configmaps,endpointslices.discovery.k8s.io'] });
+  const rig = await useRig({ args: [...QUICK, '--shared-resources', 'configmaps,endpointslices.discovery.k8s.io'] });
   const usual = rig.api.auth.authorize;
   rig.api.auth.authorize = (user, asked) =>
     usual(user, asked) && !(user.username === 'system:node:n1' && asked.resource === 'endpointslices');
@@ -252,5 +252,9 @@ test('the flag chooses what is shared, and clients go upstream themselves where 
   rig.api.put(slice('db', []));
   expect(brief(await watch.next())).toBe('ADDED db');
   await rig.offline();
-  expect((await client.get(SLICES)).names).toEqual(['db', 'web']);
+  const replayed = await client.get(SLICES);
+  expect(replayed.names).toEqual(['db', 'web']);
+  rig.api.remove('endpointslices', 'db');
+  await rig.online();
+  expect(brief(await (await client.watch(from(SLICES, versionOf(replayed)))).next())).toBe('DELETED db');
 });
