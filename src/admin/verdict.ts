@@ -1,4 +1,5 @@
 import { TIMED_OUT, within } from '../cache/deadline.js';
+import { shortId } from '../cache/view-rows.js';
 import { message, stringMap } from '../kube/document/fields.js';
 import { type BootPod, readBootPod } from './boot-pod.js';
 import { type Finding, finding, type Verdict, verdictFrom } from './findings.js';
@@ -11,26 +12,42 @@ const EXPIRY_WARNING_MS = 30 * 24 * 3_600_000;
 const DISK_PATIENCE_MS = 5000;
 const RECENT_MS = 1000;
 const POLLER_PATIENCE_MS = 500;
+// Rehearsing reads every pod and what it mounts, so a result is kept until the cache changes, or for this long.
+const REUSE_MS = 10 * 60_000;
+// Of the other resources, such as Services, only that they are held matters.
+const READ_RESOURCES = /^(?:pods|nodes|secrets|configmaps|runtimeclasses|persistentvolume(?:claim)?s)$/;
 const SERVICES = ['/api/v1/services', 'spec.clusterIP!=None'] as const;
 const SERVICE = { spec: message(2, { selector: stringMap(2) }) };
 const USUAL_DNS_SELECTOR = new Map([['k8s-app', 'kube-dns']]);
 // That of deploy/coredns.yaml.
 const EDGE_DNS_SELECTOR = new Map([['app.kubernetes.io/name', 'edge-dns']]);
 
+interface Rehearsed {
+  readonly findings: readonly Finding[];
+  readonly pods: number;
+}
+
 /** Works out whether the node would come back if it rebooted offline now. It writes nothing and sends nothing. */
 export class Judge {
   // At most one of each kind runs, however many ask and however long the disk takes.
   readonly #running = new Map<boolean, Promise<Verdict>>();
+  #kept: (Rehearsed & { readonly basis: string; readonly atMs: number }) | undefined;
+  #viewChanges = 0;
   #recent: { readonly atMs: number; readonly verdict: Verdict } | undefined;
 
   constructor(
     private readonly hub: Observed,
     private readonly presence: KubeletPresence,
-  ) {}
+  ) {
+    hub.cache.views.on('change', ({ key }, event) => {
+      const idle = event.type === 'advanced' && !(event.changes.length > 0 && READ_RESOURCES.test(key.scope.resource));
+      if (!idle) this.#viewChanges++;
+    });
+  }
 
   /**
    * Never rejects.
-   * @param thorough Also read every Service from the disk, which in a large cluster is too much to do often.
+   * @param thorough Read it all from the disk now, even every Service, which is too much to do often.
    */
   async verdict(thorough = false): Promise<Verdict> {
     const { store, withheld } = this.hub.cache;
@@ -38,7 +55,7 @@ export class Judge {
     if (unusable) return this.#stopped(finding('CacheUnavailable', `the cache cannot be used: ${unusable}`));
     const running =
       this.#running.get(thorough) ??
-      this.#rehearse(thorough)
+      this.#judge(thorough)
         // Not the message, which for a parse error may quote a Secret.
         .catch((error: Error) =>
           this.#stopped(finding('CheckFailed', `a cached object cannot be read (${error.name})`)),
@@ -64,29 +81,27 @@ export class Judge {
     return verdictFrom([cause, ...this.#surroundings()], 0);
   }
 
-  async #rehearse(thorough: boolean): Promise<Verdict> {
+  async #judge(thorough: boolean): Promise<Verdict> {
     const { cache } = this.hub;
     const { identity, name } = cache.node;
     if (!identity) return this.#stopped(finding('NoCredential'));
     if (!name) return this.#stopped(finding('CheckFailed', "the node's name is not known; set --node-name"));
-    const findings = this.#surroundings();
-    const kubelet = new Rehearsal(cache, identity, this.presence.accept);
-
-    // With an empty node list kubelet refuses every pod that has a node selector.
-    if (typeof (await kubelet.listOne({}, '/api/v1/nodes', name)) === 'string') findings.push(finding('NodeNotCached'));
-    const services = thorough ? await kubelet.list(...SERVICES, () => {}) : kubelet.holds(...SERVICES);
-    if (!services) findings.push(finding('ServicesNotCached'));
-    const pods: BootPod[] = [];
-    const listed = await kubelet.list('/api/v1/pods', `spec.nodeName=${name}`, (encoding, item) => {
-      const pod = readBootPod(encoding, item);
-      if (!pod.finished && !pod.terminating) pods.push(pod);
-    });
-    if (!listed) return verdictFrom([...findings, finding('PodsNotCached')], 0);
-
-    const check = new PodCheck(kubelet);
-    for (const pod of pods) findings.push(...(await check.findings(pod)));
-    if (!(await hasLocalDns(kubelet, pods))) findings.push(finding('NoLocalDns'));
-    return verdictFrom(findings, pods.length);
+    const surroundings = this.#surroundings();
+    const { accept } = this.presence;
+    const entries = cache.entries.all
+      .filter((entry) => entry.identity === identity)
+      .map(({ id, sum, version }) => [id, sum, version]);
+    const basis = shortId(identity, name, accept, cache.guard.intact, this.#viewChanges, entries);
+    let kept = this.#kept;
+    if (thorough || kept?.basis !== basis || performance.now() - kept.atMs > REUSE_MS) {
+      kept = {
+        ...(await rehearse(new Rehearsal(cache, identity, accept), name, thorough)),
+        basis,
+        atMs: performance.now(),
+      };
+      this.#kept = kept;
+    }
+    return verdictFrom([...surroundings, ...kept.findings], kept.pods);
   }
 
   /** What does not depend on the cache. */
@@ -108,6 +123,25 @@ export class Judge {
     }
     return findings;
   }
+}
+
+async function rehearse(kubelet: Rehearsal, name: string, thorough: boolean): Promise<Rehearsed> {
+  const findings: Finding[] = [];
+  // With an empty node list kubelet refuses every pod that has a node selector.
+  if (typeof (await kubelet.listOne({}, '/api/v1/nodes', name)) === 'string') findings.push(finding('NodeNotCached'));
+  const services = thorough ? await kubelet.list(...SERVICES, () => {}) : kubelet.holds(...SERVICES);
+  if (!services) findings.push(finding('ServicesNotCached'));
+  const pods: BootPod[] = [];
+  const listed = await kubelet.list('/api/v1/pods', `spec.nodeName=${name}`, (encoding, item) => {
+    const pod = readBootPod(encoding, item);
+    if (!pod.finished && !pod.terminating) pods.push(pod);
+  });
+  if (!listed) return { findings: [...findings, finding('PodsNotCached')], pods: 0 };
+
+  const check = new PodCheck(kubelet);
+  for (const pod of pods) findings.push(...(await check.findings(pod)));
+  if (!(await hasLocalDns(kubelet, pods))) findings.push(finding('NoLocalDns'));
+  return { findings, pods: pods.length };
 }
 
 /** A node may not list endpoints, so this goes by the Service's selector. */

@@ -4,6 +4,7 @@ import { flag } from './flags.js';
 // Control and formatting characters, by which a name could move the cursor, reorder a line or start another.
 const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 const AGE_UNITS = [
+  ['y', 365.25 * 86_400],
   ['d', 86_400],
   ['h', 3600],
   ['m', 60],

@@ -129,6 +129,12 @@ test("the verdict reads a real server's protobuf, and the Node condition follows
   await register();
   await conditionIs('True', 'CacheComplete');
 
+  // So does one from which it was removed as the manual says.
+  const [, removal] = /kubectl patch node .* -p '(.*)'/.exec(manual);
+  const patched = await cluster.kubectl(['patch', 'node', name, '--subresource=status', '-p', removal, '-o', 'json']);
+  expect(JSON.parse(patched).status.conditions.map(({ type }) => type)).toEqual(['Ready']);
+  await conditionIs('True', 'CacheComplete');
+
   const nfs = { name: 'b', nfs: { server: 'nfs.example', path: '/' } };
   await create('pods', 'db', podWith({ volumes: [{ name: 'a', persistentVolumeClaim: { claimName: 'cloud' } }, nfs] }));
   await readClaim('cloud');

@@ -101,7 +101,11 @@ test("they work on a stopped hub's directory, damaged or with its key lost", asy
   await writeFile(join(hub.rootDir, 'pki/store.key'), 'another key'.repeat(4));
   const pki = await filesIn(join(hub.rootDir, 'pki'));
   expect(await cache(hub, 'ls')).toMatchObject({ code: 1, stderr: expect.stringContaining('another encryption key') });
-  expect((await cache(hub, 'purge')).code).toBe(0);
+  await database.open();
+  await database.put('outbox/write', 'waiting');
+  await database.close();
+  expect(await cache(hub, 'purge')).toMatchObject({ code: 1, stderr: expect.stringContaining('the outbox holds') });
+  expect((await cache(hub, 'purge', '--force')).code).toBe(0);
   expect(await filesIn(join(hub.rootDir, 'pki'))).toEqual(pki);
   await hub.start();
   expect((await hub.status()).problems).toEqual([]);

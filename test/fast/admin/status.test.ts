@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { REASONS } from '../../../src/admin/findings.js';
 import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
@@ -9,6 +9,9 @@ import { runHoldfast } from '../../support/hub.js';
 import { writeKubeconfig } from '../../support/pki.js';
 import { useRig } from '../../support/use-rig.js';
 import { follow, metricsOf, named, obstacles, startKubelet, status, tokenRequest, verdictOf } from './operator.js';
+
+// Each test runs several commands, which on a busy machine take seconds apiece.
+vi.setConfig({ testTimeout: 180_000 });
 
 const DAY_MS = 24 * 3_600_000;
 const withNode = ({ api }) => api.put(node('n1'));
@@ -22,7 +25,15 @@ test('the verdict says yes only once every read of a boot would be answered', as
   const rig = await useRig({ args: ['--enable-resource-filter=false'], prepare: withNode });
   const { api, hub } = rig;
   const kubelet = rig.node.with({ headers: { accept: ACCEPT.json } });
-  const is = (expected: string[]) => eventually(async () => expect(await obstacles(hub)).toEqual(expected));
+  const is = async (expected: string[]) => {
+    // First the admin port, which reuses a result until the cache changes.
+    const reasons = [...new Set(expected.map((text) => text.split(' ')[0])), 'NoLocalDns'];
+    await eventually(async () => {
+      const { findings } = (await hub.status()).verdict;
+      expect([...new Set([...findings.map(({ reason }) => reason), 'NoLocalDns'])]).toEqual(reasons);
+    });
+    await eventually(async () => expect(await obstacles(hub)).toEqual(expected));
+  };
   const web = api.put(pod('web', { spec: { volumes, imagePullSecrets: [{ name: 'registry' }] } }));
   api.put(pod('done', { spec: { volumes }, status: { phase: 'Succeeded' } }));
   api.put(pod('static', { metadata: { annotations: { 'kubernetes.io/config.mirror': 'x' } }, spec: { volumes } }));
@@ -45,7 +56,6 @@ test('the verdict says yes only once every read of a boot would be answered', as
   expect(no.stdout).toMatch(/no +NotCached +default\/web +Secret password is not in the cache/);
 
   // The admin port gives the reasons, and no names.
-  await eventually(async () => expect((await hub.status()).verdict.findings[0].reason).toBe('NotCached'));
   for (const path of ['/v1/status', '/metrics']) {
     expect(await (await hub.admin(path)).text()).not.toMatch(/web|password|extras|vault/);
   }
@@ -57,6 +67,7 @@ test('the verdict says yes only once every read of a boot would be answered', as
 
   await follow(kubelet, named('secrets', 'password'));
   await kubelet.get(named('configmaps', 'extras'));
+  await is(['NotCached default/web: its token for service account default and audience vault is not in the cache']);
   await tokenRequest(kubelet, web, ['vault']);
   await is([]);
   api.patch('secrets', 'password', { data: { main: null, other: 'eA==' } });
@@ -158,7 +169,7 @@ test('the verdict weighs image pulls, volumes, DNS, certificates and kubelet its
 
 test('the manual explains every reason', async () => {
   const manual = await readFile(join(import.meta.dirname, '../../../docs/monitoring.md'), 'utf8');
-  const rows = Array.from(manual.matchAll(/^\| `(\w+)` +\| (no|unknown|warning) /gm), ([, reason, level]) => [
+  const rows = Array.from(manual.matchAll(/^\| `(\w+)` +\| (no|unknown|warning) +\|/gm), ([, reason, level]) => [
     reason,
     level,
   ]);
