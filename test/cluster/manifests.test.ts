@@ -1,0 +1,31 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { parseAllDocuments } from 'yaml';
+import { sharedCluster } from '../support/real/shared-cluster.js';
+
+const DEPLOY = join(import.meta.dirname, '../../deploy');
+// The API server reads this kind from a file and does not serve it. autonomy.test.ts starts a server with it.
+const CONFIGURATION = 'EgressSelectorConfiguration';
+
+const objectsIn = (file: string) =>
+  parseAllDocuments(readFileSync(join(DEPLOY, file), 'utf8'))
+    .map((document) => document.toJS())
+    .filter((object) => (object?.apiVersion || object?.kind) && object.kind !== CONFIGURATION);
+
+const manifests = readdirSync(DEPLOY, { recursive: true, encoding: 'utf8' }).filter(
+  (file) => /\.(ya?ml|json)$/.test(file) && objectsIn(file).length > 0,
+);
+
+test('manifests are found in deploy/ and in its folders', () => {
+  expect(manifests).toEqual(expect.arrayContaining(['rbac.yaml', 'cloud/holdfast-cloud.yaml']));
+});
+
+// A dry run passes validation and admission and stores nothing, so no other test's node gains these rights.
+test.each(manifests)('a real API server accepts deploy/%s, with no unknown field and no warning', async (file) => {
+  const cluster = await sharedCluster('1.34');
+  const flags = ['--dry-run=server', '--validate=strict', '--warnings-as-errors', '--output=name'];
+  const applied = await cluster.kubectl(['apply', ...flags, '--filename', join(DEPLOY, file)]);
+  const names = applied.trimEnd().split('\n');
+  expect(names.map((name) => name.split('/')[1])).toEqual(objectsIn(file).map(({ metadata }) => metadata.name));
+});
