@@ -16,8 +16,8 @@ export class Service {
   constructor(
     private readonly machine: Machine,
     readonly logFile: string,
-    /** Asked at each start. */
-    private readonly command: () => string[],
+    /** Asked at each start. A test may put another in its place. */
+    public command: () => string[],
   ) {}
 
   /** Does nothing if it is running. */
