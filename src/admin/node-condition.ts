@@ -1,5 +1,5 @@
 import { Document } from '../kube/document/document.js';
-import { message, repeated, string } from '../kube/document/fields.js';
+import { message, metadata, repeated, string } from '../kube/document/fields.js';
 import type { Parts } from '../proxy/exchange.js';
 import { Backoff } from '../upstream/backoff.js';
 import { AS_NODE } from '../upstream/upstream.js';
@@ -13,7 +13,7 @@ const PATCH_TIMEOUT_MS = 30_000;
 const LONGEST_RETRY_MS = 30 * 60_000;
 
 const CONDITION = { type: string(1), status: string(2), reason: string(5), message: string(6) };
-const NODE = { status: message(3, { conditions: repeated(message(4, CONDITION)) }) };
+const NODE = { metadata, status: message(3, { conditions: repeated(message(4, CONDITION)) }) };
 
 interface Condition {
   readonly status: string;
@@ -48,7 +48,7 @@ function conditionIn(node: Document<typeof NODE>): Condition | undefined {
 export class NodeCondition {
   readonly #backoff: Backoff;
   #previous = '';
-  /** What the server was last known to hold, and what the cached Node said at that time. */
+  /** What the server was last known to hold, and the version of the cached Node at that time. */
   #settled = { wanted: '', cached: '' };
   #retryAtMs = 0;
   #failure = '';
@@ -82,8 +82,9 @@ export class NodeCondition {
     // kubelet's copy shows for free when the Node was made anew, or someone else changed the condition.
     const kubelet = new Rehearsal(cache, identity, 'application/vnd.kubernetes.protobuf,application/json');
     const copy = cache.store.problem ? 'uncached' : await kubelet.get(NODE, '/api/v1/nodes', name);
-    const cached = typeof copy === 'string' ? copy : textOf(conditionIn(copy));
-    const inStep = wanted === this.#settled.wanted && (cached === wanted || cached === this.#settled.cached);
+    const agrees = typeof copy !== 'string' && textOf(conditionIn(copy)) === wanted;
+    const cached = typeof copy === 'string' ? copy : copy.get('metadata').get('resourceVersion');
+    const inStep = wanted === this.#settled.wanted && (agrees || cached === this.#settled.cached);
     if (!inStep) await this.#publish(`/api/v1/nodes/${name}`, condition);
     this.#settled = { wanted, cached };
     this.#failure = '';
