@@ -79,7 +79,7 @@ export class ReplyRecorder {
     if (tombstone && (startedMs < tombstone.atMs || (version && !isNewer(version, tombstone.version)))) return;
     const variant = objectVariant(request.scope.version, { encoding, form });
     if (isNewer(this.cache.entries.find(subject, variant)?.version ?? '', version)) return;
-    this.#put({ ...subject, kind: 'object', variant, version }, { ...reply, status: 200 });
+    this.#put({ kind: 'object', variant, version, ...subject }, { ...reply, status: 200 });
   }
 
   #table(subject: Subject, request: ListRequest | ObjectRequest, reply: WholeReply): void {

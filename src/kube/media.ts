@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import type { Encoding } from './codec.js';
 
 /** A form that the hub can decode: whole objects, or only their metadata. */
@@ -44,8 +45,19 @@ function representationOf({ type, as }: MediaRange): Representation | undefined 
   return as.startsWith('PartialObjectMetadata') ? { encoding, form: 'metadata' } : undefined;
 }
 
-/** Orders entries as the API server does: by quality, then concrete types before wildcards. */
+// A node's clients send a handful of different headers, again and again.
+const recent = new LRUCache<string, Accept>({ max: 32 });
+
 export function parseAccept(header: string | undefined): Accept {
+  const known = recent.get(`${header}`);
+  if (known && known.header === header) return known;
+  const accept = negotiate(header);
+  recent.set(`${header}`, accept);
+  return accept;
+}
+
+/** Orders entries as the API server does: by quality, then concrete types before wildcards. */
+function negotiate(header: string | undefined): Accept {
   const wild = (range: MediaRange): number => Number(WILDCARDS.includes(range.type));
   const ranges = (header || '*/*')
     .split(',')

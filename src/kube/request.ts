@@ -1,6 +1,6 @@
 import { type Accept, parseAccept } from './media.js';
 import { isExplicitVersion } from './resource-version.js';
-import { namedIn, parseScope, type Scope, wholeResource } from './scope.js';
+import { namedIn, parseScope, type Scope } from './scope.js';
 
 type Headers = Readonly<Record<string, string | string[] | undefined>>;
 
@@ -126,29 +126,29 @@ export function parseRequest(method: string, url: string, headers: Headers): Kub
       names.every((name, at) => UNDERSTOOD.has(name) && names.indexOf(name) === at) &&
       (resourceVersion === '' || resourceVersion === '0' || isExplicitVersion(resourceVersion)),
   };
-  const other: PathRequest = { ...common, verb: 'other', path, cacheable: false };
+  const other = (): PathRequest => ({ ...common, verb: 'other', path, cacheable: false });
 
   const [lead, ...encoded] = path.replace(/\/$/, '').split('/');
-  if (lead !== '' || !encoded.every((segment) => PLAIN_SEGMENT.test(segment))) return other;
+  if (lead !== '' || !encoded.every((segment) => PLAIN_SEGMENT.test(segment))) return other();
   const [root, ...rest] = encoded.map(decodeURIComponent);
   const isApi = root === 'api' || root === 'apis';
   const group = root === 'apis' ? rest.shift() : '';
   const version = rest.shift();
   if (!isApi || group === undefined || version === undefined || rest.length === 0) {
     const discovers = method === 'GET' && (isApi || (root === 'version' && version === undefined));
-    return discovers ? { ...common, verb: 'discovery', path: `/${encoded.join('/')}` } : other;
+    return discovers ? { ...common, verb: 'discovery', path: `/${encoded.join('/')}` } : other();
   }
 
   const legacyWatch = rest[0] === 'watch' && rest.shift() !== undefined;
   const inNamespace = rest[0] === 'namespaces' && rest.length > 2 && rest[2] !== 'status' && rest[2] !== 'finalize';
   const namespace = inNamespace ? (rest.splice(0, 2)[1] ?? '') : '';
   const [resource, name = '', subresource = ''] = rest;
-  if (resource === undefined || rest.length > 3 || subresource === 'proxy') return other;
-  const unselected = { ...wholeResource({ group, version, resource }), namespace };
+  if (resource === undefined || rest.length > 3 || subresource === 'proxy') return other();
+  const unselected = { group, version, resource, namespace, labels: [], fields: [] };
 
   const verb = method === 'GET' ? 'get' : WRITES.get(method);
-  if (!verb || (legacyWatch && (verb !== 'get' || subresource))) return other;
-  if (verb !== 'get' || (name && !legacyWatch)) return { ...common, verb, scope: unselected, name, subresource };
+  if (!verb || (legacyWatch && (verb !== 'get' || subresource))) return other();
+  if (verb !== 'get' || (name && !legacyWatch)) return { verb, scope: unselected, name, subresource, ...common };
 
   const labels = query.get('labelSelector') ?? '';
   const fields = query.get('fieldSelector') ?? '';

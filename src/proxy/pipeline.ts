@@ -119,7 +119,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     message: IncomingMessage,
     known: Pick<Exchange, 'request' | 'caller' | 'out' | 'startedMs'>,
   ): Promise<Exchange> {
-    const { request, caller } = known;
+    const { request, caller, out, startedMs } = known;
     const headers = headersForUpstream(message.rawHeaders, message.headers, caller);
     const body = await bodyOf(message);
     const identity = admits(request) ? await this.#identityOf(caller) : undefined;
@@ -127,7 +127,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     const filters = await this.parts.filtering.lens(request, `${identity} ${message.socket.remoteAddress}`);
     const writes = caller.kind === 'token' && identity !== undefined;
     const lens = writes ? withPendingWrites(filters, this.parts.outbox, request, identity) : filters;
-    return { ...known, headers, body, identity, token, lens, source: 'hub' };
+    return { request, caller, out, startedMs, headers, body, identity, token, lens, source: 'hub' };
   }
 
   async #identityOf(caller: Caller): Promise<string | undefined> {

@@ -33,7 +33,7 @@ export class Database {
   #commits = 0;
 
   private constructor(private readonly directory: string) {
-    // Values are read in long runs and never twice in a row, so a block cache would only cost memory.
+    // Values are read in key order, so the block cache need only keep a block until its last value has been read.
     const tuning = { cacheSize: 512 * 1024, blockSize: 16 * 1024, maxOpenFiles: 100 };
     this.#level = new Level(join(directory, 'db'), { valueEncoding: 'buffer', ...tuning });
   }
@@ -94,7 +94,7 @@ export class Database {
 
   async getMany(keys: string[]): Promise<(Buffer | undefined)[]> {
     await this.#unlocked();
-    return this.#level.getMany(keys, { fillCache: false });
+    return this.#level.getMany(keys);
   }
 
   /** The next rows under `prefix` that follow the key `after`; none at the end. */

@@ -20,7 +20,8 @@ export class GroupCommit {
   #filling = new Group();
   #writing: Group | undefined;
   #running = false;
-  #hurry = new AbortController();
+  #hurried = false;
+  #wake: (() => void) | undefined;
 
   /** @param commit Keeps trying; false means that the rows were given up. */
   constructor(private readonly commit: (rows: Rows, bytes: number) => Promise<boolean>) {}
@@ -32,7 +33,7 @@ export class GroupCommit {
   set(key: string, value: Buffer | undefined): void {
     this.#filling.rows.set(key, value);
     this.#filling.bytes += key.length + (value?.length ?? 0) + ROW_OVERHEAD_BYTES;
-    if (this.#filling.bytes >= COMMIT_AT_BYTES) this.#hurry.abort();
+    if (this.#filling.bytes >= COMMIT_AT_BYTES) this.#hurry();
     if (!this.#running) void this.#run();
   }
 
@@ -45,7 +46,7 @@ export class GroupCommit {
   /** Whether all that was set so far became durable. */
   flushed(): Promise<boolean> {
     if (this.#filling.rows.size === 0) return this.#writing?.done ?? Promise.resolve(true);
-    this.#hurry.abort();
+    this.#hurry();
     return this.#filling.done;
   }
 
@@ -60,6 +61,22 @@ export class GroupCommit {
     this.#writing = undefined;
   }
 
+  // Not an AbortSignal: each abort makes an exception with a stack, and this runs for every row of a long list.
+  #hurry(): void {
+    this.#hurried = true;
+    this.#wake?.();
+  }
+
+  async #rest(): Promise<void> {
+    let timer: NodeJS.Timeout | undefined;
+    await new Promise<void>((resolve) => {
+      this.#wake = resolve;
+      timer = setTimeout(resolve, COMMIT_INTERVAL_MS);
+    });
+    this.#wake = undefined;
+    clearTimeout(timer);
+  }
+
   async #run(): Promise<void> {
     this.#running = true;
     // Never cut between the writes of one synchronous change.
@@ -68,11 +85,11 @@ export class GroupCommit {
       const group = this.#filling;
       this.#writing = group;
       this.#filling = new Group();
-      this.#hurry = new AbortController();
+      this.#hurried = false;
       const durable = await this.commit(group.rows, group.bytes);
       this.#writing = undefined;
       group.settle(durable);
-      await sleep(COMMIT_INTERVAL_MS, undefined, { signal: this.#hurry.signal }).catch(() => {});
+      if (!this.#hurried) await this.#rest();
     }
     this.#running = false;
   }
