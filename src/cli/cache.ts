@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import type { ObjectRow, RecordRow, ShownObject, Verification } from '../admin/cache-commands.js';
 import { InputError } from '../identity/input-error.js';
-import { boolean, flag, keyFileFlag, rootDirFlag } from './flags.js';
+import { flag, keyFileFlag, rootDirFlag, toggle } from './flags.js';
 import type { ServeOptions } from './serve.js';
 import { ageOf, bytesText, counted, jsonText, outputFlag, print, printable, table } from './terminal.js';
 
@@ -38,7 +38,7 @@ export function addCacheCommand(program: Command): void {
     .addOption(outputFlag())
     .action(verify);
   add('purge', "empty the cache; the hub's CA and keys stay")
-    .addOption(flag('--force [bool]', 'even if the link is down, or writes wait in the outbox', boolean).preset('true'))
+    .addOption(toggle('--force', 'even if the link is down, or writes wait in the outbox'))
     .action(purge);
 }
 

@@ -1,7 +1,7 @@
 import { BlockList, isIP } from 'node:net';
 import { type Command, InvalidArgumentError } from 'commander';
 import type { Address } from '../tunnel/address.js';
-import { boolean, flag, hostPort, list, logLevelFlag, port } from './flags.js';
+import { flag, hostPort, list, logLevelFlag, port, toggle } from './flags.js';
 
 export interface CloudFlags {
   readonly kubeconfig: string;
@@ -41,9 +41,7 @@ export function addCloudCommand(program: Command): void {
     flag('--client-ca-file <file>', "the CA of nodes' certificates, in place of the kubeconfig's"),
     flag('--edge-cidr <cidrs>', 'node addresses that may be tunnelled', edgeRanges),
     flag('--kubelet-port <port>', 'the only port that is tunnelled', port, '10250'),
-    flag('--enable-autonomy [bool]', "whether annotated nodes' pods are kept from eviction", boolean, 'true').preset(
-      'true',
-    ),
+    toggle('--enable-autonomy', "whether annotated nodes' pods are kept from eviction", 'true'),
     logLevelFlag(),
   ];
   const command = program

@@ -15,6 +15,7 @@ const SIZE_BYTES = new Map([
   ['Gi', 2 ** 30],
 ]);
 const LONGEST_DURATION_MS = 24 * 3_600_000;
+const FALSE = /^(?:0|f|false)$/i;
 
 /** Turns a flag's text into its value, or throws `InvalidArgumentError` with the cure. */
 export type Parser<T> = (text: string, earlier: T) => T;
@@ -22,10 +23,21 @@ export type Parser<T> = (text: string, earlier: T) => T;
 /** A flag that can also come from the environment: `--root-dir` is `HOLDFAST_ROOT_DIR`. */
 export function flag<T>(usage: string, description: string, parse?: Parser<T>, fallback?: string): Option {
   const option = new Option(usage, description);
-  option.env(`HOLDFAST_${option.name().toUpperCase().replaceAll('-', '_')}`);
+  const variable = `HOLDFAST_${option.name().toUpperCase().replaceAll('-', '_')}`;
+  option.env(variable);
+  // `NAME=` is how an environment file takes back what the unit has set. An empty list of resources is a value.
+  const emptied = process.env[variable] === '' && !Object.is(parse, resources);
+  // commander would take any value as switching such a flag on.
+  const switchedOff = option.isBoolean() && FALSE.test(process.env[variable] ?? '');
+  if (emptied || switchedOff) delete process.env[variable];
   if (parse) option.argParser(parse);
   if (fallback !== undefined) option.default(parse ? parse(fallback, undefined as T) : fallback, fallback);
   return option;
+}
+
+/** On when given alone, and also takes `=false`, as Go's flags do. */
+export function toggle(name: string, description: string, fallback?: 'true'): Option {
+  return flag(`${name} [bool]`, description, boolean, fallback).preset('true');
 }
 
 function refuse(cure: string): never {
@@ -36,23 +48,41 @@ export function list(text: string): string[] {
   return text.split(',').flatMap((part) => part.trim() || []);
 }
 
+export function resources(text: string): string[] {
+  const names = list(text);
+  return names.every((name) => /^[a-z0-9][a-z0-9.-]*$/.test(name))
+    ? names
+    : refuse('Give plural names in lower case, with any group after a dot, such as endpointslices.discovery.k8s.io.');
+}
+
+/** An empty one would mean the working directory. */
+function directory(text: string): string {
+  return text || refuse('Give a directory.');
+}
+
 export function port(text: string): number {
   return /^\d{1,5}$/.test(text) && Number(text) <= 65_535 ? Number(text) : refuse('Give a port from 0 to 65535.');
 }
 
-export function address(text: string): string {
+function address(text: string): string {
   const bare = text.replace(/^\[(.*)\]$/, '$1');
   return isIP(bare) ? bare : refuse('Give an IPv4 or IPv6 address.');
+}
+
+export const isEveryAddress = (address: string): boolean => address === '0.0.0.0' || address === '::';
+
+export function reachableAddress(text: string): string {
+  const ip = address(text);
+  return isEveryAddress(ip) ? refuse('Give one address that pods can reach, such as 169.254.2.1.') : ip;
 }
 
 export function hostPort(text: string): Address {
   return parseAddress(text) ?? refuse('Give HOST:PORT, with an IPv6 address in brackets.');
 }
 
-/** As Go's flag package reads one. */
-export function boolean(text: string): boolean {
+function boolean(text: string): boolean {
   if (/^(?:1|t|true)$/i.test(text)) return true;
-  return /^(?:0|f|false)$/i.test(text) ? false : refuse('Give true or false.');
+  return FALSE.test(text) ? false : refuse('Give true or false.');
 }
 
 export function duration(text: string): number {
@@ -75,7 +105,7 @@ export function urls(text: string): URL[] {
 }
 
 export const rootDirFlag = (): Option =>
-  flag('--root-dir <dir>', "where the cache and the hub's own CA are kept", undefined, '/var/lib/holdfast');
+  flag('--root-dir <dir>', "where the cache and the hub's own CA are kept", directory, '/var/lib/holdfast');
 
 export const kubeconfigFlag = (): Option =>
   flag('--kubeconfig <file>', "the node's credential and the cluster's CA, such as kubelet.conf").makeOptionMandatory();

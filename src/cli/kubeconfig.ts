@@ -1,7 +1,7 @@
-import { isIPv6 } from 'node:net';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { kubeconfigFlag, proxyFlags, rootDirFlag } from './flags.js';
+import { addressText } from '../tunnel/address.js';
+import { isEveryAddress, kubeconfigFlag, proxyFlags, rootDirFlag } from './flags.js';
 import type { ServeOptions } from './serve.js';
 
 type Options = Pick<ServeOptions, 'kubeconfig' | 'rootDir' | 'bindProxyAddress' | 'proxySecurePort' | 'tlsCertFile'>;
@@ -11,8 +11,8 @@ export function addKubeconfigCommand(program: Command): void {
   for (const option of [kubeconfigFlag(), rootDirFlag(), ...proxyFlags()]) command.addOption(option);
   command.action(async ({ kubeconfig, rootDir, bindProxyAddress, proxySecurePort, tlsCertFile }: Options) => {
     const { kubeletKubeconfig } = await import('../identity/kubelet-kubeconfig.js');
-    const host = ['0.0.0.0', '::'].includes(bindProxyAddress) ? '127.0.0.1' : bindProxyAddress;
-    const server = `https://${isIPv6(host) ? `[${host}]` : host}:${proxySecurePort}`;
+    const host = isEveryAddress(bindProxyAddress) ? '127.0.0.1' : bindProxyAddress;
+    const server = `https://${addressText({ host, port: proxySecurePort })}`;
     process.stdout.write(
       await kubeletKubeconfig({ kubeconfig, rootDir: resolve(rootDir), server, certFile: tlsCertFile }),
     );

@@ -1,7 +1,6 @@
 import { InputError } from '../identity/input-error.js';
+import { isEveryAddress } from './flags.js';
 import type { ServeOptions } from './serve.js';
-
-export const isEveryAddress = (address: string): boolean => address === '0.0.0.0' || address === '::';
 
 /** Gives the port that `listen` got, or an error that names the flag to change. */
 export async function bind(

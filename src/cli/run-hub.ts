@@ -12,8 +12,9 @@ import { type Outcome, Pipeline } from '../proxy/pipeline.js';
 import type { StoreError } from '../storage/store-error.js';
 import { TunnelClient } from '../tunnel/tunnel-client.js';
 import { assemble, type HubParts } from './assemble.js';
+import { isEveryAddress } from './flags.js';
 import { openLog } from './log.js';
-import { bind, isEveryAddress, refuseSelfAsUpstream } from './ports.js';
+import { bind, refuseSelfAsUpstream } from './ports.js';
 import type { ServeOptions } from './serve.js';
 
 // A disk that takes longer than this is not waited for: the hub proxies uncached until the store opens.

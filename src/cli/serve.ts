@@ -1,9 +1,7 @@
 import { type Command, InvalidArgumentError, type Option } from 'commander';
 import type { Address } from '../tunnel/address.js';
 import {
-  address,
   adminFlags,
-  boolean,
   duration,
   flag,
   hostPort,
@@ -12,8 +10,11 @@ import {
   list,
   logLevelFlag,
   proxyFlags,
+  reachableAddress,
+  resources,
   rootDirFlag,
   size,
+  toggle,
   urls,
 } from './flags.js';
 import { refuseYurtHubFlags } from './yurthub-flags.js';
@@ -74,16 +75,16 @@ const serveFlags = (): Option[] => [
   rootDirFlag(),
   ...proxyFlags(),
   flag('--tls-private-key-file <file>', 'the key of --tls-cert-file'),
-  flag('--pod-address <ip>', 'also listen on this address, and point pods at it', address),
+  flag('--pod-address <ip>', 'also listen on this address, and point pods at it', reachableAddress),
   ...adminFlags(),
-  flag('--enable-resource-filter [bool]', 'whether filters run', boolean, 'true').preset('true'),
+  toggle('--enable-resource-filter', 'whether filters run', 'true'),
   flag('--disabled-resource-filters <names>', 'filters to switch off', list),
   flag('--filter-clients <filter=clients>', 'more clients for a filter; may be repeated', filterClients),
   flag('--nodepool-name <pool>', "this node's pool, in place of its label"),
   flag(
     '--shared-resources <names>',
     'resources whose lists and watches clients share',
-    list,
+    resources,
     'services,endpointslices.discovery.k8s.io',
   ),
   flag('--tunnel-server <host:port,...>', 'each holdfast cloud to keep a tunnel to', (text) =>
@@ -93,7 +94,7 @@ const serveFlags = (): Option[] => [
   flag(
     '--outbox-resources <names>',
     "resources whose object of this node's name pods may write offline",
-    list,
+    resources,
     'nodes,ciliumnodes.cilium.io',
   ),
   flag('--cache-size <size>', 'the size above which the least recently used is evicted', size, '1Gi'),
@@ -106,9 +107,7 @@ const serveFlags = (): Option[] => [
   flag('--read-timeout <time>', 'answer a read from the cache if a live server takes this long', duration, '8s'),
   flag('--review-interval <time>', 'how often a caller that is served locally is checked again', duration, '1m'),
   flag('--endpoint-handover <time>', 'how long corrected endpoints outlast an outage', duration, '15s'),
-  flag('--node-condition [bool]', 'whether the Node shows if it would come back offline', boolean, 'true').preset(
-    'true',
-  ),
+  toggle('--node-condition', 'whether the Node shows if it would come back offline', 'true'),
   flag('--verdict-interval <time>', 'how often the answer for that condition is worked out', duration, '30s'),
   logLevelFlag(),
 ];

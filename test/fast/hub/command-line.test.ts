@@ -54,6 +54,9 @@ describe('bad input gets one line with its cause and cure, and a failing exit', 
     ],
     ['an unknown filter', () => ['--disabled-resource-filters', 'nope'], /no filter named "nope"; use one of/],
     ['a port out of range', () => ['--serve-port', '70000'], /--serve-port.*70000.*from 0 to 65535/],
+    ['a pod address that is none', () => ['--pod-address', '0.0.0.0'], /--pod-address.*one address that pods can/],
+    ['an empty root directory', () => ['--root-dir', ''], /--root-dir.*Give a directory/],
+    ["a resource in YurtHub's form", () => ['--shared-resources', '/v1/services'], /VALUE.*Give plural names/],
     ['a misspelt flag', () => ['--root-dri', 'x'], /--root-dri.*Did you mean --root-dir/],
   ])('%s', async (_, given, expected) => {
     const args = await given();
@@ -128,6 +131,19 @@ test('flags come from the environment too, and the command line wins', async () 
   await eventually(() => rig.hub.logs.some((record) => record.level === 'debug' && record.resource === 'services'));
   expect(rig.hub.output.trim().split('\n')).toHaveLength(rig.hub.logs.length);
   for (const path of ['/v1/healthz', '/v1/readyz']) expect((await rig.hub.admin(path)).status).toBe(200);
+});
+
+test('a variable that is empty, or switches a flag off, counts as not set', async () => {
+  const rig = await useRig({
+    env: { HOLDFAST_POD_ADDRESS: '', HOLDFAST_TLS_CERT_FILE: '', HOLDFAST_SHARED_RESOURCES: '' },
+  });
+  await rig.node.get('/api/v1/services?resourceVersion=0');
+  const { filters, feeds } = await rig.hub.status();
+  expect(filters[0]).toMatchObject({ name: 'masterservice', reason: '--pod-address is not set' });
+  // The list was in JSON, and the filters' own feed of Services is in protobuf.
+  expect(feeds).not.toContainEqual(expect.objectContaining({ resource: 'services', encoding: 'json' }));
+  const get = ['cache', 'get', 'services', 'kubernetes', '--root-dir', rig.hub.rootDir];
+  expect((await runHoldfast(get, { env: { HOLDFAST_RAW: 'false' } })).stdout).toMatch(/^\{\n {2}"/);
 });
 
 test('SIGTERM ends watches cleanly, lets a request finish, and loses nothing that was sent', async () => {
