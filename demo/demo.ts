@@ -1,7 +1,7 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { ACCEPT, type Reply } from '../test/support/client.js';
+import type { Reply } from '../test/support/client.js';
 import { configMap, NODE_NAME, node, pod } from '../test/support/fake/objects.js';
 import { writeKubeconfig } from '../test/support/pki.js';
 import { type Rig, startRig } from '../test/support/rig.js';
@@ -18,16 +18,20 @@ function describe(reply: Reply): string {
   return `200 ${reply.names.join(', ')}   (${cacheStatus ? `Cache-Status: ${cacheStatus}` : 'live'})`;
 }
 
+/** So that kubectl works offline at its first try. Every version of it falls back to this plain form of discovery. */
+async function warmForKubectl({ node: client }: Rig): Promise<void> {
+  const { groups } = (await client.get('/apis')).object;
+  for (const { versions } of groups) for (const { groupVersion } of versions) await client.get(`/apis/${groupVersion}`);
+  for (const path of ['/version', '/api', '/api/v1', '/api/v1/namespaces/default/pods']) await client.get(path);
+}
+
 async function tellTheStory(rig: Rig): Promise<void> {
   const show = async (path: string) => result(`GET ${path} -> ${describe(await rig.node.get(path))}`);
 
   console.log(`holdfast serve is running at ${rig.hub.url}, in front of a small built-in API server.`);
   step('1. The link is up. The node lists its pods through the hub, which records the answer.');
   await show(PODS);
-  // What kubectl will ask for, so that the commands below work offline even at the first try.
-  for (const path of ['/api', '/apis']) await rig.node.get(path, { accept: ACCEPT.aggregatedDiscovery });
-  for (const path of ['/version', '/api', '/apis', '/api/v1', '/api/v1/namespaces/default/pods'])
-    await rig.node.get(path);
+  await warmForKubectl(rig);
 
   step('2. The link is cut. The hub answers from its cache.');
   await rig.offline();

@@ -40,6 +40,10 @@ test('the demo lists pods from disk after a kill, stays up to be tried by hand, 
   });
   onTestFinished(() => client.close());
   expect((await client.get('/api/v1/namespaces/default/pods')).names).toEqual(['camera', 'checkout', 'sensors']);
+  // kubectl prints an error for each group that it cannot discover.
+  for (const { preferredVersion } of (await client.get('/apis')).object.groups) {
+    expect((await client.get(`/apis/${preferredVersion.groupVersion}`)).status).toBe(200);
+  }
 
   demo.stdin.end('\n');
   await printed('The link is UP');
