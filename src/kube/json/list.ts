@@ -1,5 +1,6 @@
 import { type ListDecoder, type ListShell, WireError } from '../codec.js';
-import { BoundedBuffer, checkDepth, MAX_ENVELOPE_BYTES, MAX_ITEM_BYTES, StrictDecoder } from '../limits.js';
+import { checkDepth, MAX_ENVELOPE_BYTES, MAX_ITEM_BYTES } from '../limits.js';
+import { BoundedBuffer, StrictDecoder } from '../stream-decoder.js';
 import { readShell } from './envelope.js';
 import { ObjectScanner } from './object-scanner.js';
 import {

@@ -1,5 +1,6 @@
 import { type EventType, type TypedItem, type WatchDecoder, type WatchEvent, WireError } from '../codec.js';
-import { BoundedBuffer, MAX_ITEM_BYTES, StrictDecoder } from '../limits.js';
+import { MAX_ITEM_BYTES } from '../limits.js';
+import { BoundedBuffer, StrictDecoder } from '../stream-decoder.js';
 import { eventType } from '../wire-terms.js';
 import { standalone, toItem } from './object.js';
 import { ObjectScanner } from './object-scanner.js';

@@ -1,12 +1,6 @@
 import { type ListDecoder, type ListShell, WireError } from '../codec.js';
-import {
-  BoundedBuffer,
-  checkSize,
-  MAX_ENVELOPE_BYTES,
-  MAX_ITEM_BYTES,
-  MAX_PROTOBUF_LIST_BYTES,
-  StrictDecoder,
-} from '../limits.js';
+import { checkSize, MAX_ENVELOPE_BYTES, MAX_ITEM_BYTES, MAX_PROTOBUF_LIST_BYTES } from '../limits.js';
+import { BoundedBuffer, StrictDecoder } from '../stream-decoder.js';
 import { ITEMS, readShell } from './envelope.js';
 import {
   bytesField,

@@ -1,5 +1,6 @@
 import { type EventType, type TypedItem, type WatchDecoder, type WatchEvent, WireError } from '../codec.js';
-import { BoundedBuffer, checkSize, MAX_ITEM_BYTES, StrictDecoder } from '../limits.js';
+import { checkSize, MAX_ITEM_BYTES } from '../limits.js';
+import { BoundedBuffer, StrictDecoder } from '../stream-decoder.js';
 import { eventType } from '../wire-terms.js';
 import { bytesField, fieldHeader, malformed } from './fields.js';
 import { child, standalone, text, unwrap } from './object.js';

@@ -1,6 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { fieldReader } from '../../../src/kube/field-values.js';
-import { addressAfterPatch, readPod } from '../../../src/kube/pod.js';
+import { readPod } from '../../../src/kube/pod.js';
+import { addressAfterPatch } from '../../../src/kube/pod-status-patch.js';
 import { parseServerVersion } from '../../../src/kube/server-version.js';
 import { readTokenRequest } from '../../../src/kube/token-request.js';
 import { ENCODINGS, encode } from './objects.js';
