@@ -1,34 +1,10 @@
 import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
-import { bool, inlined, message, repeated, string, stringMap, time } from '../kube/document/fields.js';
+import { message, time } from '../kube/document/fields.js';
+import { type KEY_AS_VARIABLE, type KEYS_AS_FILES, POD } from '../kube/document/pod-schema.js';
 import { type Pod, readPod } from '../kube/pod.js';
 
-// What the verdict reads of a pod beyond `Pod`, which the hub keeps in memory. Numbers are from core/v1/generated.proto.
-const NAMED = inlined(1, { name: string(1) });
-const ITEMS = { items: repeated(message(2, { key: string(1) })), optional: bool(4) };
-const KEY = { ...NAMED, key: string(2), optional: bool(3) };
-const CONTAINER = {
-  env: repeated(
-    message(7, { valueFrom: message(3, { configMapKeyRef: message(3, KEY), secretKeyRef: message(4, KEY) }) }),
-  ),
-};
-const PROJECTION = { secret: message(1, { ...NAMED, ...ITEMS }), configMap: message(3, { ...NAMED, ...ITEMS }) };
-const VOLUME = inlined(2, {
-  secret: message(6, { secretName: string(1), ...ITEMS }),
-  configMap: message(19, { ...NAMED, ...ITEMS }),
-  projected: message(26, { sources: repeated(message(1, PROJECTION)) }),
-  nfs: message(7, {}),
-  iscsi: message(8, {}),
-});
-const POD = {
-  metadata: message(1, { deletionTimestamp: time(9), labels: stringMap(11) }),
-  spec: message(2, {
-    volumes: repeated(message(1, VOLUME)),
-    containers: repeated(message(2, CONTAINER)),
-    initContainers: repeated(message(20, CONTAINER)),
-    runtimeClassName: string(29),
-  }),
-};
+const DELETION = { metadata: message(1, { deletionTimestamp: time(9) }) };
 
 export interface KeyNeed {
   readonly resource: 'configmaps' | 'secrets';
@@ -36,6 +12,7 @@ export interface KeyNeed {
   readonly key: string;
 }
 
+/** What the verdict reads of a pod beyond `Pod`, which the hub keeps in memory. */
 export interface BootPod extends Pod {
   readonly labels: ReadonlyMap<string, string>;
   readonly terminating: boolean;
@@ -50,11 +27,11 @@ export function readBootPod(encoding: Encoding, item: Buffer): BootPod {
   const [meta, spec] = [pod.get('metadata'), pod.get('spec')];
   const volumes = spec.get('volumes');
   const keys: KeyNeed[] = [];
-  const addItems = (resource: KeyNeed['resource'], name: string, source: Document<typeof ITEMS>): void => {
+  const addItems = (resource: KeyNeed['resource'], name: string, source: Document<typeof KEYS_AS_FILES>): void => {
     if (!source.get('optional'))
       keys.push(...source.get('items').map((one) => ({ resource, name, key: one.get('key') })));
   };
-  const addKey = (resource: KeyNeed['resource'], source: Document<typeof KEY>): void => {
+  const addKey = (resource: KeyNeed['resource'], source: Document<typeof KEY_AS_VARIABLE>): void => {
     if (source.get('name') && !source.get('optional'))
       keys.push({ resource, name: source.get('name'), key: source.get('key') });
   };
@@ -73,7 +50,7 @@ export function readBootPod(encoding: Encoding, item: Buffer): BootPod {
   return {
     ...readPod(encoding, item),
     labels: meta.get('labels'),
-    terminating: meta.get('deletionTimestamp') !== '',
+    terminating: new Document(DELETION, encoding, item).get('metadata').get('deletionTimestamp') !== '',
     runtimeClass: spec.get('runtimeClassName'),
     mountsNetworkStorage: volumes.some((volume) => volume.has('nfs') || volume.has('iscsi')),
     keys,

@@ -2,15 +2,15 @@ import { isPodView } from '../cache/node.js';
 import type { KubeRequest } from '../kube/request.js';
 import type { Parts } from '../proxy/exchange.js';
 import type { Outcome } from '../proxy/pipeline.js';
+import { KUBELET_ACCEPT } from './rehearsal.js';
 
 // kubelet renews a watch at once, and that moment is no absence.
 const RENEWAL_MS = 1000;
-const DEFAULT_ACCEPT = 'application/vnd.kubernetes.protobuf,application/json';
 
 /** Whether kubelet gets its pods through the hub. If it does not, the cached ones are only a memory. */
 export class KubeletPresence {
   /** The Accept header with which kubelet last read its pods, since an answer in another encoding is no use to it. */
-  accept: string | undefined = DEFAULT_ACCEPT;
+  accept: string | undefined = KUBELET_ACCEPT;
   #watchEndedMs = Number.NEGATIVE_INFINITY;
   // The hub's start counts, so that kubelet has time to connect.
   #heardMs = performance.now();

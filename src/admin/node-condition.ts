@@ -4,10 +4,10 @@ import type { Parts } from '../proxy/exchange.js';
 import { Backoff } from '../upstream/backoff.js';
 import { AS_NODE } from '../upstream/upstream.js';
 import { type Verdict, withoutNames } from './findings.js';
-import { Rehearsal } from './rehearsal.js';
+import { KUBELET_ACCEPT, Rehearsal } from './rehearsal.js';
 import type { Judge } from './verdict.js';
 
-export const CONDITION_TYPE = 'OfflineBootReady';
+const CONDITION_TYPE = 'OfflineBootReady';
 const STATUSES = { yes: 'True', no: 'False', unknown: 'Unknown' } as const;
 const PATCH_TIMEOUT_MS = 30_000;
 const LONGEST_RETRY_MS = 30 * 60_000;
@@ -80,7 +80,7 @@ export class NodeCondition {
     if (!steady) return;
 
     // kubelet's copy shows for free when the Node was made anew, or someone else changed the condition.
-    const kubelet = new Rehearsal(cache, identity, 'application/vnd.kubernetes.protobuf,application/json');
+    const kubelet = new Rehearsal(cache, identity, KUBELET_ACCEPT);
     const copy = cache.store.problem ? 'uncached' : await kubelet.get(NODE, '/api/v1/nodes', name);
     const agrees = typeof copy !== 'string' && textOf(conditionIn(copy)) === wanted;
     const cached = typeof copy === 'string' ? copy : copy.get('metadata').get('resourceVersion');

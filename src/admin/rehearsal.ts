@@ -12,6 +12,8 @@ import { parseRequest } from '../kube/request.js';
 import { Refusal } from '../kube/status.js';
 import { StoreError } from '../storage/store-error.js';
 
+export const KUBELET_ACCEPT = 'application/vnd.kubernetes.protobuf,application/json';
+
 /** What kubelet would be told about one object. `uncached` is a 503. */
 export type Lookup<S extends Schema> = Document<S> | 'absent' | 'uncached';
 

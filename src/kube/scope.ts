@@ -65,7 +65,7 @@ export function wholeResource({ group, version, resource }: Resource): Scope {
   return { group, version, resource, namespace: '', labels: [], fields: [] };
 }
 
-export function fieldIs(key: string, value: string): Requirement {
+function fieldIs(key: string, value: string): Requirement {
   return { key, operator: 'in', values: [value], text: `${key}=${value.replace(/[\\,=]/g, '\\$&')}` };
 }
 

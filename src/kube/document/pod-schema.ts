@@ -7,6 +7,11 @@ const LOCAL_REFERENCE = { name: string(1) };
 const reference = (optionalNumber: number) => ({ ...inlined(1, LOCAL_REFERENCE), optional: bool(optionalNumber) });
 const withSecretRef = (number: number) => ({ secretRef: message(number, LOCAL_REFERENCE) });
 
+/** Some or all of a ConfigMap's or a Secret's keys, as files. */
+export const KEYS_AS_FILES = { items: repeated(message(2, { key: string(1) })), optional: bool(4) };
+export const KEY_AS_VARIABLE = { ...reference(3), key: string(2) };
+const MOUNTED = { ...inlined(1, LOCAL_REFERENCE), ...KEYS_AS_FILES };
+
 export type OptionalReference = Document<ReturnType<typeof reference>>;
 
 export const CONTAINER = {
@@ -15,7 +20,10 @@ export const CONTAINER = {
     message(7, {
       name: string(1),
       value: string(2),
-      valueFrom: message(3, { configMapKeyRef: message(3, reference(3)), secretKeyRef: message(4, reference(3)) }),
+      valueFrom: message(3, {
+        configMapKeyRef: message(3, KEY_AS_VARIABLE),
+        secretKeyRef: message(4, KEY_AS_VARIABLE),
+      }),
     }),
   ),
   imagePullPolicy: string(14),
@@ -23,15 +31,16 @@ export const CONTAINER = {
 };
 
 const PROJECTION = {
-  secret: message(1, reference(4)),
-  configMap: message(3, reference(4)),
+  secret: message(1, MOUNTED),
+  configMap: message(3, MOUNTED),
   serviceAccountToken: message(4, { audience: string(1), expirationSeconds: int(2) }),
 };
 
 const VOLUME = {
   name: string(1),
   ...inlined(2, {
-    secret: message(6, { secretName: string(1), optional: bool(4) }),
+    secret: message(6, { secretName: string(1), ...KEYS_AS_FILES }),
+    nfs: message(7, {}),
     iscsi: message(8, withSecretRef(10)),
     persistentVolumeClaim: message(10, { claimName: string(1) }),
     rbd: message(11, withSecretRef(7)),
@@ -39,7 +48,7 @@ const VOLUME = {
     cinder: message(13, withSecretRef(4)),
     cephfs: message(14, withSecretRef(5)),
     azureFile: message(18, { secretName: string(1) }),
-    configMap: message(19, reference(4)),
+    configMap: message(19, MOUNTED),
     scaleIO: message(25, withSecretRef(3)),
     projected: message(26, { sources: repeated(message(1, PROJECTION)) }),
     storageos: message(27, withSecretRef(5)),
@@ -57,6 +66,7 @@ export const POD = {
     hostNetwork: bool(11),
     imagePullSecrets: repeated(message(15, LOCAL_REFERENCE)),
     initContainers: repeated(message(20, CONTAINER)),
+    runtimeClassName: string(29),
     ephemeralContainers: repeated(message(34, inlined(1, CONTAINER))),
   }),
   status: message(3, {

@@ -8,11 +8,10 @@ import {
   VARINT,
   varintField,
 } from '../protobuf/fields.js';
+import { MAP_ENTRY } from '../protobuf/object.js';
 import type { Place, RawRecord } from './record.js';
 
 const NOTHING = Buffer.alloc(0);
-const ENTRY_KEY = 1;
-const ENTRY_VALUE = 2;
 
 function wholeField({ number, varint }: Place, value: Buffer): Buffer {
   if (!varint) return bytesField(number, value);
@@ -39,7 +38,7 @@ export class ProtobufRecord implements RawRecord {
 
   map(place: Place): Map<string, Buffer> {
     const entries = this.list(place).map((entry) => new ProtobufRecord(entry));
-    return new Map(entries.map((entry) => [entry.#last(ENTRY_KEY).toString(), entry.#last(ENTRY_VALUE)]));
+    return new Map(entries.map((entry) => [entry.#last(MAP_ENTRY.key).toString(), entry.#last(MAP_ENTRY.value)]));
   }
 
   withOne(place: Place, value: Buffer | undefined): Buffer {
@@ -60,7 +59,7 @@ export class ProtobufRecord implements RawRecord {
 
   withMap(place: Place, entries: ReadonlyMap<string, Buffer>): Buffer {
     const entry = ([key, value]: [string, Buffer]) =>
-      Buffer.concat([bytesField(ENTRY_KEY, key), bytesField(ENTRY_VALUE, value)]);
+      Buffer.concat([bytesField(MAP_ENTRY.key, key), bytesField(MAP_ENTRY.value, value)]);
     return this.withList(place, [...entries].map(entry));
   }
 

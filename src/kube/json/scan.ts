@@ -5,7 +5,7 @@ import { checkDepth } from '../limits.js';
 
 export const QUOTE = 0x22;
 export const COMMA = 0x2c;
-export const COLON = 0x3a;
+const COLON = 0x3a;
 export const BACKSLASH = 0x5c;
 export const NEWLINE = 0x0a;
 export const OPEN_ARRAY = 0x5b;

@@ -3,9 +3,9 @@ import protobuf from 'protobufjs/minimal.js';
 import { WireError } from '../codec.js';
 
 export const VARINT = 0;
-export const FIXED64 = 1;
+const FIXED64 = 1;
 export const LENGTH_DELIMITED = 2;
-export const FIXED32 = 5;
+const FIXED32 = 5;
 export const MAX_VARINT_BYTES = 10;
 const MAX_TAG = 2 ** 32 - 1;
 
