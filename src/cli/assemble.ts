@@ -132,7 +132,6 @@ function filterSet(options: ServeOptions, log: Logger): FilterSet {
       enabled: options.enableResourceFilter,
       disabled: options.disabledResourceFilters ?? [],
       extraClients: options.filterClients ?? new Map(),
-      // Not the error itself, which may quote a Secret.
       onMiss: (filter, why) => log.debug({ filter, why }, 'a filter could not do its work'),
     });
   } catch (error) {

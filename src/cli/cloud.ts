@@ -2,6 +2,7 @@ import { BlockList, isIP } from 'node:net';
 import { type Command, InvalidArgumentError } from 'commander';
 import type { Address } from '../tunnel/address.js';
 import { flag, hostPort, list, logLevelFlag, port, toggle } from './flags.js';
+import { exitOnSignal } from './stop-signal.js';
 
 export interface CloudFlags {
   readonly kubeconfig: string;
@@ -51,10 +52,7 @@ export function addCloudCommand(program: Command): void {
       const [{ openLog }, { startCloud }] = await Promise.all([import('./log.js'), import('./cloud-side.js')]);
       const log = openLog(flags.logLevel);
       const cloud = await startCloud(flags, log);
-      // A dial that is still under way must not hold up a restart.
-      void new Promise((signalled) => process.on('SIGTERM', signalled).on('SIGINT', signalled))
-        .then(cloud.stop)
-        .then(() => process.exit(0));
+      exitOnSignal(cloud.stop);
       log.info({ tunnelPort: cloud.tunnelPort, egressSocket: flags.egressSocket }, 'listening');
     });
   for (const option of [...required, ...optional]) command.addOption(option);

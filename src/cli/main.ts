@@ -10,14 +10,9 @@ import { addStatusCommand } from './status.js';
 const { version, description } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8'));
 
 const program = new Command('holdfast').description(description).version(version);
+const oneLine = (text: string): string => text.trim().replace(/\p{Cc}+/gu, ' ');
 program.configureOutput({
-  outputError: (text, write) =>
-    write(
-      `holdfast: ${text
-        .replace(/^error: /, '')
-        .trim()
-        .replace(/\p{Cc}+/gu, ' ')}\n`,
-    ),
+  outputError: (text, write) => write(`holdfast: ${oneLine(text.replace(/^error: /, ''))}\n`),
 });
 // Each command loads what it needs when it runs, so that the hub carries no other command's code.
 addServeCommand(program);

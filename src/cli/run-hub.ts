@@ -16,6 +16,7 @@ import { isEveryAddress } from './flags.js';
 import { openLog } from './log.js';
 import { bind, refuseSelfAsUpstream } from './ports.js';
 import type { ServeOptions } from './serve.js';
+import { exitOnSignal } from './stop-signal.js';
 
 // A disk that takes longer than this is not waited for: the hub proxies uncached until the store opens.
 const OPEN_PATIENCE_MS = 5000;
@@ -93,9 +94,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   const admin = createAdmin(observed, options);
   const adminPort = await bind('--serve-port', options.bindAddress, options.servePort, admin.listen);
 
-  void new Promise((signalled) => process.on('SIGTERM', signalled).on('SIGINT', signalled))
-    .then(() => stop(parts, listener, pipeline))
-    .then(() => process.exit(0));
+  exitOnSignal(() => stop(parts, listener, pipeline));
   log.info({ proxyPort, adminPort, version, node: parts.authenticator.name }, 'listening');
 }
 

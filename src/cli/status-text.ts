@@ -9,12 +9,9 @@ const headed = (head: string[], rows: Rows): Rows => (rows.length > 0 ? [head, .
 /** The verdict first, then the hub's own state. */
 export function statusText(status: Status): string {
   const { verdict, problems, filters } = status;
+  const question = `Would ${status.node ?? 'this node'} come back if it rebooted offline now?`;
   const sections: Rows[] = [
-    [
-      [
-        `Would ${status.node ?? 'this node'} come back if it rebooted offline now? ${verdict.answer.toUpperCase()} (${counted(verdict.pods, 'pod')} checked)`,
-      ],
-    ],
+    [[`${question} ${verdict.answer.toUpperCase()} (${counted(verdict.pods, 'pod')} checked)`]],
     headed(
       ['LEVEL', 'REASON', 'POD', 'DETAIL'],
       verdict.findings.map(({ level, reason, pod, message }) => [level, reason, pod ?? '-', message]),

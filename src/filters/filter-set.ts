@@ -12,8 +12,8 @@ export interface FilterOptions {
   readonly disabled: readonly string[];
   /** By filter name: clients besides its own. */
   readonly extraClients: ReadonlyMap<string, readonly string[]>;
-  /** A filter had work to do and could not do it. */
-  onMiss(filter: string, why: MissReason, error?: unknown): void;
+  /** A filter had work to do and could not do it. No error is passed on, since one may quote a Secret. */
+  onMiss(filter: string, why: MissReason): void;
 }
 
 export interface FilterReport {
@@ -146,17 +146,17 @@ export class FilterSet {
     for (const { filter, rule, plan } of steps) {
       try {
         if (covers(rule, encoding, result)) result = plan.edit(encoding, result);
-      } catch (error) {
-        this.#miss(filter, 'error', error);
+      } catch {
+        this.#miss(filter, 'error');
       }
       if (!result) break;
     }
     return result;
   }
 
-  #miss({ name }: Filter, why: MissReason, error?: unknown): void {
+  #miss({ name }: Filter, why: MissReason): void {
     this.#misses.set(name, (this.#misses.get(name) ?? 0) + 1);
-    this.#options.onMiss(name, why, error);
+    this.#options.onMiss(name, why);
   }
 }
 

@@ -3,7 +3,6 @@ import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
 import { type Filter, type Resource, type Rule, SUPPORTED_SERVERS, withoutPodAddress } from './filter.js';
 import {
-  API_PORT_NAME,
   API_SERVICE,
   ENDPOINTS,
   ENDPOINTS_ADDRESS,
@@ -11,6 +10,7 @@ import {
   SLICE,
   SLICE_ENDPOINT,
   SLICES,
+  withApiPort,
 } from './resources.js';
 
 function forwardSlice(encoding: Encoding, item: Buffer, ip: string, port: number): Buffer {
@@ -22,7 +22,7 @@ function forwardSlice(encoding: Encoding, item: Buffer, ip: string, port: number
     .update('conditions', (conditions) => conditions.with({ ready: true }));
   return slice.with({
     endpoints: [hub],
-    ports: slice.get('ports').map((each) => (each.get('name') === API_PORT_NAME ? each.with({ port }) : each)),
+    ports: withApiPort(slice.get('ports'), port),
   }).bytes;
 }
 
@@ -37,7 +37,7 @@ function forwardEndpoints(encoding: Encoding, item: Buffer, ip: string, port: nu
   const hub = subset.with({
     addresses: [new Document(ENDPOINTS_ADDRESS, encoding).with({ ip })],
     notReadyAddresses: undefined,
-    ports: subset.get('ports').map((each) => (each.get('name') === API_PORT_NAME ? each.with({ port }) : each)),
+    ports: withApiPort(subset.get('ports'), port),
   });
   return endpoints.with({ subsets: [hub] }).bytes;
 }

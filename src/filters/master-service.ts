@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { Document } from '../kube/document/document.js';
 import { type Filter, SUPPORTED_SERVERS, withoutPodAddress } from './filter.js';
-import { API_PORT_NAME, API_SERVICE, SERVICE, SERVICES } from './resources.js';
+import { API_SERVICE, SERVICE, SERVICES, withApiPort } from './resources.js';
 
 function pointAt(service: Document<typeof SERVICE>, ip: string, port: number): Document<typeof SERVICE> {
   return service.update('spec', (spec) =>
@@ -10,7 +10,7 @@ function pointAt(service: Document<typeof SERVICE>, ip: string, port: number): D
       // Servers before 1.20 have no such lists, and are not given any.
       clusterIPs: spec.has('clusterIPs') ? [ip] : undefined,
       ipFamilies: spec.has('ipFamilies') ? [`IPv${isIP(ip)}`] : undefined,
-      ports: spec.get('ports').map((each) => (each.get('name') === API_PORT_NAME ? each.with({ port }) : each)),
+      ports: withApiPort(spec.get('ports'), port),
     }),
   );
 }

@@ -1,3 +1,4 @@
+import type { Document } from '../kube/document/document.js';
 import { bool, bytesMap, int, message, metadata, repeated, string, stringMap } from '../kube/document/fields.js';
 import type { Resource } from './filter.js';
 
@@ -13,11 +14,13 @@ export const CONFIG_MAP = { data: stringMap(2) };
 export const SECRETS = core('secrets');
 export const SECRET = { metadata, data: bytesMap(2), type: string(3) };
 
+const PORT = { name: string(1), port: int(3) };
+
 export const SERVICES = core('services');
 export const SERVICE = {
   metadata,
   spec: message(2, {
-    ports: repeated(message(1, { name: string(1), port: int(3) })),
+    ports: repeated(message(1, PORT)),
     clusterIP: string(3),
     type: string(4),
     clusterIPs: repeated(string(18)),
@@ -25,9 +28,13 @@ export const SERVICE = {
   }),
 };
 
-/** The name of the API server's Service, Endpoints and EndpointSlice, and that of their port. */
+/** The name of the API server's Service, Endpoints and EndpointSlice. */
 export const API_SERVICE = { namespace: 'default', name: 'kubernetes' };
-export const API_PORT_NAME = 'https';
+
+/** The ports of one of those three, with the API's own changed to `port`. */
+export function withApiPort(ports: readonly Document<typeof PORT>[], port: number): Document<typeof PORT>[] {
+  return ports.map((each) => (each.get('name') === 'https' ? each.with({ port }) : each));
+}
 
 const OBJECT_REFERENCE = { uid: string(4) };
 
@@ -54,6 +61,6 @@ export const SLICE_ENDPOINT = {
 export const SLICE = {
   metadata,
   endpoints: repeated(message(2, SLICE_ENDPOINT)),
-  ports: repeated(message(3, { name: string(1), port: int(3) })),
+  ports: repeated(message(3, PORT)),
   addressType: string(4),
 };
