@@ -2,7 +2,7 @@ import { type ChildProcess, execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { closeSync, openSync, readFileSync } from 'node:fs';
 import { basename } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
+import { eventually } from '../eventually.js';
 
 const MAX_OUTPUT_BYTES = 256 * 1024 * 1024;
 const POLL_MS = 100;
@@ -28,24 +28,10 @@ export function run(command: string, args: string[], options: RunOptions = {}): 
   });
 }
 
-/** Polls until `check` returns something truthy, and returns that. A check that throws is tried again. */
-export async function waitFor<T>(
-  what: string,
-  check: () => T | Promise<T>,
-  timeoutMs = 120_000,
-): Promise<NonNullable<T>> {
-  const deadline = Date.now() + timeoutMs;
-  let cause: unknown;
-  while (Date.now() < deadline) {
-    try {
-      const result = await check();
-      if (result) return result;
-    } catch (error) {
-      cause = error;
-    }
-    await sleep(POLL_MS);
-  }
-  throw new Error(`Waited ${timeoutMs / 1000} s for ${what}`, { cause });
+/** `eventually` with the patience that real programs need. Anything falsy is not yet a result. */
+export function waitFor<T>(what: string, check: () => T | Promise<T>, timeoutMs = 120_000): Promise<NonNullable<T>> {
+  const result = eventually(async () => (await check()) || false, { what, timeoutMs, intervalMs: POLL_MS });
+  return result as Promise<NonNullable<T>>;
 }
 
 export function logTail(file: string, lines = 20): string {
