@@ -1,6 +1,8 @@
+import { once } from 'node:events';
 import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import { createServer } from 'node:net';
 import { join } from 'node:path';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { eventually } from '../../support/eventually.js';
 import { configMap } from '../../support/fake/objects.js';
 import { runHoldfast } from '../../support/hub.js';
@@ -144,6 +146,27 @@ test('a variable that is empty, or switches a flag off, counts as not set', asyn
   expect(feeds).not.toContainEqual(expect.objectContaining({ resource: 'services', encoding: 'json' }));
   const get = ['cache', 'get', 'services', 'kubernetes', '--root-dir', rig.hub.rootDir];
   expect((await runHoldfast(get, { env: { HOLDFAST_RAW: 'false' } })).stdout).toMatch(/^\{\n {2}"/);
+});
+
+test('a pod address that cannot be had is reported and tried again, while kubelet is served', async () => {
+  const rig = await useRig({ ownPki: true });
+  const holder = createServer().listen(rig.hub.port, '127.0.0.2');
+  onTestFinished(() => void holder.close());
+  await once(holder, 'listening');
+  await rig.reboot({ abrupt: true, args: ['--pod-address', '127.0.0.2'] });
+  expect((await rig.node.get('/version')).status).toBe(200);
+  expect((await rig.hub.status()).problems).toEqual([expect.stringContaining('--pod-address 127.0.0.2')]);
+  holder.close();
+  await eventually(async () => !(await rig.hub.status()).degraded);
+  expect((await rig.node.with({ url: `https://127.0.0.2:${rig.hub.port}` }).get('/version')).status).toBe(200);
+});
+
+test('a request that has been through this hub before is refused, so that a loop ends', async () => {
+  const rig = await useRig();
+  await rig.node.get(configMaps('first'));
+  const { via } = rig.api.requests('/first/')[0].headers;
+  const { status, object } = await rig.node.get(configMaps('again'), { headers: { via } });
+  expect([status, object.message]).toEqual([508, expect.stringContaining('leads back to this hub')]);
 });
 
 test('SIGTERM ends watches cleanly, lets a request finish, and loses nothing that was sent', async () => {

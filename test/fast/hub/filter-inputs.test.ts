@@ -171,6 +171,13 @@ test('across a restart, filters work offline, and only a resume across a change 
   expect(await eventsOf(rig.node, '/api/v1/services', kubeletVersion)).toEqual([200, 'clean', 'ERROR 410']);
 });
 
+test("--nodepool-name wins over the node's label", async () => {
+  const rig = await useRig({ args: ['--nodepool-name', 'depot'], prepare: ({ api }) => putNodes(api) });
+  rig.api.put(withTopology('web', POOL));
+  rig.api.put(slice('web', ENDPOINTS));
+  await listWith(rig.asPod('kube-proxy', KUBE_PROXY), SLICES, [HERE, FAR]);
+});
+
 test('without the right to list nodes only pool topology is degraded, and no request waits for it', async () => {
   let refuse = false;
   const stalled = [];

@@ -11,8 +11,9 @@ const annotate = (annotations) => ({ metadata: { annotations } });
 const isReview = (request) => request.resource === 'selfsubjectaccessreviews' && !request.open;
 const isWrite = (request) => ['patch', 'update'].includes(request.verb) && request.user?.username.includes('account');
 
-async function rigWithNodes() {
+async function rigWithNodes(args: string[] = []) {
   return useRig({
+    args,
     prepare({ api }) {
       for (const name of ['n1', 'n2']) api.put(node(name, annotate({ ip: 'old', kept: 'yes' })));
       api.put({
@@ -95,6 +96,16 @@ test('takes no other write, and counts one that the API server then refuses', as
   await outboxIs(rig, { pending: 0, delivered: 0, refused: 1 });
   expect(rig.hub.output).toContain('cannot be delivered');
   expect((await agent.get(NODE)).object.metadata.annotations.ip).toBe('old');
+});
+
+test('--outbox-resources chooses the resources', async () => {
+  const rig = await rigWithNodes(['--outbox-resources', 'ciliumnodes.cilium.io']);
+  const agent = rig.asPod('agent');
+  for (const path of [NODE, CILIUM_NODE]) await agent.get(path);
+  await eventually(() => rig.api.requests(isReview).length === 4);
+  await rig.offline();
+  expect((await agent.patch(NODE, annotate({ ip: 'new' }))).status).toBe(503);
+  expect((await agent.patch(CILIUM_NODE, { spec: { ip: 'new' } })).status).toBe(202);
 });
 
 test("a CiliumNode update waits for a fresh token, keeps the cloud's changes, and precedes a later write", async () => {
