@@ -217,9 +217,16 @@ export class Connection {
     const open = session.request.bind(session);
     session.request = (...given) => {
       const stream = open(...given);
-      // Node ends a stream that the peer has cancelled as if its body were whole.
+      // Node ends a stream that the peer has reset as if its body were whole, and the code may be NO_ERROR. Only the
+      // order tells them apart: a real end comes before the stream is closed.
+      let whole = false;
+      const push = stream.push.bind(stream);
+      stream.push = (chunk) => {
+        if (chunk === null && !stream.closed) whole = true;
+        return push(chunk);
+      };
       return stream.prependOnceListener('end', () => {
-        if (stream.rstCode && !stream.errored)
+        if (!whole && !stream.errored)
           stream.emit('error', new Error(`the stream was reset with code ${stream.rstCode}`));
       });
     };

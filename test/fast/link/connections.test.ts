@@ -24,6 +24,7 @@ describe.concurrent('a body that is cut', () => {
   ];
   const cutsOfHttp2 = [
     ['RST_STREAM with CANCEL', reset(constants.NGHTTP2_CANCEL)],
+    ['RST_STREAM with NO_ERROR', reset(constants.NGHTTP2_NO_ERROR)],
     ['GOAWAY and a close', (_, exchange) => exchange.response.stream.session.destroy()],
   ];
   test.for([
@@ -41,6 +42,12 @@ describe.concurrent('a body that is cut', () => {
     context.expect(String((await chunks.next()).value)).toBe('the first half');
     await cut(rig, exchange);
     await context.expect(chunks.next()).rejects.toBeInstanceOf(LinkError);
+  });
+
+  test.for([204, 200])('is not one that has nothing in it (%i)', async (status, context) => {
+    const { api, send } = await useUpstream(context);
+    api.intercept('/text', ({ response }) => response.stream.respond({ ':status': status }, { endStream: true }));
+    context.expect(await send('/text')).toEqual({ status, text: '' });
   });
 
   test('fails also for a reader that had paused', async (context) => {
