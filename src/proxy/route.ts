@@ -1,7 +1,7 @@
 import { TIMED_OUT, within } from '../cache/deadline.js';
 import { Refusal } from '../kube/status.js';
 import { StoreError } from '../storage/store-error.js';
-import { LinkError } from '../upstream/exchange.js';
+import { LinkError, type UpstreamReply } from '../upstream/exchange.js';
 import type { Exchange, Parts } from './exchange.js';
 import { ask, forward, GatewayFailure } from './forward.js';
 import { acceptWrite, deliverEarlierWrites } from './own-writes.js';
@@ -14,8 +14,10 @@ const SHORTEST_WAIT_MS = 250;
 const DISK_PATIENCE_MS = 5000;
 
 /** The server is slow, and the cache has an answer. */
-class Overtaken {
-  constructor(readonly answer: Answer) {}
+class Overtaken extends Error {
+  constructor(readonly answer: Answer) {
+    super('the API server is too slow');
+  }
 }
 
 /** Answers from a shared feed, the API server or the cache, in that order of preference. */
@@ -43,8 +45,29 @@ async function answerLive(parts: Parts, exchange: Exchange): Promise<void> {
   }
   await deliverEarlierWrites(parts, exchange);
   const reply = await unlessOvertaken(parts, exchange, ask(parts, exchange));
-  // A feed holds the objects already, and recording this watch would cost a list of its own.
-  await forward(parts, exchange, reply, share === undefined);
+  const undo = isReplayable(exchange) ? overtakeIfStalled(parts, exchange, reply) : undefined;
+  try {
+    // A feed holds the objects already, and recording this watch would cost a list of its own.
+    await forward(parts, exchange, reply, share === undefined);
+  } finally {
+    undo?.();
+  }
+}
+
+/** Fails a body that has stopped with the cache's answer, while the client has had nothing. Returns what undoes that. */
+function overtakeIfStalled(parts: Parts, exchange: Exchange, reply: UpstreamReply): () => void {
+  const { out } = exchange;
+  const check = async (): Promise<void> => {
+    if (out.started) return;
+    const leftMs = parts.readPatienceMs - reply.quietMs();
+    if (leftMs > 0) timer = setTimeout(check, leftMs);
+    else {
+      const answer = await findAnswer(parts, exchange, true).catch(() => undefined);
+      if (answer && !out.started) reply.body.destroy(new Overtaken(answer));
+    }
+  };
+  let timer = setTimeout(check, parts.readPatienceMs);
+  return () => clearTimeout(timer);
 }
 
 /** Waits for `work`. If that takes too long and the cache has an answer, throws that answer. */

@@ -112,6 +112,7 @@ export class Connection {
       const { signal } = request;
       let controller: Dispatcher.DispatchController | undefined;
       let body: Readable | undefined;
+      let heardMs = 0;
       let waiting = true;
       this.waiters++;
       const stopWaiting = (): void => {
@@ -152,9 +153,11 @@ export class Connection {
           body = new Readable({ highWaterMark: BODY_BUFFER_BYTES, read: () => started.resume() });
           // A reader sees the error when it reads; one that has not started yet must not crash the process.
           body.on('error', () => {}).on('close', cancel);
-          resolve({ status, headers, body });
+          heardMs = performance.now();
+          resolve({ status, headers, body, quietMs: () => performance.now() - heardMs });
         },
         onResponseData: (started, chunk) => {
+          heardMs = performance.now();
           if (body?.push(chunk) === false) started.pause();
         },
         onResponseEnd: () => {

@@ -22,6 +22,8 @@ export interface UpstreamReply {
   readonly headers: IncomingHttpHeaders;
   /** Fails with `LinkError` if it is cut. Destroy it to cancel the request. */
   readonly body: Readable;
+  /** How long ago the latest of its bytes came. */
+  quietMs(): number;
 }
 
 export class LinkError extends Error {

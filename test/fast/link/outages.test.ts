@@ -1,4 +1,6 @@
 import { randomBytes } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { gzipSync } from 'node:zlib';
 import { test } from 'vitest';
 import { eventually } from '../../support/eventually.js';
 import { configMap, pod, secret, service } from '../../support/fake/objects.js';
@@ -181,4 +183,43 @@ test.concurrent('--server-addr and --lb-mode priority choose the server', async 
   await rig.link.refuse();
   expect(await carried()).toEqual([0, 2]);
   expect((await rig.hub.status()).online).toBe(true);
+});
+
+test.concurrent('a reply that stops before the client has had any of it is stood in for', async (context) => {
+  const { expect } = context;
+  const args = ['--read-timeout', '1s'];
+  const { api, node } = await useOwnRig(context, { args, prepare: ({ api }) => api.put(configMap('a')) });
+  const cases = [
+    { path: CONFIG_MAPS, status: 200, start: Buffer.alloc(0) },
+    { path: `${CONFIG_MAPS}?limit=500`, status: 200, start: gzipSync('{}').subarray(0, 10), coding: 'gzip' },
+    { path: `${CONFIG_MAPS}/a`, status: 200, start: Buffer.from('{"kind":') },
+    { path: '/version', status: 503, start: Buffer.from('{') },
+  ];
+  const check = async ({ path, status, start, coding }) => {
+    const live = await node.get(path);
+    api.intercept(
+      ({ url, fromHub }) => url === path && !fromHub,
+      (exchange) => {
+        exchange.begin(status, { 'content-type': 'application/json', ...(coding && { 'content-encoding': coding }) });
+        exchange.response.write(start);
+      },
+    );
+    const reply = await node.get(path, { signal: AbortSignal.timeout(15_000) });
+    expect([reply.object, isReplayed(reply)]).toEqual([live.object, true]);
+  };
+  await Promise.all(cases.map(check));
+  await eventually(() => api.requests().every(({ open }) => !open));
+});
+
+test.concurrent('a reply that keeps coming is waited for, however long it takes', async (context) => {
+  const args = ['--read-timeout', '3s'];
+  const { api, node } = await useOwnRig(context, { args, prepare: ({ api }) => api.put(configMap('a')) });
+  const { text } = await node.get(`${CONFIG_MAPS}/a`);
+  api.intercept(`${CONFIG_MAPS}/a`, async (exchange) => {
+    exchange.begin(200, { 'content-type': 'application/json' });
+    for (let gap = 0; gap < 16; gap++) await sleep(250, exchange.response.write(' '));
+    exchange.response.end(text);
+  });
+  const reply = await node.get(`${CONFIG_MAPS}/a`);
+  context.expect([reply.text.trim(), isReplayed(reply)]).toEqual([text.trim(), false]);
 });
