@@ -15,6 +15,9 @@ const CONNECTION_WINDOW_BYTES = 8 * 1024 * 1024;
 const BODY_BUFFER_BYTES = 64 * 1024;
 // Finds a dead connection that cannot be pinged. The others are never quiet for this long.
 const KEEPALIVE_MS = 6 * 60_000;
+// The HTTP/2 library in Node 24 gives up a whole connection, in silence, after 1,000 frames for streams that it has
+// reset. So a busy stream that is cancelled is first left for this long to come to rest against its window.
+const LINGER_MS = 3000;
 
 export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions & { host: string } {
   const host = url.hostname.replace(/^\[|\]$/g, '');
@@ -113,6 +116,7 @@ export class Connection {
       let controller: Dispatcher.DispatchController | undefined;
       let body: Readable | undefined;
       let heardMs = 0;
+      let hadData = false;
       let waiting = true;
       this.waiters++;
       const stopWaiting = (): void => {
@@ -126,16 +130,15 @@ export class Connection {
         this.users--;
         return true;
       };
-      const fail = (why: string): void => {
+      const fail = (why: string, linger = false): void => {
         if (!finish()) return;
         const error = new LinkError(why, controller !== undefined);
-        // A paused stream would keep its buffered data, and with it the stream, for as long as the connection.
-        controller?.resume();
-        controller?.abort(error);
+        if (controller) this.#reset(controller, error, linger);
         body?.destroy(error);
         reject(error);
       };
-      const cancel = (): void => fail('the request was cancelled');
+      const cancel = (): void =>
+        fail('the request was cancelled', hadData && this.multiplexes && performance.now() - heardMs < LINGER_MS);
       this.#failures.add(fail);
       if (this.#closed || !this.#client) return fail(this.#closed ?? 'not connected');
       if (this.#session?.closed) return fail('the server is going away');
@@ -158,6 +161,7 @@ export class Connection {
         },
         onResponseData: (started, chunk) => {
           heardMs = performance.now();
+          hadData = true;
           if (body?.push(chunk) === false) started.pause();
         },
         onResponseEnd: () => {
@@ -178,6 +182,22 @@ export class Connection {
     this.#client?.destroy().catch(() => {});
     this.#socket.destroy();
     this.#wire.destroy();
+  }
+
+  #reset(stream: Dispatcher.DispatchController, error: LinkError, linger: boolean): void {
+    if (linger) {
+      // It still counts against the server's limit of streams.
+      this.users++;
+      stream.pause();
+      setTimeout(() => {
+        this.users--;
+        this.#reset(stream, error, false);
+      }, LINGER_MS).unref();
+    } else {
+      // A paused stream would keep its buffered data, and with it the stream, for as long as the connection.
+      stream.resume();
+      stream.abort(error);
+    }
   }
 
   #options({ method, url, headers, body }: UpstreamRequest): Dispatcher.DispatchOptions {

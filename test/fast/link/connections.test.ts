@@ -92,6 +92,30 @@ test.concurrent('more watches than a connection allows all open, and hold up no 
   await eventually(() => api.watches().length === 0);
 });
 
+// The HTTP/2 library in Node 24 drops a whole connection after 1,000 frames for streams that it has reset.
+test.concurrent('cancelling streams with many frames on their way spares the rest of the connection', async (context) => {
+  const { api, link, open, send } = await useUpstream(context);
+  const responses = [];
+  api.intercept('/log', (exchange) => {
+    exchange.begin(200, { 'content-type': 'text/plain' });
+    exchange.response.write('a line\n');
+    responses.push(exchange.response);
+  });
+  const watch = await open(WATCH, { longRunning: true });
+  const logs = await Promise.all(Array.from({ length: 90 }, () => open('/log', { longRunning: true })));
+  const [{ socket }] = api.listener.connections.values();
+  await eventually(() => logs.every(({ body }) => body.readableLength > 0));
+  link.slow({ rttMs: 1000 });
+  for (let line = 0; line < 20; line++) {
+    await Promise.all(responses.map((response) => new Promise((written) => response.write('a line\n', written))));
+  }
+  for (const { body } of logs) body.destroy();
+  await eventually(() => api.requests('/log').every((request) => !request.open));
+  link.slow();
+  context.expect((await send(PODS)).status).toBe(200);
+  context.expect([watch.body.destroyed, socket.destroyed]).toEqual([false, false]);
+});
+
 describe.concurrent('probes', () => {
   test.for([false, true])('bytes under TLS count as life (HTTP/1.1 %s)', async (http1Only, context) => {
     const timings = { probeAfterMs: 250, minPatienceMs: 2500, maxPatienceMs: 2500 };
