@@ -185,6 +185,8 @@ export class Connection {
   }
 
   #reset(stream: Dispatcher.DispatchController, error: LinkError, linger: boolean): void {
+    // undici is about to settle it, and over HTTP/1.1 would fail an assertion on finding it aborted.
+    if (this.#socket.destroyed) return;
     if (linger) {
       // It still counts against the server's limit of streams.
       this.users++;

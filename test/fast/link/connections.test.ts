@@ -50,6 +50,14 @@ describe.concurrent('a body that is cut', () => {
     context.expect(await send('/text')).toEqual({ status, text: '' });
   });
 
+  test('fails, and throws nothing else, where only the close of the connection would have ended it', async (context) => {
+    const { api, link, open } = await useUpstream(context, { http1Only: true });
+    api.intercept('/text', ({ response }) => response.socket.write('HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nhalf'));
+    const { body } = await open('/text');
+    link.dropConnections();
+    await context.expect(buffer(body)).rejects.toBeInstanceOf(LinkError);
+  });
+
   test('fails also for a reader that had paused', async (context) => {
     const { api, link, open } = await useUpstream(context);
     api.intercept('/text', (exchange) => exchange.sendBytes(200, Buffer.alloc(4 << 20)));
