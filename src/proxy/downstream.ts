@@ -16,11 +16,15 @@ export class Downstream {
   /** A person may pause a log in a pager for as long as they like. */
   patient = false;
   #over = false;
+  #closed = false;
   readonly #controller = new AbortController();
 
   /** @param response HTTP/2's compatibility object has the same shape. */
   constructor(private readonly response: ServerResponse) {
-    response.on('close', () => this.#over || this.release());
+    response.on('close', () => {
+      this.#closed = true;
+      if (!this.#over) this.release();
+    });
   }
 
   /** Fires when the client has left, and on `release`. */
@@ -81,6 +85,24 @@ export class Downstream {
   release(): void {
     this.#over = true;
     this.#controller.abort(OVER);
+  }
+
+  /** For a response that is over. What the client has not yet taken is still in the hub's memory. */
+  whenTaken(done: () => void): void {
+    if (this.#closed) {
+      done();
+      return;
+    }
+    const taken = (): void => {
+      clearTimeout(timer);
+      this.response.off('close', taken);
+      done();
+    };
+    const timer = setTimeout(() => {
+      taken();
+      if (!this.patient) this.response.destroy(OVER);
+    }, STALL_LIMIT_MS).unref();
+    this.response.on('close', taken);
   }
 
   #drained(): Promise<void> {

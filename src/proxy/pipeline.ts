@@ -73,7 +73,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     }
     out.release();
     if (hasBody(message)) void discardRest(message);
-    giveBack?.();
+    out.whenTaken(() => giveBack?.());
     this.open--;
     const { status, bytes } = out;
     const [caller, source] = [exchange?.caller.kind ?? 'refused', exchange?.source ?? 'hub'] as const;

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { connect as connectHttp2, constants } from 'node:http2';
 import { connect } from 'node:net';
 import { connect as connectTls } from 'node:tls';
-import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { Quotas } from '../../../src/proxy/quotas.js';
 import { ACCEPT, type Client, PROTOBUF, type Watch } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
@@ -120,6 +120,20 @@ test('a reader that has stopped holds the server back, and past 32 of them they 
   await eventually(() => rig.api.requests('/log').every(({ open }) => !open));
 });
 
+test('an answer that has not been read still counts as a request under way', async () => {
+  const { token } = account('unread').options;
+  const other = rig.client({ token });
+  await other.get('/version');
+  const session = connectHttp2(rig.hub.url, { ca: rig.hub.ca, settings: { initialWindowSize: 0 } });
+  onTestFinished(() => session.destroy());
+  await once(session, 'localSettings');
+  const ask = () => session.request({ ':path': '/version', authorization: `Bearer ${token}` }).on('error', () => {});
+  await Promise.all(times(200, () => once(ask(), 'response')));
+  expect((await other.get('/version')).status).toBe(429);
+  session.destroy();
+  await eventually(async () => (await other.get('/version')).status === 200);
+});
+
 test('connections that never finish their handshake make way for new ones', async () => {
   const sockets = [];
   while (sockets.length < 1100) {
@@ -143,7 +157,8 @@ test('large headers pass or are refused, and close no connection that others sha
     expect([200, 431]).toContain(await statusWith({ 'x-long': 'x'.repeat(length) }));
   }
   for (const count of [120, 150, 1500]) {
-    expect([200, 431]).toContain(
+    // Node 24 drops the headers after the first 1,000, Host among them, and then answers 400.
+    expect([200, 400, 431]).toContain(
       await statusWith(Object.fromEntries(times(count, (at) => [`x-${at}`, 'x'.repeat(30)]))),
     );
   }
