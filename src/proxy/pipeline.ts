@@ -92,7 +92,11 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
   async upgrade(message: IncomingMessage, socket: Duplex, head: Buffer, peer: Peer | undefined): Promise<void> {
     socket.on('error', () => socket.destroy());
     // Rarely used, so it is loaded only now.
-    const { proxyUpgrade, refuseUpgrade } = await import('./upgrade.js');
+    const loaded = await import('./upgrade.js').catch((error: Error) =>
+      this.parts.log.error({ cause: error.message }, 'could not load the code for upgrades; restart the hub'),
+    );
+    if (!loaded) return void socket.destroy();
+    const { proxyUpgrade, refuseUpgrade } = loaded;
     try {
       const caller = await this.#authenticate(message, peer);
       if (socket.destroyed) return;
