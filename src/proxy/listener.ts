@@ -40,6 +40,7 @@ export class Listener {
     private readonly pipeline: Pipeline,
     private readonly authenticator: Authenticator,
     private readonly log: Logger,
+    private readonly maxPerAddress = MAX_CONNECTIONS_PER_ADDRESS,
   ) {}
 
   /** Gives the port. */
@@ -150,8 +151,8 @@ export class Listener {
       this.#sockets.delete(socket);
       count(-1);
     });
-    const tooMany = count(1) > MAX_CONNECTIONS_PER_ADDRESS || this.#sockets.size > MAX_CONNECTIONS;
-    // Not at once: the HTTP layer is about to take the socket.
-    if (tooMany && address !== undefined) setImmediate(() => socket.destroy());
+    const tooMany = count(1) > this.maxPerAddress || this.#sockets.size > MAX_CONNECTIONS;
+    // Once the HTTP layer has taken the socket, and before it has read a request.
+    if (tooMany && address !== undefined) process.nextTick(() => socket.destroy());
   }
 }

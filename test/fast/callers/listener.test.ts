@@ -1,0 +1,26 @@
+import { pino } from 'pino';
+import { expect, onTestFinished, test } from 'vitest';
+import { Listener } from '../../../src/proxy/listener.js';
+import { Client } from '../../support/client.js';
+import { eventually } from '../../support/eventually.js';
+import { createCa } from '../../support/pki.js';
+
+test.each([false, true])('past its limit an address is shut out, but never the node (HTTP/1.1 %s)', async (http1) => {
+  const ca = await createCa();
+  const pipeline = { handle: (_, response) => response.end('served') };
+  const authenticator = { isNode: ({ subject }) => subject.includes('system:node:n1') };
+  const listener = new Listener(await ca.server(), pipeline, authenticator, pino({ enabled: false }), 2);
+  const url = `https://127.0.0.1:${await listener.listen('127.0.0.1', 0)}`;
+  const clients = new Client({ url, ca: ca.cert, http1 });
+  onTestFinished(() => {
+    clients.close();
+    listener.stopAccepting();
+  });
+  const [first, second] = [clients.with({}), clients.with({})];
+  for (const client of [first, second]) expect((await client.get('/')).text).toBe('served');
+  await expect(clients.with({}).get('/')).rejects.toThrow();
+  await expect(clients.with(await ca.node('n2')).get('/')).rejects.toThrow();
+  for (const client of [clients.with(await ca.node('n1')), second]) expect((await client.get('/')).text).toBe('served');
+  first.close();
+  await eventually(() => clients.with({}).get('/'));
+});
