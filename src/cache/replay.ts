@@ -125,7 +125,7 @@ export class Replay {
     const guarded = isPodView({ identity: identities[0] ?? '', scope }, node);
     if (guarded && !guard.intact) return [];
     const views = this.#views(identities, scope)
-      .filter((view) => !guarded || isPodView(view.key, node) || this.cache.pods.view === undefined)
+      .filter((view) => !guarded || isPodView(view.key, node))
       .sort(
         (a, b) =>
           Number(a.state?.superseded ?? 0) - Number(b.state?.superseded ?? 0) ||

@@ -1,5 +1,6 @@
 import { Bell, within } from '../cache/deadline.js';
 import type { Source } from '../cache/local-watch.js';
+import { isPodView } from '../cache/node.js';
 import { satisfiesVersion } from '../cache/replay.js';
 import type { Feed } from '../feeds/feed.js';
 import { predatesField } from '../kube/field-values.js';
@@ -21,10 +22,12 @@ export interface Share extends Source {
 }
 
 /** Whether a feed might answer this: not a consistent read, a later page, or a Table. */
-export function isShareable({ sharedResources, filterFeeds }: Parts, exchange: Exchange): exchange is Read {
+export function isShareable({ sharedResources, filterFeeds, cache }: Parts, exchange: Exchange): exchange is Read {
   const { request, identity } = exchange;
   if ((request.verb !== 'list' && request.verb !== 'watch') || identity === undefined) return false;
   if (request.accept.prefersTable || !sharedResources.has(resourceName(request.scope))) return false;
+  // kubelet's pods must be on disk before it sees them, and only a view of its own is guarded so.
+  if (isPodView({ identity, scope: request.scope }, cache.node)) return false;
   const { resource, fields } = request.scope;
   if (fields.some(({ key }) => predatesField(filterFeeds.current.serverVersion, resource, key))) return false;
   if (request.verb === 'list') return request.resourceVersion !== '' && !request.exact && !request.continue;

@@ -1,13 +1,16 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
-import { configMap, service } from '../../support/fake/objects.js';
+import { configMap, pod, service } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
 import {
   brief,
   ENCODINGS,
   from,
   KUBE_PROXY,
+  PODS,
   QUICK,
   SLICES,
   STREAMING,
@@ -257,4 +260,18 @@ test('the flag chooses what is shared, and clients go upstream themselves where 
   rig.api.remove('endpointslices', 'db');
   await rig.online();
   expect(brief(await (await client.watch(from(SLICES, versionOf(replayed)))).next())).toBe('DELETED db');
+});
+
+test("kubelet's pod list is never a feed's, nor cut from a wider list that may be behind it", async () => {
+  const rig = await useRig({ args: ['--shared-resources', 'pods'], prepare: ({ api }) => api.put(pod('a')) });
+  const kubelets = `${PODS}&resourceVersion=0`;
+  await eventually(async () => isShared(await rig.node.get('/api/v1/pods?resourceVersion=0')));
+  await rig.node.get('/api/v1/pods');
+  const live = await rig.node.get(kubelets);
+  expect.soft([live.names, isShared(live)]).toEqual([['a'], false]);
+  await rig.offline();
+  // As after a pod that kubelet was sent and the disk did not take.
+  await rig.reboot({ whileDown: () => rm(join(rig.hub.rootDir, 'pods-intact')) });
+  expect((await rig.node.get('/api/v1/pods')).names).toEqual(['a']);
+  expect((await rig.node.get(kubelets)).status).toBe(503);
 });
