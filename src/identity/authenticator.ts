@@ -55,8 +55,9 @@ export class Authenticator {
 
   isNode(peer: Peer): boolean {
     const own = this.credentials.current.certificate;
-    if (peer.keyId === own?.keyId) peer.heldNodeKey = true;
-    return peer.subject === own?.subject && (peer.heldNodeKey || peer.validUntilMs > Date.now());
+    if (!own) return false;
+    if (peer.keyId === own.keyId) peer.heldNodeKey = true;
+    return peer.subject === own.subject && (peer.heldNodeKey || peer.validUntilMs > Date.now());
   }
 
   /** A certificate outranks a token, as it does at the API server. */
