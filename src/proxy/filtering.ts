@@ -74,7 +74,9 @@ export class Filtering implements StoreClient {
     // A watch may have been shown its list by a filter that has since been switched off.
     if (!concerned && request.verb === 'get') return CLEAR;
     if (concerned) await within(INPUTS_PATIENCE_MS, this.inputs.settled());
-    const key = shortId(who, request.client, scopeText(request.scope));
+    // Metadata is never filtered, so it must not share a record with the same client's whole objects.
+    const partial = request.accept.representations[0]?.form === 'metadata';
+    const key = shortId(partial ? `${who} metadata` : who, request.client, scopeText(request.scope));
     // kubelet watches each Secret by itself, and nearly none of them is ever filtered.
     const worthARow = (shown: Shown): boolean =>
       shown.fingerprint !== '' || this.#shown.has(key) || (concerned && target.resource !== 'secrets');

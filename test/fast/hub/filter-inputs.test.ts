@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { node, service } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
@@ -102,6 +103,15 @@ describe.each([
     const emptied = await resumed.next();
     expect([brief(emptied), addressesIn(emptied.object)]).toEqual(['MODIFIED web', []]);
     resumed.close();
+  });
+
+  test('can resume although it has since listed the same objects as metadata, which is not filtered', async () => {
+    const { client, path, version } = await setUp('forms', HOST, [HERE]);
+    await client.get(path, { accept: ACCEPT.metadataList });
+    const watch = await client.watch(from(path, version));
+    rig.api.put(slice('forms/web', ENDPOINTS.slice(1)));
+    expect(brief(await watch.next())).toBe('MODIFIED web');
+    watch.close();
   });
 
   test('gets new endpoints when a node joins or leaves the pool', async () => {
