@@ -27,7 +27,12 @@ const FILL = 'cat /dev/zero >disk/filler || true';
 const FAULTS = {
   full: { kind: 'tmpfs', harm: FILL, mend: 'rm disk/filler', problem: /No space left/i },
   // A mount with files open for writing cannot be made read-only. This refuses writes to them as ext4 does after an error.
-  'refusing writes': { kind: 'ext4', harm: 'chattr -R +i disk', mend: 'chattr -R -i disk', problem: /not permitted/ },
+  'refusing writes': {
+    kind: 'ext4',
+    harm: 'find disk -type f,d -exec chattr +i {} +',
+    mend: 'find disk -type f,d -exec chattr -i {} +',
+    problem: /not permitted/,
+  },
   frozen: { kind: 'ext4', harm: 'fsfreeze -f disk', mend: 'fsfreeze -u disk', problem: /stalled/ },
 };
 

@@ -9,6 +9,7 @@ import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { eventually } from './eventually.js';
 import type { Json } from './fake/objects.js';
+import { copySharedPki } from './shared-pki.js';
 
 export const HOLDFAST_BIN = fileURLToPath(new URL('../../dist/cli/holdfast.cjs', import.meta.url));
 /** How long the hub may take to start, to stop or to run a command, on a busy machine. */
@@ -175,6 +176,7 @@ export class Hub {
 export async function startHub(options: HubOptions): Promise<Hub> {
   const hub = new Hub(options, options.rootDir ?? (await mkdtemp(join(tmpdir(), 'holdfast-hub-'))));
   try {
+    if (!options.rootDir) await copySharedPki(hub.rootDir);
     await hub.start();
     return hub;
   } catch (error) {

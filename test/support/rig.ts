@@ -19,7 +19,7 @@ const NOTICE_TIMEOUT_MS = 45_000;
 
 export interface RigOptions extends Pick<HubOptions, 'args' | 'env' | 'command'> {
   api?: FakeOptions;
-  /** The hub makes its own CA and certificate, as it also does with --pod-address. Others share one, to start sooner. */
+  /** The hub makes its own CA and certificate. Others share one, to start sooner. */
   ownPki?: boolean;
   /** Runs before the hub's first start: put objects, add intercepts, break the link. */
   prepare?: (rig: Pick<Rig, 'api' | 'link' | 'dir' | 'kubeconfig'>) => unknown;
@@ -86,7 +86,7 @@ export async function startRig({ api: fakeOptions, prepare, ownPki, ...hubOption
   };
 
   try {
-    if (!ownPki && !hubOptions.args?.includes('--pod-address')) await copySharedPki(hub.rootDir);
+    if (!ownPki) await copySharedPki(hub.rootDir);
     await prepare?.({ api, link, dir, kubeconfig });
     await hub.start();
   } catch (error) {

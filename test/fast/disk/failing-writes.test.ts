@@ -33,7 +33,10 @@ async function started(options?) {
   const rootDir = await scratch();
   const cache = await openCache(rootDir, options);
   cache.start();
-  onTestFinished(() => [cache.stop(), void cache.store.close()]);
+  onTestFinished(() => {
+    cache.stop();
+    return cache.store.close();
+  });
   return { cache, rootDir };
 }
 

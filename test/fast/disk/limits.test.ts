@@ -35,7 +35,11 @@ async function byHand(options?) {
   const cache = await openCache(rootDir, options);
   vi.useFakeTimers({ toFake: ['setInterval'] });
   cache.start();
-  onTestFinished(() => [cache.stop(), vi.useRealTimers(), void cache.store.close()]);
+  onTestFinished(() => {
+    cache.stop();
+    vi.useRealTimers();
+    return cache.store.close();
+  });
   const fill = (key, objects) => {
     const view = cache.views.open(key);
     const draft = cache.draft(view);

@@ -123,7 +123,8 @@ describe('on random input', () => {
       cached++;
       expect(request.verb).toBe(/^(0|false)$/i.test(goValue(search, 'watch') ?? '0') ? 'list' : 'watch');
       expect(request.resourceVersion).toBe(goValue(search, 'resourceVersion') ?? '');
-      expect(request.scope.labels.length > 0).toBe(!!goValue(search, 'labelSelector')?.trim());
+      // Go's lexer stops at a NUL that follows no token.
+      expect(request.scope.labels.length > 0).toBe(!!goValue(search, 'labelSelector')?.split('\0')[0].trim());
       expect(scopeText(get(collectionUrl(request.scope)).scope)).toEqual(scopeText(request.scope));
     });
     fc.assert(property, runs(3000));

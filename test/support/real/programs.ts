@@ -44,6 +44,10 @@ export async function program(name: ProgramName, release?: string): Promise<stri
   );
 }
 
+export async function fetchAll(): Promise<void> {
+  for (const { programs, release } of PACKAGES) await program(programs[0], release);
+}
+
 // Runs under a lock that the kernel frees if its holder dies. The marker comes last, so a cut download is redone.
 const INSTALL = `[ -e "$1/complete" ] || {
   rm -rf "$1" && micromamba create --quiet --yes --override-channels --channel conda-forge --prefix "$1" "$2" &&
