@@ -33,6 +33,13 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   const credentials = await CredentialFiles.open(options.kubeconfig, log);
   const servers = options.serverAddr?.length ? options.serverAddr : [new URL(credentials.current.server)];
   refuseSelfAsUpstream(servers, options);
+  const certified = credentials.current.certificate?.nodeName;
+  // Under another name the hub would not know kubelet's pod list for what it is, and would not guard it.
+  if (certified && options.nodeName && certified !== options.nodeName) {
+    throw new InputError(
+      `--node-name is ${options.nodeName}, but the certificate is for ${certified}; remove the flag`,
+    );
+  }
 
   let proxyPort = options.proxySecurePort;
   let certificate: ServingCertificate | undefined;

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import type { IncomingHttpHeaders, OutgoingHttpHeaders } from 'node:http';
 import type { Caller } from '../identity/authenticator.js';
+import type { KubeRequest } from '../kube/request.js';
 import { Refusal } from '../kube/status.js';
 
 export type RequestHeaders = Record<string, string | string[] | undefined>;
@@ -48,7 +49,11 @@ function ageInWords(seconds: number): string {
 }
 
 /** RFC 9211. Only kubectl is warned: other clients would log the warning on every request. */
-export function replayHeaders(contentType: string, confirmedAtMs: number, client: string): OutgoingHttpHeaders {
+export function replayHeaders(
+  contentType: string,
+  confirmedAtMs: number,
+  { client, verb }: KubeRequest,
+): OutgoingHttpHeaders {
   const seconds = Math.floor((Date.now() - confirmedAtMs) / 1000);
   // A clock that has gone back gives an age below zero.
   const age = seconds < 0 ? 'of unknown age' : `${ageInWords(seconds)} old`;
@@ -57,7 +62,8 @@ export function replayHeaders(contentType: string, confirmedAtMs: number, client
     'content-type': contentType,
     'cache-status': 'holdfast; hit; detail=offline',
     age: `${Math.max(0, seconds)}`,
-    ...(client.startsWith('kubectl') && { warning }),
+    // The age of discovery would be printed beside that of the objects.
+    ...(client.startsWith('kubectl') && verb !== 'discovery' && { warning }),
   };
 }
 

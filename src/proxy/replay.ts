@@ -37,10 +37,9 @@ export async function findAnswer(parts: Parts, exchange: Exchange, reluctant = f
   }
   const { replay } = cache;
   const whole = (reply: Replayed | undefined): Answer | undefined =>
-    reply &&
-    (async () => sendWhole(exchange, reply, replayHeaders(reply.contentType, reply.confirmedAtMs, request.client)));
+    reply && (async () => sendWhole(exchange, reply, replayHeaders(reply.contentType, reply.confirmedAtMs, request)));
   const headers = ({ view }: Source, contentType: string) =>
-    replayHeaders(contentType, view.state?.confirmedAtMs ?? 0, request.client);
+    replayHeaders(contentType, view.state?.confirmedAtMs ?? 0, request);
 
   if (request.verb === 'discovery') return whole(await replay.discovery(identity, request));
   if (token && request.verb === 'create') return whole(await replay.token(identity, request, token));

@@ -80,7 +80,7 @@ describe.each(['1.16', '1.34'] as const)('kubectl %s through the hub', (version)
     const offline = await kubectl('get pods');
     expect(offline.names).toEqual(podNames);
     // Older versions of kubectl ignore warnings.
-    if (version !== '1.16') expect(offline.stderr).toMatch(/^Warning: holdfast: .* cache and is \d+ seconds old$/m);
+    if (version !== '1.16') expect(offline.stderr).toMatch(/^Warning: holdfast: .* cache and is \d+ seconds old\n$/);
     expect((await kubectl('get configmaps')).names).toEqual(['kept']);
     expect((await kubectl('get configmap kept -o jsonpath={.data.value}')).stdout).toBe('new');
     expect((await kubectl(`get widgets.${group}`)).names).toEqual(['cog']);

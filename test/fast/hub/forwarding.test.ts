@@ -6,6 +6,8 @@ import { eventually } from '../../support/eventually.js';
 import { configMap, pod } from '../../support/fake/objects.js';
 import { brief, configMaps, from, sharedRig, versionOf } from './harness.js';
 
+const QUIET_MS = 1000 * Number(process.env.HOLDFAST_TEST_QUIET_SECONDS ?? 1.5);
+
 // Every timeout that has a flag is short, for the quiet watch to outlive. The read timeout has tests of its own.
 const rig = sharedRig({
   args: ['--probe-after', '100ms', '--idle-probe-interval', '300ms', '--min-probe-timeout', '8s'],
@@ -88,12 +90,27 @@ test('500 watches share a handful of connections, all get their event, and all a
   await eventually(() => rig.api.watches('/many/').length === 0);
 });
 
-test('a quiet watch stays on its upstream request while the link is probed', async () => {
+test('a quiet watch stays on its upstream request while the link is probed', {
+  timeout: QUIET_MS + 60_000,
+}, async () => {
   const watch = await rig.node.watch(from(configMaps('quiet'), rig.api.resourceVersion));
-  await sleep(1500);
+  await sleep(QUIET_MS);
   rig.api.put(configMap('quiet/late'));
   expect(brief(await watch.next())).toBe('ADDED late');
   expect(rig.api.requests('/quiet/')).toHaveLength(1);
+});
+
+test("kubelet's lease is renewed by kubelet alone, whatever the link does", async () => {
+  const path = '/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/n1';
+  const metadata = { name: 'n1', namespace: 'kube-node-lease' };
+  const lease = { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease', metadata };
+  rig.api.put(lease);
+  expect((await rig.node.put(path, lease)).status).toBe(200);
+  await rig.offline();
+  expect((await rig.node.put(path, lease)).status).toBe(503);
+  await rig.online();
+  await sleep(1000);
+  expect(rig.api.requests(({ resource }) => resource === 'leases')).toHaveLength(1);
 });
 
 describe('with an answer in the cache', () => {

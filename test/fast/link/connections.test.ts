@@ -210,6 +210,19 @@ describe.concurrent('reconnecting', () => {
     context.expect(Math.max(...spreads)).toBeGreaterThan(25);
   });
 
+  test('succeeds within 5 s of the end of a short outage', async (context) => {
+    const { link, upstream, send } = await useUpstream(context);
+    await link.reset();
+    await eventually(() => send(PODS).catch(() => !upstream.online));
+    // The worst moment: the gaps have stopped growing, and an attempt has just failed.
+    const first = link.connections.length;
+    await eventually(() => link.connections.length >= first + 5);
+    await link.up();
+    const mendedMs = performance.now();
+    await eventually(() => upstream.online);
+    context.expect(performance.now() - mendedMs).toBeLessThan(5000);
+  });
+
   test('to a link that dies whenever it is used backs off too', async (context) => {
     const { link, upstream, send } = await useUpstream(context);
     const times = [];

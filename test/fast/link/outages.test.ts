@@ -111,7 +111,7 @@ test.concurrent('a flapping link causes no storm and no list, and loses no event
   const before = api.log.length;
   for (let flap = 0; flap < 4; flap++) {
     await rig.offline('reset');
-    const writes = Array.from({ length: 50 }, () => node.patch('/api/v1/namespaces/default/pods/a/status', {}));
+    const writes = Array.from({ length: 250 }, () => node.patch('/api/v1/namespaces/default/pods/a/status', {}));
     expect(new Set((await Promise.all(writes)).map(({ status }) => status))).toEqual(new Set([503]));
     api.put(pod(`n${flap}`));
     api.put(service(`n${flap}`));

@@ -98,6 +98,17 @@ test('takes no other write, and counts one that the API server then refuses', as
   expect((await agent.get(NODE)).object.metadata.annotations.ip).toBe('old');
 });
 
+test('holds 64 writes, and then takes only those that merge into one of them', async () => {
+  const rig = await rigWithNodes(['--outbox-resources', 'nodes']);
+  const agents = Array.from({ length: 65 }, (_, at) => rig.asPod(`agent-${at}`));
+  for (const agent of agents) await agent.get(NODE);
+  await eventually(() => rig.api.requests(isReview).length === 2 * agents.length);
+  await rig.offline();
+  const statuses = [];
+  for (const agent of [...agents, agents[0]]) statuses.push((await agent.patch(NODE, annotate({ ip: 'new' }))).status);
+  expect(statuses).toEqual([...Array(64).fill(202), 503, 202]);
+});
+
 test('--outbox-resources chooses the resources', async () => {
   const rig = await rigWithNodes(['--outbox-resources', 'ciliumnodes.cilium.io']);
   const agent = rig.asPod('agent');
