@@ -155,6 +155,8 @@ export class Continuity extends EventEmitter<{ broken: []; moved: []; facts: [] 
     const gitVersion = version.body?.gitVersion ?? this.facts?.gitVersion;
     this.#learn({ caKeyIds, uid: uid ?? this.facts?.uid, gitVersion, clusterIps: clusterIPs });
     if (!anchor.body) throw new Error('this node may not list Services');
+    // A server that has just started refuses it until its roles are loaded.
+    if (!version.body) throw new Error(`the API server answered ${version.status} for its version`);
     this.#backoff.reset();
   }
 

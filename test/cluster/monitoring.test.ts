@@ -130,7 +130,9 @@ test("the verdict reads a real server's protobuf, and the Node condition follows
   await conditionIs('True', 'CacheComplete');
 
   // So does one from which it was removed as the manual says.
-  const [, removal] = /kubectl patch node .* -p '(.*)'/.exec(manual);
+  const [, removal] = /kubectl patch node .*\n +--patch '(.*)'/.exec(
+    await readFile(inRepository('docs/install.md'), 'utf8'),
+  );
   const patched = await cluster.kubectl(['patch', 'node', name, '--subresource=status', '-p', removal, '-o', 'json']);
   expect(JSON.parse(patched).status.conditions.map(({ type }) => type)).toEqual(['Ready']);
   await conditionIs('True', 'CacheComplete');
