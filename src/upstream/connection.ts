@@ -5,7 +5,14 @@ import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'n
 import type { Dispatcher } from 'undici';
 import symbols from 'undici/lib/core/symbols.js';
 import Client from 'undici/lib/dispatcher/client.js';
-import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
+import {
+  type Lane,
+  LinkError,
+  type TlsIdentity,
+  TurnedAway,
+  type UpstreamReply,
+  type UpstreamRequest,
+} from './exchange.js';
 
 // API servers allow 100 streams on a connection at the least, and undici fails those beyond the limit.
 const STREAMS_PER_CONNECTION = 96;
@@ -18,6 +25,8 @@ const KEEPALIVE_MS = 6 * 60_000;
 // The HTTP/2 library in Node 24 gives up a whole connection, in silence, after 1,000 frames for streams that it has
 // reset. So a busy stream that is cancelled is first left for this long to come to rest against its window.
 const LINGER_MS = 3000;
+// The stream was refused, or its HEADERS frame never left. undici does not show the stream, so the wording must tell.
+const NOT_TAKEN = /NGHTTP2_REFUSED_STREAM$|reset with code 7$|"frameError" received - type 1,/;
 
 export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions & { host: string } {
   const host = url.hostname.replace(/^\[|\]$/g, '');
@@ -130,9 +139,9 @@ export class Connection {
         this.users--;
         return true;
       };
-      const fail = (why: string, linger = false): void => {
+      const fail = (why: string | LinkError, linger = false): void => {
         if (!finish()) return;
-        const error = new LinkError(why, controller !== undefined);
+        const error = typeof why === 'string' ? new LinkError(why, controller !== undefined) : why;
         if (controller) this.#reset(controller, error, linger);
         body?.destroy(error);
         reject(error);
@@ -141,7 +150,7 @@ export class Connection {
         fail('the request was cancelled', hadData && this.multiplexes && performance.now() - heardMs < LINGER_MS);
       this.#failures.add(fail);
       if (this.#closed || !this.#client) return fail(this.#closed ?? 'not connected');
-      if (this.#session?.closed) return fail('the server is going away');
+      if (this.#session?.closed) return fail(new TurnedAway());
       if (signal?.aborted) return cancel();
       signal?.addEventListener('abort', cancel);
 
@@ -169,7 +178,7 @@ export class Connection {
           if (this.multiplexes && this.#socket.destroyed) fail('the connection was lost');
           else if (finish()) body?.push(null);
         },
-        onResponseError: (_, error) => fail(error.message),
+        onResponseError: (_, { message }) => fail(!body && NOT_TAKEN.test(message) ? new TurnedAway() : message),
       });
     });
   }

@@ -36,6 +36,13 @@ export class LinkError extends Error {
   }
 }
 
+/** The server has said that it did not take the request, so even a write may be sent again (RFC 9113, section 8.7). */
+export class TurnedAway extends LinkError {
+  constructor() {
+    super('the server is going away', false);
+  }
+}
+
 /** What the hub needs of the kubeconfig to connect. */
 export interface TlsIdentity {
   readonly ca: string;

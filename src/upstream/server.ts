@@ -1,7 +1,14 @@
 import { type ConnectionOptions, checkServerIdentity } from 'node:tls';
 import { Backoff } from './backoff.js';
 import { Connection, tlsOptions } from './connection.js';
-import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
+import {
+  type Lane,
+  LinkError,
+  type TlsIdentity,
+  TurnedAway,
+  type UpstreamReply,
+  type UpstreamRequest,
+} from './exchange.js';
 import { type LinkTimings, SilenceDetector, TICK_MS } from './silence.js';
 
 // For each lane, so that pods cannot use up the node's. Only HTTP/1.1 servers come near it.
@@ -12,6 +19,8 @@ const ATTEMPT_TIMEOUT_MS = 20_000;
 const MAX_SHARED_HEADER_BYTES = 16 * 1024;
 // Generous, so that the same limit keeps their number under Node's 128.
 const BYTES_PER_HEADER = 160;
+// API servers answer a bad token with GOAWAY, which turns away what other pods have just sent on that connection.
+const MAX_SENDS = 8;
 const SHORT_OUTAGE_GAP_MS = 3000;
 // The gap grows to this share of the outage so far.
 const GAP_SHARE = 1 / 100;
@@ -68,10 +77,16 @@ export class Server {
   }
 
   async send(request: UpstreamRequest): Promise<UpstreamReply> {
-    const connection = await this.#acquire(request);
-    const reply = await connection.send(request);
-    if (this.health.state === 'unknown' && reply.status < 500) this.#become({ state: 'up', sinceMs: Date.now() });
-    return reply;
+    for (let sends = 1; ; sends++) {
+      const connection = await this.#acquire(request);
+      try {
+        const reply = await connection.send(request);
+        if (this.health.state === 'unknown' && reply.status < 500) this.#become({ state: 'up', sinceMs: Date.now() });
+        return reply;
+      } catch (error) {
+        if (!(error instanceof TurnedAway) || sends === MAX_SENDS) throw error;
+      }
+    }
   }
 
   /** Asks the server itself whether it is well: one failed request may only mean a broken aggregated API. */

@@ -188,3 +188,36 @@ test("a deleted pod's token and a revoked role lose their shared watches, and th
     for (const each of [path, `${path}&watch=true`, `${here}/secrets`])
       expect([401, 503], each).toContain(await statusOf(client, each));
 });
+
+// The API server answers such callers with GOAWAY, on a connection that the hub shares between pods.
+test('callers with no valid token cost the others no read and no write', async () => {
+  const cluster = await sharedCluster('1.34');
+  const namespace = await cluster.createNamespace();
+  const maps = `/api/v1/namespaces/${namespace}/configmaps`;
+  const rule = { apiGroups: [''], resources: ['configmaps'], verbs: ['create', 'get'] };
+  const edge = await useEdge(cluster);
+  const writer = edge.client({ token: await cluster.serviceAccountToken(namespace, 'writer', [rule]) });
+  await eventually(async () => (await writer.get(`${maps}/none`)).status === 404);
+
+  const answers = new Set();
+  const repeat = async (ask) => {
+    for (let round = 0; round < 40; round++) await ask(round);
+  };
+  const note = (what, reply) => answers.add(`${what} ${reply.status} from ${sourceOf(reply)}`);
+  await Promise.all([
+    repeat(async () => note('anonymous', await edge.anonymous.get(maps))),
+    repeat(async () => note('bad token', await edge.client({ token: 'expired' }).get(maps))),
+    ...['a', 'b', 'c'].map((prefix) =>
+      repeat(async (round) => {
+        note('create', await writer.post(maps, { metadata: { name: `${prefix}${round}` } }));
+        note('get', await writer.get(`${maps}/${prefix}${round}`));
+      }),
+    ),
+  ]);
+  expect([...answers].sort()).toEqual([
+    'anonymous 403 from server',
+    'bad token 401 from server',
+    'create 201 from server',
+    'get 200 from server',
+  ]);
+});

@@ -107,13 +107,16 @@ export class Client {
         close: () => request.destroy(),
       };
     }
-    const stream = this.#connect().request(
-      { ':method': method, ':path': path, ...headers },
-      { endStream: !body, signal },
-    );
+    const session = this.#connect();
+    const stream = session.request({ ':method': method, ':path': path, ...headers }, { endStream: !body, signal });
     if (body) stream.end(body);
     return new Promise((resolve, reject) => {
-      stream.on('error', (error) => reject(error.cause ?? error));
+      stream.on('error', (error) => {
+        // As Go's client does. API servers send GOAWAY to callers with no valid token.
+        const turnedAway = stream.rstCode === http2.constants.NGHTTP2_REFUSED_STREAM && session.closed;
+        if (turnedAway) resolve(this.open(path, options));
+        else reject(error.cause ?? error);
+      });
       stream.on('close', () => reject(new Error('The stream closed before any response')));
       stream.on('response', ({ ':status': status = 0, ...received }) =>
         resolve({

@@ -91,6 +91,19 @@ test.concurrent('after GOAWAY, what is under way finishes and the rest takes a n
   context.expect(upstream.online).toBe(true);
 });
 
+describe.concurrent('a write whose stream is reset before any answer', () => {
+  test.for([
+    { code: 'NGHTTP2_REFUSED_STREAM', times: 3, outcome: { status: 201 }, sends: 4 },
+    { code: 'NGHTTP2_REFUSED_STREAM', times: 100, outcome: { sent: false }, sends: 16 },
+    { code: 'NGHTTP2_INTERNAL_ERROR', times: 1, outcome: { sent: true }, sends: 1 },
+  ])('$times times with $code is sent $sends times', async ({ code, times, outcome, sends }, context) => {
+    const { api, create } = await useUpstream(context);
+    api.intercept(CONFIG_MAPS, ({ response }) => response.stream.close(constants[code]), { times });
+    context.expect(await create('a').catch((error) => error)).toMatchObject(outcome);
+    context.expect(api.requests()).toHaveLength(sends);
+  });
+});
+
 test.concurrent('more watches than a connection allows all open, and hold up no other request', async (context) => {
   const { api, open, create } = await useUpstream(context);
   const watches = await Promise.all(Array.from({ length: 250 }, () => open(WATCH, { longRunning: true })));
