@@ -1,4 +1,15 @@
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
+
+/** These take minutes, mostly waiting. Started last, they would leave the cores idle. */
+const LONG = /\/(node\/reboot|disk\/kills)\.test\.ts$/;
+
+class LongFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
+    const sorted = await super.sort(files);
+    return sorted.sort((a, b) => Number(LONG.test(b.moduleId)) - Number(LONG.test(a.moduleId)));
+  }
+}
 
 // A tier's global setup runs only when one of its files does.
 const tier = (name: string, timeoutMs: number, globalSetup: string[] = []) => ({
@@ -9,6 +20,7 @@ export default defineConfig({
   test: {
     // Most tests wait on other processes, so more files than cores can run at once.
     maxWorkers: 3,
+    sequence: { sequencer: LongFirst },
     projects: [
       tier('fast', 60_000),
       tier('cluster', 180_000, ['test/support/real/global-setup.ts']),

@@ -1,15 +1,16 @@
 import { execFile } from 'node:child_process';
-import { createRequire } from 'node:module';
-import { fileURLToPath, pathToFileURL } from 'node:url';
+import { fileURLToPath } from 'node:url';
 import type { Order } from './issuer-process.js';
 import { type KeyPair, keyPairIn } from './pem.js';
 
 const ISSUE_TIMEOUT_MS = 60_000;
+// Always the built one, so that this module works from src/ too.
+const ISSUER = fileURLToPath(new URL('../../dist/identity/issuer-process.js', import.meta.url));
 
 /** Signs in a child process: the X.509 library takes 20 MiB, which a process that has imported it never gives back. */
 export async function issue(order: Order): Promise<KeyPair> {
   const cert = await new Promise<string>((resolve, reject) => {
-    const child = execFile(process.execPath, issuerArguments(), { timeout: ISSUE_TIMEOUT_MS }, (error, stdout) => {
+    const child = execFile(process.execPath, [ISSUER], { timeout: ISSUE_TIMEOUT_MS }, (error, stdout) => {
       if (error === null) resolve(stdout);
       else reject(new Error(`the process that signs certificates failed (${error.signal ?? error.code})`));
     });
@@ -19,11 +20,4 @@ export async function issue(order: Order): Promise<KeyPair> {
   const pair = keyPairIn(cert, order.key);
   if ('fault' in pair) throw new Error(`the new certificate is not usable: ${pair.fault}`);
   return pair;
-}
-
-function issuerArguments(): string[] {
-  const beside = (name: string): string => fileURLToPath(new URL(name, import.meta.url));
-  if (!import.meta.url.endsWith('.ts')) return [beside('issuer-process.js')];
-  // Run from source, the child needs a TypeScript loader too.
-  return ['--import', pathToFileURL(createRequire(import.meta.url).resolve('tsx')).href, beside('issuer-process.ts')];
 }

@@ -6,9 +6,11 @@ import { type RunOptions, run } from '../real/processes.js';
 import { CLOUD_ADDRESS, NODE_NAME, script } from './layout.js';
 
 export const SYSTEM_PATH = `${dirname(process.execPath)}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin`;
+// Go's programs start with less CPU when they collect garbage less often.
+const ENVIRONMENT = [`PATH=${SYSTEM_PATH}`, 'GOGC=400'];
 
 /** The kernel kills the command if this process dies, and none of the user's settings, such as a proxy, reach it. */
-const tethered = (command: string[]) => ['--pdeathsig', 'KILL', 'env', '-i', `PATH=${SYSTEM_PATH}`, ...command];
+const tethered = (command: string[]) => ['--pdeathsig', 'KILL', 'env', '-i', ...ENVIRONMENT, ...command];
 
 export const runOnHost = (command: string[], options?: RunOptions) => run('setpriv', tethered(command), options);
 
