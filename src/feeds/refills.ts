@@ -46,9 +46,10 @@ export class Refills {
   start(view: View, as: Principal): Promise<void> | undefined {
     const running = this.#running[as.lane];
     if (!running.has(view) && running.size < MAX_AT_ONCE && !view.unwanted) {
-      const resource = resourceName(view.key.scope);
+      const about = { resource: resourceName(view.key.scope), namespace: view.key.scope.namespace };
       const refill = listInto(this.sources, as, view)
-        .catch((error: Error) => this.log.debug({ resource, cause: error.message }, 'could not refill a view'))
+        .then(() => this.log.debug(about, 'refilled a view'))
+        .catch((error: Error) => this.log.debug({ ...about, cause: error.message }, 'could not refill a view'))
         .finally(() => running.delete(view));
       running.set(view, refill);
     }

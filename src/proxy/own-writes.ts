@@ -69,7 +69,7 @@ export async function deliverEarlierWrites(parts: Parts, exchange: Exchange): Pr
 
 /** The right to write must be known before the outage. An agent that finds nothing to change has only read. */
 export function learnWriteRights(parts: Parts, exchange: Exchange, status: number): void {
-  const { rights, upstream, outbox, authenticator } = parts;
+  const { rights, upstream, outbox, authenticator, log } = parts;
   const own = covered(parts, exchange);
   const { name } = authenticator;
   if (!own || !name) return;
@@ -81,7 +81,9 @@ export function learnWriteRights(parts: Parts, exchange: Exchange, status: numbe
   for (const verb of resourceName(request.scope) === 'nodes' ? ['patch'] : ['patch', 'update']) {
     for (const subresource of ['', 'status']) {
       const access = { verb, group, resource, subresource, namespace, name };
-      void rights.confirm(identity, access, () => reviewAccess(upstream, exchange.caller, access));
+      void rights
+        .confirm(identity, access, () => reviewAccess(upstream, exchange.caller, access))
+        .then((allowed) => log.debug({ identity, ...access, allowed }, 'checked a right to write offline'));
     }
   }
 }

@@ -155,6 +155,13 @@ export class Hub {
     await this.start(changes);
   }
 
+  /** Waits until it has logged `count` records with these fields. */
+  async logged(fields: Record<string, unknown>, count = 1): Promise<void> {
+    const matches = (record: Json) => Object.entries(fields).every(([key, value]) => record[key] === value);
+    const what = `${count} log records like ${JSON.stringify(fields)}`;
+    await eventually(() => this.logs.filter(matches).length >= count, { what });
+  }
+
   /** A request to the admin port. */
   admin(path: string, init?: RequestInit): Promise<Response> {
     // A kept-alive connection would outlive a killed hub and fail the first request to the next one.

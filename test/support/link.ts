@@ -10,6 +10,8 @@ const PORT_RANGE = [20_000, 32_000] as const;
 const MAX_IN_FLIGHT_BYTES = 1024 * 1024;
 /** Connections take turns on a rate-limited link, each for about this long. */
 const TURN_MS = 10;
+/** Raised, it exposes a test that takes an answer as received because the server has sent it. */
+const RTT_MS = Number(process.env.HOLDFAST_TEST_RTT_MS ?? 0);
 
 export type LinkMode = 'up' | 'refuse' | 'reset' | 'silent';
 type Direction = 'toServer' | 'toClient';
@@ -42,7 +44,7 @@ export class Link {
   readonly #relays = new Set<Relay>();
   readonly #listener = createServer({ allowHalfOpen: true, noDelay: true }, (client) => this.#accept(client));
   readonly #busyUntil: Record<Direction, number> = { toServer: 0, toClient: 0 };
-  #speed = { rttMs: 0, bitsPerSecond: Infinity };
+  #speed = { rttMs: RTT_MS, bitsPerSecond: Infinity };
   #cut?: { remaining: number; next: LinkMode; done: () => void };
 
   constructor(public targetPort: number) {}
@@ -110,7 +112,7 @@ export class Link {
   }
 
   /** Each direction's rate is shared by all connections. With no argument, the link is fast again. */
-  slow({ rttMs = 0, bitsPerSecond = Infinity } = {}): void {
+  slow({ rttMs = RTT_MS, bitsPerSecond = Infinity } = {}): void {
     this.#speed = { rttMs, bitsPerSecond };
     this.#busyUntil.toClient = this.#busyUntil.toServer = 0;
   }

@@ -1,6 +1,5 @@
 import { describe, expect, test } from 'vitest';
 import { ACCEPT } from '../../support/client.js';
-import { eventually } from '../../support/eventually.js';
 import { configMap, pod, service } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
 
@@ -50,10 +49,10 @@ describe.each([
 });
 
 test('a watch with no view behind it makes the hub list for itself', async () => {
-  const rig = await useRig({ prepare: ({ api }) => api.put(configMap('a')) });
+  const rig = await useRig({ args: ['--log-level=debug'], prepare: ({ api }) => api.put(configMap('a')) });
   await rig.node.watch(`/api/v1/configmaps?watch=true&resourceVersion=${rig.api.resourceVersion}`);
-  const isRefill = (request) => request.fromHub && request.resource === 'configmaps' && !request.open;
-  await eventually(() => rig.api.requests(isRefill).length === 1);
+  await rig.hub.logged({ msg: 'refilled a view', resource: 'configmaps' });
+  expect(rig.api.requests(({ fromHub, resource }) => fromHub && resource === 'configmaps')).toHaveLength(1);
   await rig.offline();
   expect((await rig.node.get('/api/v1/configmaps')).names).toEqual(['a']);
 });

@@ -1,11 +1,10 @@
 import { expect } from 'vitest';
 import { ACCEPT } from '../../support/client.js';
-import { eventually } from '../../support/eventually.js';
 import { configMap, service } from '../../support/fake/objects.js';
 import type { Exchange } from '../../support/fake/server.js';
 import { acrossOutage, brief, configMaps, ENCODINGS, from, STREAMING, services, take, versionOf } from './harness.js';
 
-const scenario = acrossOutage();
+const scenario = acrossOutage({ args: ['--log-level=debug'] });
 const FIVE = ['a', 'b', 'c', 'd', 'e'];
 
 /** The names on each page. */
@@ -147,14 +146,14 @@ scenario('a metadata-only watch advances its own view, which never stands in for
   };
 });
 
-scenario('a Table that is out of date, or in pages, gives way to plain objects', async ({ api, node }) => {
+scenario('a Table that is out of date, or in pages, gives way to plain objects', async ({ api, hub, node }) => {
   const [stale, paged] = [configMaps('stale-table'), configMaps('paged-table')];
   await node.get(stale, { accept: ACCEPT.table });
   api.put(configMap('stale-table/new'));
   await node.get(stale);
   for (const name of FIVE) api.put(configMap(`paged-table/${name}`));
   expect((await node.get(`${paged}?limit=2`, { accept: ACCEPT.table })).object.rows).toHaveLength(2);
-  await eventually(() => api.requests((r) => r.fromHub && r.namespace === 'paged-table' && !r.open).length === 1);
+  await hub.logged({ msg: 'refilled a view', namespace: 'paged-table' });
   return async () => {
     expect((await node.get(stale, { accept: ACCEPT.table })).names).toEqual(['new']);
     expect((await node.get(`${paged}?limit=2`, { accept: ACCEPT.table })).names).toEqual(FIVE);

@@ -8,12 +8,11 @@ const NODE = '/api/v1/nodes/n1';
 const CILIUM_NODE = '/apis/cilium.io/v2/ciliumnodes/n1';
 const STRATEGIC = { headers: { 'content-type': 'application/strategic-merge-patch+json' } };
 const annotate = (annotations) => ({ metadata: { annotations } });
-const isReview = (request) => request.resource === 'selfsubjectaccessreviews' && !request.open;
 const isWrite = (request) => ['patch', 'update'].includes(request.verb) && request.user?.username.includes('account');
 
 async function rigWithNodes(args: string[] = []) {
   return useRig({
-    args,
+    args: ['--log-level=debug', ...args],
     prepare({ api }) {
       for (const name of ['n1', 'n2']) api.put(node(name, annotate({ ip: 'old', kept: 'yes' })));
       api.put({
@@ -25,6 +24,9 @@ async function rigWithNodes(args: string[] = []) {
     },
   });
 }
+// The hub asks after it has answered the read, so the link must stay up until it has the answers.
+const rightsKnown = (rig, count, allowed = true) =>
+  rig.hub.logged({ msg: 'checked a right to write offline', allowed }, count);
 const outboxIs = (rig, wanted) => eventually(async () => expect((await rig.hub.status()).outbox).toMatchObject(wanted));
 
 test.each([ACCEPT.json, ACCEPT.protobuf])(
@@ -34,7 +36,7 @@ test.each([ACCEPT.json, ACCEPT.protobuf])(
     const [flannel, other] = ['flannel', 'other'].map((name) => rig.asPod(name, { headers: { accept } }));
     const version = (await flannel.get('/api/v1/nodes')).object.metadata.resourceVersion;
     await other.get('/api/v1/nodes');
-    await eventually(() => rig.api.requests(isReview).length === 4);
+    await rightsKnown(rig, 4);
     await rig.offline();
 
     const watch = await flannel.watch(`/api/v1/nodes?watch=true&resourceVersion=${version}`);
@@ -71,7 +73,8 @@ test('takes no other write, and counts one that the API server then refuses', as
     authorize(user, asked) && !(user.username.endsWith(':reader') && asked.verb === 'patch');
   const [agent, reader, stranger] = ['agent', 'reader', 'stranger'].map((name) => rig.asPod(name));
   for (const client of [agent, reader, rig.node]) await client.get('/api/v1/nodes');
-  await eventually(() => rig.api.requests(isReview).length === 4);
+  await rightsKnown(rig, 2);
+  await rightsKnown(rig, 2, false);
   await rig.offline();
 
   const change = annotate({ ip: 'new' });
@@ -102,7 +105,7 @@ test('holds 64 writes, and then takes only those that merge into one of them', a
   const rig = await rigWithNodes(['--outbox-resources', 'nodes']);
   const agents = Array.from({ length: 65 }, (_, at) => rig.asPod(`agent-${at}`));
   for (const agent of agents) await agent.get(NODE);
-  await eventually(() => rig.api.requests(isReview).length === 2 * agents.length);
+  await rightsKnown(rig, 2 * agents.length);
   await rig.offline();
   const statuses = [];
   for (const agent of [...agents, agents[0]]) statuses.push((await agent.patch(NODE, annotate({ ip: 'new' }))).status);
@@ -113,7 +116,7 @@ test('--outbox-resources chooses the resources', async () => {
   const rig = await rigWithNodes(['--outbox-resources', 'ciliumnodes.cilium.io']);
   const agent = rig.asPod('agent');
   for (const path of [NODE, CILIUM_NODE]) await agent.get(path);
-  await eventually(() => rig.api.requests(isReview).length === 4);
+  await rightsKnown(rig, 4);
   await rig.offline();
   expect((await agent.patch(NODE, annotate({ ip: 'new' }))).status).toBe(503);
   expect((await agent.patch(CILIUM_NODE, { spec: { ip: 'new' } })).status).toBe(202);
@@ -123,7 +126,7 @@ test("a CiliumNode update waits for a fresh token, keeps the cloud's changes, an
   const rig = await rigWithNodes();
   const cilium = rig.asPod('cilium');
   const { object } = await cilium.get(CILIUM_NODE);
-  await eventually(() => rig.api.requests(isReview).length === 4);
+  await rightsKnown(rig, 4);
   await rig.offline();
 
   const stale = { ...object, metadata: { ...object.metadata, resourceVersion: '1' } };
