@@ -1,3 +1,4 @@
+import { urlToHttpOptions } from 'node:url';
 import { InputError } from '../identity/input-error.js';
 import { isEveryAddress } from './flags.js';
 import type { ServeOptions } from './serve.js';
@@ -34,7 +35,7 @@ export function refuseSelfAsUpstream(servers: readonly URL[], options: ServeOpti
     ...(loopback.some((ip) => ip === '127.0.0.1' || ip === '::1') ? ['localhost'] : []),
   ];
   const self = servers.find(
-    (url) => Number(url.port || 443) === proxySecurePort && own.includes(url.hostname.replace(/^\[|\]$/g, '')),
+    (url) => Number(url.port || 443) === proxySecurePort && own.includes(urlToHttpOptions(url).hostname ?? ''),
   );
   if (!self) return;
   throw new InputError(

@@ -2,6 +2,7 @@ import type { ClientHttp2Session } from 'node:http2';
 import { connect, isIP, type Socket } from 'node:net';
 import { Readable } from 'node:stream';
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
+import { urlToHttpOptions } from 'node:url';
 import type { Dispatcher } from 'undici';
 import symbols from 'undici/lib/core/symbols.js';
 import Client from 'undici/lib/dispatcher/client.js';
@@ -29,7 +30,7 @@ const LINGER_MS = 3000;
 const NOT_TAKEN = /NGHTTP2_REFUSED_STREAM$|reset with code 7$|"frameError" received - type 1,/;
 
 export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions & { host: string } {
-  const host = url.hostname.replace(/^\[|\]$/g, '');
+  const host = urlToHttpOptions(url).hostname ?? '';
   const name = identity.tlsServerName ?? host;
   const certificate = lane === 'node' ? identity.certificate : undefined;
   return {
@@ -71,7 +72,7 @@ export class Connection {
 
   constructor(readonly plan: ConnectionPlan) {
     const { url, identity, lane, http2 } = plan;
-    this.#wire = connect({ host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || 443), noDelay: true });
+    this.#wire = connect({ host: urlToHttpOptions(url).hostname ?? '', port: Number(url.port || 443), noDelay: true });
     this.#wire.setKeepAlive(true, KEEPALIVE_MS);
     const ALPNProtocols = http2 ? ['h2', 'http/1.1'] : ['http/1.1'];
     this.#socket = connectTls({ ...tlsOptions(url, identity, lane), socket: this.#wire, ALPNProtocols });
