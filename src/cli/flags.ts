@@ -100,6 +100,7 @@ export function size(text: string): number {
 export function urls(text: string): URL[] {
   return list(text).map((part) => {
     const url = URL.canParse(part) ? new URL(part) : undefined;
+    if (url?.username || url?.password) refuse('Leave out the user and password; credentials come from --kubeconfig.');
     return url?.protocol === 'https:' ? url : refuse('Give https:// URLs, with commas between them.');
   });
 }
