@@ -1,5 +1,3 @@
-import { once } from 'node:events';
-import { type AddressInfo, createServer } from 'node:net';
 import type { KeyPair } from '../../test/support/real/authority.js';
 import type { ClusterClient } from '../../test/support/real/cluster-client.js';
 
@@ -36,12 +34,4 @@ export interface Program {
   readonly pid: number | undefined;
   start(): Promise<void>;
   kill(): Promise<void>;
-}
-
-export async function freePorts(count: number): Promise<number[]> {
-  const probes = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
-  await Promise.all(probes.map((probe) => once(probe, 'listening')));
-  const ports = probes.map((probe) => (probe.address() as AddressInfo).port);
-  await Promise.all(probes.map((probe) => once(probe.close(), 'close')));
-  return ports;
 }

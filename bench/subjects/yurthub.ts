@@ -1,9 +1,10 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { reservePort } from '../../test/support/ports.js';
 import { issueCertificate, type KeyPair } from '../../test/support/real/authority.js';
 import type { ClusterClient } from '../../test/support/real/cluster-client.js';
 import { Daemon } from '../../test/support/real/processes.js';
-import { freePorts, NODE_NAME, type Program, type Setting } from './program.js';
+import { NODE_NAME, type Program, type Setting } from './program.js';
 
 const USER = `system:node:${NODE_NAME}`;
 const UNSHARED_POOL = 'unshared';
@@ -42,7 +43,9 @@ export async function yurtHub(binary: string, setting: Setting): Promise<Program
   await place('yurthub-current.pem', clientKeys);
   await place('yurthub-server-current.pem', await issueCertificate(cluster.access.authority, serving));
 
-  const [adminPort, proxyPort, securePort, multiplexerPort] = await freePorts(4);
+  const [adminPort, proxyPort, securePort, multiplexerPort] = await Promise.all(
+    Array.from({ length: 4 }, () => reservePort()),
+  );
   const flags = [
     `--server-addr=${serverUrl}`,
     `--node-name=${NODE_NAME}`,

@@ -10,7 +10,7 @@ import { follow, named, obstacles, startKubelet, tokenRequest } from '../fast/ad
 import { ACCEPT } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import type { Json } from '../support/fake/objects.js';
-import { freePort } from '../support/real/cluster.js';
+import { reservePort } from '../support/ports.js';
 import { uniqueName } from '../support/real/cluster-client.js';
 import { Daemon, run } from '../support/real/processes.js';
 import { program } from '../support/real/programs.js';
@@ -170,7 +170,7 @@ test('promtool passes the metrics, and every alert and dashboard query finds the
   const scrape = { job_name: 'holdfast', static_configs: [{ targets: [`127.0.0.1:${hub.adminPort}`] }] };
   const global = { scrape_interval: '1s', evaluation_interval: '1s' };
   await writeFile(join(dir, 'prometheus.yaml'), stringify({ global, rule_files: [ALERTS], scrape_configs: [scrape] }));
-  const port = await freePort();
+  const port = await reservePort();
   const api = async (path: string): Promise<Json> => {
     const reply: Json = await (await fetch(`http://127.0.0.1:${port}/api/v1/${path}`)).json();
     if (reply.status !== 'success') throw new Error(`${path}: ${reply.error}`);

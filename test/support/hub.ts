@@ -9,6 +9,7 @@ import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { eventually } from './eventually.js';
 import type { Json } from './fake/objects.js';
+import { reservePort } from './ports.js';
 import { copySharedPki } from './shared-pki.js';
 
 export const HOLDFAST_BIN = fileURLToPath(new URL('../../dist/cli/holdfast.cjs', import.meta.url));
@@ -108,6 +109,8 @@ export class Hub {
     if (this.running) throw new Error('The hub is already running: stop or kill it first');
     this.#options = { ...this.#options, ...changes };
     const { kubeconfig, args = [], env, command } = this.#options;
+    this.port ||= await reservePort();
+    this.adminPort ||= await reservePort();
     const ports = ['--proxy-secure-port', `${this.port}`, '--serve-port', `${this.adminPort}`];
     const [firstLog, firstOutput] = [this.logs.length, this.output.length];
     this.#process = spawnHoldfast(
@@ -130,7 +133,6 @@ export class Hub {
       await this.kill();
       throw new Error(`The hub did not start. ${cause}\n${this.output.slice(firstOutput)}`, { cause });
     }
-    ({ proxyPort: this.port, adminPort: this.adminPort } = listening());
     this.ca = existsSync(this.caFile) ? await readFile(this.caFile, 'utf8') : '';
   }
 

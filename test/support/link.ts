@@ -1,11 +1,9 @@
-import { randomInt } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
 import { connect, createServer, type Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { reservePort } from './ports.js';
 
 const HOST = '127.0.0.1';
-// Below the ephemeral range, so that the kernel gives the port to nobody else while the link refuses.
-const PORT_RANGE = [20_000, 32_000] as const;
 /** What one direction of one connection may have on the wire. Beyond it the sender is held back. */
 const MAX_IN_FLIGHT_BYTES = 1024 * 1024;
 /** Connections take turns on a rate-limited link, each for about this long. */
@@ -122,15 +120,8 @@ export class Link {
   }
 
   async #listen(): Promise<void> {
-    while (!this.#listener.listening) {
-      const port = this.port || randomInt(...PORT_RANGE);
-      try {
-        await once(this.#listener.listen(port, HOST), 'listening');
-        this.port = port;
-      } catch (error) {
-        if (this.port || (error as NodeJS.ErrnoException).code !== 'EADDRINUSE') throw error;
-      }
-    }
+    this.port ||= await reservePort();
+    if (!this.#listener.listening) await once(this.#listener.listen(this.port, HOST), 'listening');
   }
 
   #accept(client: Socket): void {

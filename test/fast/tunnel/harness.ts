@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { get } from 'node:http';
-import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
+import { connect, createServer, type Socket } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
@@ -13,6 +13,7 @@ import { TunnelClient, type TunnelClientOptions } from '../../../src/tunnel/tunn
 import { eventually } from '../../support/eventually.js';
 import { type Json, node, startFakeApiServer } from '../../support/fake/server.js';
 import { type KeyPair, writeKubeconfig } from '../../support/pki.js';
+import { reservePort } from '../../support/ports.js';
 
 export const silent = pino({ level: 'silent' });
 
@@ -23,13 +24,14 @@ export async function serve(handle = (socket: Socket): unknown => socket.pipe(so
     sockets.add(socket.on('error', () => {}).on('close', () => sockets.delete(socket)));
     handle(socket);
   });
-  await once(server.listen(0, host), 'listening');
+  const port = await reservePort();
+  await once(server.listen(port, host), 'listening');
   const close = () => {
     server.close();
     for (const socket of sockets) socket.destroy();
   };
   onTestFinished(close);
-  return { host, port: (server.address() as AddressInfo).port, sockets, close };
+  return { host, port, sockets, close };
 }
 
 /** Says its name and closes. */
@@ -81,7 +83,7 @@ export async function startRig(changes: Partial<CloudFlags> = {}, prepare?: (api
   const direct = await named('direct');
   const flags: CloudFlags = {
     ...files,
-    tunnelListen: { host: '127.0.0.1', port: 0 },
+    tunnelListen: { host: '127.0.0.1', port: await reservePort() },
     edgeCidr: edgeRanges('127.0.0.0/24,::1/128'),
     kubeletPort: direct.port,
     enableAutonomy: false,
@@ -125,7 +127,7 @@ export async function startRig(changes: Partial<CloudFlags> = {}, prepare?: (api
     open: (host: string, port = flags.kubeletPort) => connectThrough(flags.egressSocket, `${host}:${port}`),
     async restart() {
       cloud.stop();
-      cloud = await startCloud({ ...flags, tunnelListen: server }, silent);
+      cloud = await startCloud(flags, silent);
     },
   };
 }

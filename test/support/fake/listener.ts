@@ -1,10 +1,11 @@
 import { once } from 'node:events';
 import { type IncomingMessage, ServerResponse } from 'node:http';
 import { createSecureServer, type Http2SecureServer } from 'node:http2';
-import type { AddressInfo, Socket } from 'node:net';
+import type { Socket } from 'node:net';
 import { buffer } from 'node:stream/consumers';
 import type { TLSSocket } from 'node:tls';
 import type { KeyPair } from '../pki.js';
+import { reservePort } from '../ports.js';
 import { ANONYMOUS, type Auth } from './auth.js';
 import { type LoggedRequest, parseUrl, type User } from './request.js';
 
@@ -60,9 +61,9 @@ export class Listener {
       );
   }
 
-  async listen(port = 0): Promise<void> {
-    await once(this.#server.listen(port, '127.0.0.1'), 'listening');
-    this.port = (this.#server.address() as AddressInfo).port;
+  async listen(): Promise<void> {
+    this.port ||= await reservePort();
+    await once(this.#server.listen(this.port, '127.0.0.1'), 'listening');
   }
 
   setCertificate(serving: KeyPair): void {

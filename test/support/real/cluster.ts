@@ -1,12 +1,10 @@
-import { randomInt } from 'node:crypto';
-import { once } from 'node:events';
 import { mkdtemp, rm } from 'node:fs/promises';
-import { createServer } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { reservePort } from '../ports.js';
 import { type ClusterAccess, ClusterClient, uniqueName } from './cluster-client.js';
 import { apiServerFlags, controllerManagerFlags, etcdFlags, writeControlPlaneFiles } from './control-plane.js';
-import { Daemon, deferCleanup, run, waitFor } from './processes.js';
+import { Daemon, deferCleanup, run } from './processes.js';
 import { program, type Version } from './programs.js';
 
 export interface ClusterOptions {
@@ -29,9 +27,9 @@ export async function startCluster(options: ClusterOptions): Promise<Cluster> {
 
   const dir = await mkdtemp(join(tmpdir(), 'holdfast-cluster-'));
   const removeDir = deferCleanup(['rm', '-rf', dir]);
-  const port = await freePort();
-  const etcdUrl = `http://127.0.0.1:${await freePort()}`;
-  const peerUrl = `http://127.0.0.1:${await freePort()}`;
+  const port = await reservePort();
+  const etcdUrl = `http://127.0.0.1:${await reservePort()}`;
+  const peerUrl = `http://127.0.0.1:${await reservePort()}`;
   const credentials = await writeControlPlaneFiles(dir, `https://127.0.0.1:${port}`);
 
   const etcd = new Daemon(
@@ -150,15 +148,4 @@ export class Cluster extends ClusterClient {
   async #etcdctl(...args: string[]): Promise<void> {
     await run(await program('etcdctl'), [`--endpoints=${this.parts.etcdUrl}`, ...args]);
   }
-}
-
-/** Below the kernel's ephemeral range, so that no outgoing connection takes the port while its server is down. */
-export function freePort(): Promise<number> {
-  return waitFor('a free port', async () => {
-    const port = randomInt(12_000, 32_000);
-    const probe = createServer().listen(port, '127.0.0.1');
-    await once(probe, 'listening');
-    await once(probe.close(), 'close');
-    return port;
-  });
 }
