@@ -83,16 +83,18 @@ export async function startRig(changes: Partial<CloudFlags> = {}, prepare?: (api
   const direct = await named('direct');
   const flags: CloudFlags = {
     ...files,
-    tunnelListen: { host: '127.0.0.1', port: await reservePort() },
+    tunnelListen: { host: '127.0.0.1', port: 0 },
     edgeCidr: edgeRanges('127.0.0.0/24,::1/128'),
     kubeletPort: direct.port,
     enableAutonomy: false,
     logLevel: 'silent',
     ...changes,
   };
-  let cloud = await startCloud(flags, silent);
+  // Not in `flags`, from which tests start further replicas.
+  const server = { host: '127.0.0.1', port: await reservePort() };
+  const start = () => startCloud({ ...flags, tunnelListen: server }, silent);
+  let cloud = await start();
   onTestFinished(() => cloud.stop());
-  const server = { host: '127.0.0.1', port: cloud.tunnelPort };
   const status = async (): Promise<Json> =>
     json((await once(get({ socketPath: flags.egressSocket, path: '/v1/status', agent: false }), 'response'))[0]);
   let nodeCount = 0;
@@ -127,7 +129,7 @@ export async function startRig(changes: Partial<CloudFlags> = {}, prepare?: (api
     open: (host: string, port = flags.kubeletPort) => connectThrough(flags.egressSocket, `${host}:${port}`),
     async restart() {
       cloud.stop();
-      cloud = await startCloud(flags, silent);
+      cloud = await start();
     },
   };
 }
