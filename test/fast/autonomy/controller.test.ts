@@ -95,6 +95,8 @@ test("a refused write is tried again, and a user's edit in between is kept", asy
 test('nothing is written while Nodes cannot be watched', async () => {
   const { api, status } = await start();
   await reaches(api, 'web', 3600);
+  // Until the controller has seen its own write, `web` counts as pending too.
+  await eventually(async () => expect((await status()).autonomy).toEqual({ pending: 0 }));
   const allow = api.intercept(
     (request) => request.resource === 'nodes',
     (exchange) => exchange.fail(new ApiError(429)),
@@ -102,7 +104,7 @@ test('nothing is written while Nodes cannot be watched', async () => {
   for (const watch of api.watches((request) => request.resource === 'nodes')) watch.fail();
   await eventually(async () => expect((await status()).autonomy.problem).toMatch(/^429/));
   api.put(pod('late', { spec: { tolerations } }));
-  await eventually(async () => (await status()).autonomy.pending === 1);
+  await eventually(async () => expect((await status()).autonomy.pending).toBe(1));
   expect(secondsOf(api, 'late')).toEqual([300, 300]);
   allow();
   await reaches(api, 'late', 3600);
