@@ -21,6 +21,9 @@ export const SESSION_OPTIONS: SessionOptions = {
   settings: { initialWindowSize: STREAM_WINDOW_BYTES, maxConcurrentStreams: MAX_STREAMS, enablePush: false },
   // In MB. Node refuses new streams above it, and by default a few dozen stalled ones would reach it.
   maxSessionMemory: 64,
+  // Answers can wait minutes behind a log on a slow link. Node's default of 10 would stop the pings, and the peer,
+  // hearing nothing, would hang up.
+  maxOutstandingPings: 1000,
 };
 
 /** Opens the connection's window, and destroys the session once the peer has been silent for three heartbeats. */

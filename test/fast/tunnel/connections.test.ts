@@ -3,7 +3,7 @@ import { connect } from 'node:http2';
 import type { AddressInfo } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { createServer } from 'node:tls';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { TunnelClient } from '../../../src/tunnel/tunnel-client.js';
 import { TunnelServer } from '../../../src/tunnel/tunnel-server.js';
 import { eventually } from '../../support/eventually.js';
@@ -144,7 +144,8 @@ test('a hub whose pings wait behind its own log on a slow link is not taken for 
   const pair = await ca.node('a');
   const hub = startHub(() => pair);
   await eventually(() => hub.status.state === 'up');
-  link.slow({ bitsPerSecond: 800_000 });
+  // The log takes 4 s, so more pings go unanswered than the 10 that Node allows by default.
+  link.slow({ bitsPerSecond: 400_000 });
   const stream = await tunnels.tunnelOf('a')?.open('a');
   expect(stream && (await text(stream)).length).toBe(log.length);
   expect(hub.status).toMatchObject({ state: 'up', connects: 1 });
@@ -152,10 +153,12 @@ test('a hub whose pings wait behind its own log on a slow link is not taken for 
 
 test('a tunnel does not outlive the certificate that opened it', async () => {
   const { ca, startHub } = await hasty(200);
-  const renewed = await ca.node('a');
-  let pair = await ca.node('a', { notAfter: new Date(Date.now() + 3000) });
+  const inHours = (hours: number) => new Date(Date.now() + hours * 3_600_000);
+  let pair = await ca.node('a', { notAfter: inHours(1) });
   const hub = startHub(() => pair);
   await eventually(() => hub.status.state === 'up');
-  pair = renewed;
+  pair = await ca.node('a', { notAfter: inHours(3) });
+  const clock = vi.spyOn(Date, 'now').mockReturnValue(inHours(2).getTime());
+  onTestFinished(() => clock.mockRestore());
   await eventually(() => expect(hub.status).toMatchObject({ state: 'up', connects: 2 }));
 });
