@@ -10,6 +10,8 @@ const MAX_IN_FLIGHT_BYTES = 1024 * 1024;
 const TURN_MS = 10;
 /** Raised, it exposes a test that takes an answer as received because the server has sent it. */
 const RTT_MS = Number(process.env.HOLDFAST_TEST_RTT_MS ?? 0);
+/** Raised, it exposes a test that counts on the order of arrivals over different connections. */
+const JITTER_MS = Number(process.env.HOLDFAST_TEST_JITTER_MS ?? 0);
 
 export type LinkMode = 'up' | 'refuse' | 'reset' | 'silent';
 type Direction = 'toServer' | 'toClient';
@@ -169,7 +171,7 @@ export class Link {
     let inFlight = 0;
     let delivered = Promise.resolve();
     const send = (piece: Buffer | 'end') => {
-      const arrivesAt = performance.now() + this.#speed.rttMs / 2;
+      const arrivesAt = performance.now() + this.#speed.rttMs / 2 + Math.random() * JITTER_MS;
       const size = piece === 'end' ? 0 : piece.length;
       inFlight += size;
       delivered = delivered.then(async () => {

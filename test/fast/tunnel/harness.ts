@@ -12,6 +12,7 @@ import { startCloud } from '../../../src/cli/cloud-side.js';
 import { TunnelClient, type TunnelClientOptions } from '../../../src/tunnel/tunnel-client.js';
 import { eventually } from '../../support/eventually.js';
 import { type Json, node, startFakeApiServer } from '../../support/fake/server.js';
+import { startLink } from '../../support/link.js';
 import { type KeyPair, writeKubeconfig } from '../../support/pki.js';
 import { reservePort } from '../../support/ports.js';
 
@@ -51,13 +52,15 @@ export async function connectThrough(path: string, target: string) {
 export async function cloudFiles() {
   const dir = await mkdtemp(join(tmpdir(), 'holdfast-cloud-'));
   const api = await startFakeApiServer();
+  const link = await startLink(api.port);
   onTestFinished(async () => {
+    await link.close();
     await api.close();
     await rm(dir, { recursive: true });
   });
   const files = {
     kubeconfig: await writeKubeconfig(join(dir, 'cloud.conf'), {
-      server: api.url,
+      server: link.url,
       ca: api.ca.cert,
       token: api.auth.addToken('holdfast-cloud'),
     }),
