@@ -101,7 +101,9 @@ test('the shipped egress configuration reaches a node through its tunnel, and ku
         daemonEndpoints: { kubeletEndpoint: { Port: kubeletPort } },
       },
     });
+  const known = (await status()).nodes.count;
   await addNode('site-a');
+  await eventually(async () => expect((await status()).nodes.count).toBe(known + 1));
   const identity = { ca: cluster.ca, certificate: await cluster.issue('system:node:site-a', ['system:nodes']) };
   const hub = new TunnelClient({
     server: { host: '127.0.0.1', port: (await logs()).findLast(({ msg }) => msg === 'listening').tunnelPort },

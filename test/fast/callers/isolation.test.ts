@@ -160,6 +160,9 @@ describe('online', () => {
     }
     remove();
     await rig.node.get(`/api/v1/pods?access_token=${tokens[0]}`);
+    // A reply can overtake its log lines, but not those of the requests before it.
+    await rig.node.get('/version', { headers: { 'user-agent': 'last' } });
+    await rig.hub.logged({ client: 'last' });
     expect(rig.hub.output).toContain('could not be recorded');
     expect(rig.hub.output).not.toContain(ENCODED.slice(0, 8));
   });
@@ -168,6 +171,8 @@ describe('online', () => {
 describe('offline', () => {
   test('the owner has its answers, also with a token that it has never used', async () => {
     const rotated = rig.client(await issue('owner'));
+    // The hub answers before a slow review of the new token ends. This request follows that review over the link.
+    await rig.node.get('/version');
     await rig.offline();
     for (const client of [owner, rotated]) {
       expect(await attempts(client)).toEqual([...Array(6).fill('read'), 200, 201, 503]);

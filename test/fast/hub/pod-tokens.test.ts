@@ -31,6 +31,8 @@ test('after a reboot with no link each pod gets its own last token, which reads 
   const issued = await Promise.all(requests.map(tokenFor));
   expect(new Set([first, ...issued]).size).toBe(4);
 
+  // The hub answers before a slow review of a new token ends. This request follows that review over the link.
+  await rig.node.get('/version');
   await rig.offline();
   await rig.reboot();
   expect(await Promise.all(requests.map(tokenFor))).toEqual(issued);

@@ -9,7 +9,8 @@ import { answered, CONFIG_MAPS, isReplayed, PODS, useOwnRig, watchFrom } from '.
 
 const DEBUG = ['--log-level', 'debug'];
 
-test.concurrent('when a fast link goes silent, reads come from the cache in 4 s, then at once', async (context) => {
+// Not concurrent: other hubs' starts would take the CPU while this one counts the silence.
+test('when a fast link goes silent, reads come from the cache in 4 s, then at once', async (context) => {
   const { expect } = context;
   const rig = await useOwnRig(context, { args: DEBUG, prepare: ({ api }) => api.put(pod('a')) });
   const watch = await rig.node.watch(watchFrom(PODS, await rig.node.get(PODS)));

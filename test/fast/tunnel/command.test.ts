@@ -53,12 +53,15 @@ test('it serves with no API server, takes over the socket of a crashed run, and 
   const variables = Object.entries(environment(files)).map(([name, value]) => `${name}=${value}`);
   const cloud = new Daemon(['env', ...variables, process.execPath, HOLDFAST_BIN, 'cloud'], join(dir, 'log'), works);
   onTestFinished(() => cloud.stop());
+  const listens = (times: number) =>
+    eventually(async () => (await readFile(cloud.logFile, 'utf8')).split('"listening"').length === times + 1);
   await cloud.start();
   expect((await stat(files.egressSocket)).mode & 0o777).toBe(0o660);
+  await listens(1);
   await cloud.stop();
   expect(existsSync(files.egressSocket)).toBe(true);
   await cloud.start();
-  await eventually(async () => (await readFile(cloud.logFile, 'utf8')).split('"listening"').length === 3);
+  await listens(2);
   process.kill(Number(cloud.pid), 'SIGTERM');
   await eventually(() => !existsSync(files.egressSocket));
 });
