@@ -145,7 +145,7 @@ test.each([
     expect(await problemsOf(rig.hub)).toContain("another cluster's");
     await other.link.up();
   }
-  await eventually(() => rig.hub.output.includes('belongs to another cluster'));
+  await rig.hub.logged({ msg: 'the API server belongs to another cluster; the cache starts again empty' });
   await eventually(async () => !(await rig.hub.status()).degraded);
   expect((await other.node.get(PODS)).names).toEqual(['new']);
 

@@ -97,7 +97,7 @@ test('takes no other write, and counts one that the API server then refuses', as
   rig.api.intercept(isWrite, (exchange) => exchange.fail(new ApiError(403)));
   await rig.online();
   await outboxIs(rig, { pending: 0, delivered: 0, refused: 1 });
-  await eventually(() => expect(rig.hub.output).toContain('cannot be delivered'));
+  await rig.hub.logged({ msg: 'a write that was accepted offline cannot be delivered, and is dropped' });
   expect((await agent.get(NODE)).object.metadata.annotations.ip).toBe('old');
 });
 
