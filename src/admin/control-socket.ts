@@ -3,7 +3,7 @@ import { access, chmod, mkdir, rm } from 'node:fs/promises';
 import { createServer, type Server } from 'node:http';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
-import { InputError } from '../identity/input-error.js';
+import { InputError } from '../base/input-error.js';
 
 // The kernel's limit. Node would cut a longer path short, and so listen somewhere else.
 const MAX_PATH_BYTES = 107;

@@ -1,5 +1,5 @@
 import { AggregatorRegistry, prometheusContentType } from 'prom-client';
-import { REASONS, type Verdict } from './findings.js';
+import { REASONS, type Verdict } from '../node/verdict/findings.js';
 import { LATENCY_BOUNDS_SECONDS, type RequestTally } from './request-tally.js';
 import { type Observed, type Status, statusOf } from './status.js';
 

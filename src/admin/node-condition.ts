@@ -1,11 +1,11 @@
+import { Backoff } from '../base/backoff.js';
 import { Document } from '../kube/document/document.js';
 import { message, metadata, repeated, string } from '../kube/document/fields.js';
+import type { Judge } from '../node/verdict/boot-check.js';
+import { type Verdict, withoutNames } from '../node/verdict/findings.js';
+import { KUBELET_ACCEPT, Rehearsal } from '../node/verdict/kubelet-replay.js';
 import type { Parts } from '../proxy/exchange.js';
-import { Backoff } from '../upstream/backoff.js';
 import { AS_NODE } from '../upstream/upstream.js';
-import { type Verdict, withoutNames } from './findings.js';
-import { KUBELET_ACCEPT, Rehearsal } from './rehearsal.js';
-import type { Judge } from './verdict.js';
 
 const CONDITION_TYPE = 'OfflineBootReady';
 const STATUSES = { yes: 'True', no: 'False', unknown: 'Unknown' } as const;

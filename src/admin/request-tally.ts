@@ -1,6 +1,6 @@
 import type { KubeRequest } from '../kube/request.js';
+import { isLongRunning } from '../proxy/backends/api-server.js';
 import type { AnswerSource } from '../proxy/exchange.js';
-import { isLongRunning } from '../proxy/forward.js';
 import type { Outcome } from '../proxy/pipeline.js';
 
 export const LATENCY_BOUNDS_SECONDS = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10];

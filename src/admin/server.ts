@@ -1,13 +1,13 @@
 import type { AddressInfo } from 'node:net';
 import fastify from 'fastify';
-import { within } from '../cache/deadline.js';
+import { within } from '../base/timeout.js';
+import { Judge } from '../node/verdict/boot-check.js';
+import { withoutNames } from '../node/verdict/findings.js';
+import { KubeletPresence } from '../node/verdict/kubelet-presence.js';
 import { ControlSocket } from './control-socket.js';
-import { withoutNames } from './findings.js';
-import { KubeletPresence } from './kubelet-presence.js';
 import { NodeCondition } from './node-condition.js';
 import { RequestTally } from './request-tally.js';
 import { type Observed, statusOf } from './status.js';
-import { Judge } from './verdict.js';
 
 // By default a minute, in which kubelet would have renewed its lease six times.
 const KUBELET_PATIENCE_INTERVALS = 2;

@@ -1,12 +1,12 @@
 import type { FilterSet } from '../filters/filter-set.js';
-import type { CredentialSource } from '../identity/credential.js';
-import type { ServingCertificate } from '../identity/serving-certificate.js';
 import { resourceName } from '../kube/scope.js';
+import type { Verdict } from '../node/verdict/findings.js';
+import type { CredentialSource } from '../pki/credential.js';
+import type { ServingCertificate } from '../pki/serving-certificate.js';
 import type { Parts } from '../proxy/exchange.js';
 import type { Listener } from '../proxy/listener.js';
 import type { Pipeline } from '../proxy/pipeline.js';
 import type { TunnelClient } from '../tunnel/tunnel-client.js';
-import type { Verdict } from './findings.js';
 
 /** What the admin server reports on. */
 export interface Observed extends Parts {

@@ -1,5 +1,5 @@
-import type { Log } from '../identity/log.js';
-import { Backoff } from '../upstream/backoff.js';
+import { Backoff } from '../base/backoff.js';
+import type { Log } from '../base/log.js';
 import { ApiError, type ClusterApi } from './cluster-api.js';
 import { Mirror } from './mirror.js';
 import { DURATION_ANNOTATION, type NodeRecord } from './node-record.js';

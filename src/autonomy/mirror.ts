@@ -1,8 +1,8 @@
 import { EventEmitter } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Log } from '../identity/log.js';
+import { Backoff } from '../base/backoff.js';
+import type { Log } from '../base/log.js';
 import { jsonCodec, readJsonStatus } from '../kube/json/codec.js';
-import { Backoff } from '../upstream/backoff.js';
 import { inflated } from '../upstream/body.js';
 import { ApiError, type ClusterApi } from './cluster-api.js';
 

@@ -2,7 +2,7 @@ import type { Encoding } from '../kube/codec.js';
 import type { Representation } from '../kube/media.js';
 import { isTokenRequest, type KubeRequest, type ListRequest, type ObjectRequest } from '../kube/request.js';
 import { resourceName, scopeText } from '../kube/scope.js';
-import type { Subject } from './entries.js';
+import type { Subject } from './store/entries.js';
 
 // Written often or read once, and of no use to a node that is offline.
 const NEVER_STORED = new Set([

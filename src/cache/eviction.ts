@@ -1,9 +1,9 @@
-import type { Allowance } from './draft.js';
-import type { Entries } from './entries.js';
-import type { BootNeeds } from './needs.js';
-import type { NodeIdentity } from './node.js';
-import type { View } from './view.js';
-import type { Views } from './views.js';
+import type { BootNeeds } from '../node/needs.js';
+import type { NodeIdentity } from '../node/pod-list.js';
+import type { Entries } from './store/entries.js';
+import type { Allowance } from './store/staged-list.js';
+import type { View } from './store/view.js';
+import type { Views } from './store/views.js';
 
 interface Usage {
   bytes: number;

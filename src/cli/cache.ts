@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import type { ObjectRow, RecordRow, ShownObject, Verification } from '../admin/cache-commands.js';
-import { InputError } from '../identity/input-error.js';
+import { InputError } from '../base/input-error.js';
 import { flag, keyFileFlag, rootDirFlag, toggle } from './flags.js';
 import type { ServeOptions } from './serve.js';
 import { ageOf, bytesText, counted, jsonText, outputFlag, print, printable, table } from './terminal.js';

@@ -1,8 +1,8 @@
 import { BlockList, isIP } from 'node:net';
 import { type Command, InvalidArgumentError } from 'commander';
+import { exitOnSignal } from '../base/stop-signal.js';
 import type { Address } from '../tunnel/address.js';
 import { flag, hostPort, list, logLevelFlag, port, toggle } from './flags.js';
-import { exitOnSignal } from './stop-signal.js';
 
 export interface CloudFlags {
   readonly kubeconfig: string;
@@ -49,7 +49,10 @@ export function addCloudCommand(program: Command): void {
     .command('cloud')
     .description('run beside an API server: tunnel to kubelets behind NAT, and keep their pods through outages')
     .action(async (flags: CloudFlags) => {
-      const [{ openLog }, { startCloud }] = await Promise.all([import('./log.js'), import('./cloud-side.js')]);
+      const [{ openLog }, { startCloud }] = await Promise.all([
+        import('../base/open-log.js'),
+        import('./cloud-side.js'),
+      ]);
       const log = openLog(flags.logLevel);
       const cloud = await startCloud(flags, log);
       exitOnSignal(cloud.stop);

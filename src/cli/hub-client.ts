@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { type IncomingMessage, type RequestOptions, request } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { controlSocketPath } from '../admin/control-socket.js';
-import { InputError } from '../identity/input-error.js';
+import { InputError } from '../base/input-error.js';
 
 /** Nothing listens there, or this user may not connect. */
 export class Unreachable extends Error {

@@ -10,7 +10,7 @@ export function addKubeconfigCommand(program: Command): void {
   const command = program.command('kubeconfig').description('print the kubeconfig that points kubelet at the hub');
   for (const option of [kubeconfigFlag(), rootDirFlag(), ...proxyFlags()]) command.addOption(option);
   command.action(async ({ kubeconfig, rootDir, bindProxyAddress, proxySecurePort, tlsCertFile }: Options) => {
-    const { kubeletKubeconfig } = await import('../identity/kubelet-kubeconfig.js');
+    const { kubeletKubeconfig } = await import('../pki/kubelet-kubeconfig.js');
     const host = isEveryAddress(bindProxyAddress) ? '127.0.0.1' : bindProxyAddress;
     const server = `https://${addressText({ host, port: proxySecurePort })}`;
     process.stdout.write(

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
-import { InputError } from '../identity/input-error.js';
+import { InputError } from '../base/input-error.js';
 import { addCacheCommand } from './cache.js';
 import { addCloudCommand } from './cloud.js';
 import { addKubeconfigCommand } from './kubeconfig.js';

@@ -117,7 +117,7 @@ export function addServeCommand(program: Command): void {
   for (const option of serveFlags()) command.addOption(option);
   refuseYurtHubFlags(command);
   command.action(async (options: ServeOptions) => {
-    const { runHub } = await import('./run-hub.js');
+    const { runHub } = await import('../hub/run-hub.js');
     await runHub(options, program.version() ?? '');
   });
 }

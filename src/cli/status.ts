@@ -1,7 +1,7 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import type { Status } from '../admin/status.js';
-import { InputError } from '../identity/input-error.js';
+import { InputError } from '../base/input-error.js';
 import { adminFlags, rootDirFlag } from './flags.js';
 import type { ServeOptions } from './serve.js';
 import { jsonText, outputFlag, print } from './terminal.js';

@@ -1,13 +1,13 @@
 import { access, constants } from 'node:fs/promises';
 import { inspectCache, refuseLoss, WAITING_WRITES } from '../admin/cache-commands.js';
+import { InputError } from '../base/input-error.js';
+import { openLog } from '../base/open-log.js';
 import { Cache } from '../cache/cache.js';
-import { InputError } from '../identity/input-error.js';
 import { ROWS as OUTBOX_ROWS } from '../outbox/outbox.js';
 import { Database } from '../storage/database.js';
 import { eraseStore, formatFile, type StoreLocation, storeDirectory } from '../storage/format.js';
 import { Store } from '../storage/store.js';
 import { StoreError } from '../storage/store-error.js';
-import { openLog } from './log.js';
 import { printable } from './terminal.js';
 
 /** The `cache` commands with no hub. LevelDB's lock keeps one from starting meanwhile. */

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { InputError } from '../identity/input-error.js';
+import { InputError } from '../base/input-error.js';
 
 const LINK = 'the hub judges the link by itself; drop it, or set --probe-after and --idle-probe-interval';
 const CREDENTIAL = "the hub uses the node's own credential; join the node with kubeadm, and set --kubeconfig";

@@ -1,8 +1,8 @@
 import type { TLSSocket } from 'node:tls';
 import { Refusal } from '../kube/status.js';
+import type { CredentialSource } from '../pki/credential.js';
+import { keyIdOf } from '../pki/pem.js';
 import { BearerToken } from './bearer-token.js';
-import type { CredentialSource } from './credential.js';
-import { keyIdOf } from './pem.js';
 
 // A credential file on a stalled disk must not hold up the answer.
 const REFRESH_PATIENCE_MS = 1000;

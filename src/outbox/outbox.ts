@@ -1,12 +1,12 @@
 import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
+import { Backoff } from '../base/backoff.js';
 import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
 import { metadata } from '../kube/document/fields.js';
 import { type Resource, resourceName } from '../kube/scope.js';
 import { Refusal } from '../kube/status.js';
 import type { Store, StoreClient } from '../storage/store.js';
-import { Backoff } from '../upstream/backoff.js';
 import type { Upstream } from '../upstream/upstream.js';
 import { customWrites } from './custom-writes.js';
 import { type Delivery, deliver, type Pending } from './deliver.js';

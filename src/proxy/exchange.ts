@@ -1,21 +1,21 @@
 import type { Logger } from 'pino';
 import type { Cache } from '../cache/cache.js';
-import type { Continuity } from '../feeds/continuity.js';
-import type { Feeds } from '../feeds/feeds.js';
-import type { Refills } from '../feeds/refills.js';
 import type { Authenticator, Caller } from '../identity/authenticator.js';
 import type { KnownTokens } from '../identity/known-tokens.js';
 import type { Rights } from '../identity/rights.js';
 import type { KubeRequest } from '../kube/request.js';
 import type { TokenRequest } from '../kube/token-request.js';
 import type { Outbox } from '../outbox/outbox.js';
+import type { Continuity } from '../sync/cluster-check.js';
+import type { Feeds } from '../sync/feeds/feeds.js';
+import type { FilterFeeds } from '../sync/filter-input-source.js';
+import type { Refills } from '../sync/refills/view-refills.js';
 import type { Upstream } from '../upstream/upstream.js';
-import type { Downstream } from './downstream.js';
-import type { FilterFeeds } from './filter-feeds.js';
-import type { Filtering, Lens } from './filtering.js';
 import type { Gathered } from './gather.js';
 import type { RequestHeaders } from './headers.js';
-import type { OpenWatches } from './watch-writer.js';
+import type { Filtering, Lens } from './request-filters.js';
+import type { Downstream } from './respond/downstream.js';
+import type { OpenWatches } from './respond/watch-writer.js';
 
 /** What the pipeline works with. */
 export interface Parts {

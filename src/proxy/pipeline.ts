@@ -1,8 +1,8 @@
 import { EventEmitter } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
+import { TIMED_OUT, within } from '../base/timeout.js';
 import { admits } from '../cache/admission.js';
-import { TIMED_OUT, within } from '../cache/deadline.js';
 import type { Caller, Peer } from '../identity/authenticator.js';
 import { WireError } from '../kube/codec.js';
 import { codecs } from '../kube/codecs.js';
@@ -12,13 +12,13 @@ import { Refusal } from '../kube/status.js';
 import { readTokenRequest, type TokenRequest } from '../kube/token-request.js';
 import { StoreError } from '../storage/store-error.js';
 import { LinkError } from '../upstream/exchange.js';
-import { Downstream } from './downstream.js';
+import { isLongRunning } from './backends/api-server.js';
+import { withPendingWrites } from './backends/outbox.js';
 import type { AnswerSource, Exchange, Parts } from './exchange.js';
-import { isLongRunning } from './forward.js';
 import { type Gathered, gather } from './gather.js';
 import { headersForUpstream } from './headers.js';
-import { withPendingWrites } from './own-writes.js';
 import { type Quota, Quotas, take } from './quotas.js';
+import { Downstream } from './respond/downstream.js';
 import { route } from './route.js';
 
 // A body up to this size can be sent again to another server. A larger one is streamed.

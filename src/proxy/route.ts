@@ -1,12 +1,12 @@
-import { TIMED_OUT, within } from '../cache/deadline.js';
+import { TIMED_OUT, within } from '../base/timeout.js';
 import { Refusal } from '../kube/status.js';
 import { StoreError } from '../storage/store-error.js';
 import { LinkError, type UpstreamReply } from '../upstream/exchange.js';
+import { ask, forward, GatewayFailure } from './backends/api-server.js';
+import { type Answer, findAnswer, isReplayable } from './backends/cache.js';
+import { acceptWrite, deliverEarlierWrites } from './backends/outbox.js';
+import { canServe, findShare, isShareable, serveShare } from './backends/shared-feed.js';
 import type { Exchange, Parts } from './exchange.js';
-import { ask, forward, GatewayFailure } from './forward.js';
-import { acceptWrite, deliverEarlierWrites } from './own-writes.js';
-import { type Answer, findAnswer, isReplayable } from './replay.js';
-import { canServe, findShare, isShareable, serveShare } from './share.js';
 
 // After a boot with no link, the first reads wait no longer than this from the hub's start.
 const FIRST_CONTACT_MS = 2000;

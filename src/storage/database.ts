@@ -3,7 +3,7 @@ import { constants } from 'node:fs';
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Level } from 'level';
-import { isMissing, readIfPresent } from './files.js';
+import { isMissing, readIfPresent } from '../base/files.js';
 import { StoreError } from './store-error.js';
 
 const COMMIT = 'commit/';

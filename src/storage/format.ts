@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { readFile, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { makeDirectory, readIfPresent, writeDurably } from './files.js';
+import { makeDirectory, readIfPresent, writeDurably } from '../base/files.js';
 import { Sealer } from './sealing.js';
 import { StoreError } from './store-error.js';
 

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
+import { isMissing } from '../base/files.js';
 import { Database, type Rows } from './database.js';
 import { DiskWork } from './disk-work.js';
-import { isMissing } from './files.js';
 import { checkFormat, eraseStore, formatFile, type StoreLocation, storeDirectory } from './format.js';
 import { GroupCommit } from './group-commit.js';
 import type { Sealer } from './sealing.js';

@@ -1,8 +1,8 @@
 import { type Http2Session, performServerHandshake, type ServerHttp2Stream } from 'node:http2';
 import { isIP } from 'node:net';
 import { connect, type TLSSocket } from 'node:tls';
-import type { Log } from '../identity/log.js';
-import { Backoff } from '../upstream/backoff.js';
+import { Backoff } from '../base/backoff.js';
+import type { Log } from '../base/log.js';
 import type { TlsIdentity } from '../upstream/exchange.js';
 import { type Address, addressText } from './address.js';
 import { causeOf, dial } from './dial.js';

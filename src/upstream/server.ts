@@ -1,5 +1,5 @@
 import { type ConnectionOptions, checkServerIdentity } from 'node:tls';
-import { Backoff } from './backoff.js';
+import { Backoff } from '../base/backoff.js';
 import { Connection, tlsOptions } from './connection.js';
 import {
   type Lane,

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { cp, mkdir, mkdtemp, rename, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { loadServingCertificate } from '../../src/identity/serving-certificate.js';
+import { loadServingCertificate } from '../../src/pki/serving-certificate.js';
 
 const CACHE = fileURLToPath(new URL('../../node_modules/.cache/holdfast', import.meta.url));
 const QUIET = { info() {}, warn() {} };

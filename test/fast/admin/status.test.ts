@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { REASONS } from '../../../src/admin/findings.js';
+import { REASONS } from '../../../src/node/verdict/findings.js';
 import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, node, pod, secret, service } from '../../support/fake/objects.js';

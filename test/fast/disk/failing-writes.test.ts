@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { cp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { ListRecorder } from '../../../dist/cache/record-list.js';
+import { ListRecorder } from '../../../dist/cache/record/list-recorder.js';
 import { codecs } from '../../../dist/kube/codecs.js';
 import { parseRequest } from '../../../dist/kube/request.js';
 import { Database } from '../../../dist/storage/database.js';

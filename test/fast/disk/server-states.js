@@ -1,5 +1,5 @@
 import { setImmediate as tick } from 'node:timers/promises';
-import { ListRecorder } from '../../../dist/cache/record-list.js';
+import { ListRecorder } from '../../../dist/cache/record/list-recorder.js';
 import { podsKey, shellAt, viewKey } from './open-cache.js';
 
 const NAMES = 24;

@@ -1,0 +1,90 @@
+import { objectKey } from '../../kube/scope.js';
+import { readView } from './snapshot.js';
+import type { View, ViewEvent } from './view.js';
+
+/** One value for each object of a view that has one, kept in memory and up to date. */
+export class Projection<T> {
+  /** A new map after every change. Undefined until the view has been read, and the last known one if it goes. */
+  values: ReadonlyMap<string, T> | undefined;
+  #scan: Promise<void> | undefined;
+  #stale = false;
+  #failed = false;
+
+  constructor(
+    readonly view: View,
+    private readonly pick: (item: Buffer) => T | undefined,
+    private readonly onChange: () => void,
+  ) {
+    view.listeners.add(this.#follow);
+    this.#rescan();
+  }
+
+  /** Resolves when `values` has caught up with the disk. */
+  async settled(): Promise<void> {
+    await this.#scan;
+  }
+
+  retry(): void {
+    if (this.#failed && !this.#scan) this.#rescan();
+  }
+
+  close(): void {
+    this.view.listeners.delete(this.#follow);
+  }
+
+  readonly #follow = (event: ViewEvent): void => {
+    if (event.type === 'replaced') this.#rescan();
+    if (event.type !== 'advanced') return;
+    if (this.#scan || this.#failed || !this.values) {
+      this.#rescan();
+      return;
+    }
+    for (const { event: type, key, item } of event.changes) {
+      const value = type === 'DELETED' ? undefined : this.#value(item);
+      if (value === this.values.get(key)) continue;
+      const values: Map<string, T> = new Map(this.values);
+      if (value === undefined) values.delete(key);
+      else values.set(key, value);
+      this.values = values;
+      this.onChange();
+    }
+  };
+
+  #value(item: Buffer): T | undefined {
+    try {
+      return this.pick(item);
+    } catch {
+      // One odd object must not stop the view from being recorded.
+      return undefined;
+    }
+  }
+
+  #rescan(): void {
+    this.#stale = true;
+    this.#scan ??= this.#read().finally(() => {
+      this.#scan = undefined;
+    });
+  }
+
+  async #read(): Promise<void> {
+    while (this.#stale && this.view.state && this.view.listeners.has(this.#follow)) {
+      this.#stale = false;
+      const values = new Map<string, T>();
+      try {
+        for await (const items of readView(this.view)) {
+          for (const item of items) {
+            const value = this.#value(item);
+            if (value !== undefined) values.set(objectKey(this.view.codec.meta(item)), value);
+          }
+        }
+        this.#failed = false;
+      } catch {
+        // The store has reported it; the view's next change tries again.
+        this.#failed = true;
+        continue;
+      }
+      this.values = values;
+      this.onChange();
+    }
+  }
+}

@@ -1,0 +1,64 @@
+import type { ListShell } from '../../kube/codec.js';
+import { isExplicitVersion } from '../../kube/resource-version.js';
+import { objectKey } from '../../kube/scope.js';
+import type { View } from './view.js';
+import { describe, type Stored } from './view-rows.js';
+
+/** The room that one identity's drafts may take between them. */
+export interface Allowance {
+  /** False if there is no room for `bytes` more. */
+  take(bytes: number): boolean;
+  /** Whether a whole view of this size could stay in the cache. */
+  fits(bytes: number, objects: number): boolean;
+  giveBack(): void;
+}
+
+/** A list on its way into a view. Until `commit`, the previous list is the one that is served. */
+export class Draft {
+  readonly #index = new Map<string, Stored>();
+  #bytes = 0;
+
+  constructor(
+    readonly view: View,
+    private readonly allowance: Allowance,
+  ) {
+    view.hold(this.#index);
+  }
+
+  get open(): boolean {
+    return this.view.holds(this.#index);
+  }
+
+  /** Gives up, and stays given up, when the store or the allowance cannot take the items. */
+  add(items: readonly Buffer[]): void {
+    if (this.open && !(this.view.store.accepting && items.every((item) => this.#add(item)))) this.discard();
+  }
+
+  commit(shell: ListShell): boolean {
+    // Some aggregated APIs state no version. Their lists cannot be ordered, so the latest wins.
+    const resourceVersion = isExplicitVersion(shell.resourceVersion) ? shell.resourceVersion : '';
+    const committed = this.open && this.view.replace(this.#index, { ...shell, resourceVersion });
+    this.discard();
+    return committed;
+  }
+
+  /** Safe at any time, also after `commit`. */
+  discard(): void {
+    this.view.release(this.#index);
+    this.allowance.giveBack();
+  }
+
+  #add(item: Buffer): boolean {
+    const meta = this.view.codec.meta(item);
+    const key = objectKey(meta);
+    this.#bytes += item.length;
+    if (this.#index.has(key) || !this.allowance.fits(this.#bytes, this.#index.size + 1)) {
+      this.view.unwanted = true;
+      return false;
+    }
+    const stored = describe(isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '', item);
+    const written = this.view.stage(key, stored, item);
+    this.#index.set(key, stored);
+    return !written || this.allowance.take(item.length);
+  }
+}

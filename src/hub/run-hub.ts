@@ -1,0 +1,131 @@
+import { resolve } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { SecureContextOptions } from 'node:tls';
+import type { Logger } from 'pino';
+import { InputError } from '../base/input-error.js';
+import { openLog } from '../base/open-log.js';
+import { exitOnSignal } from '../base/stop-signal.js';
+import { within } from '../base/timeout.js';
+import { isEveryAddress } from '../cli/flags.js';
+import type { ServeOptions } from '../cli/serve.js';
+import { resourceName } from '../kube/scope.js';
+import { CredentialFiles } from '../pki/credential-files.js';
+import { loadServingCertificate, type ServingCertificate } from '../pki/serving-certificate.js';
+import { Listener } from '../proxy/listener.js';
+import { type Outcome, Pipeline } from '../proxy/pipeline.js';
+import type { StoreError } from '../storage/store-error.js';
+import { TunnelClient } from '../tunnel/tunnel-client.js';
+import { assemble, type HubParts } from './assemble.js';
+import { bind, refuseSelfAsUpstream } from './ports.js';
+
+// A disk that takes longer than this is not waited for: the hub proxies uncached until the store opens.
+const OPEN_PATIENCE_MS = 5000;
+const DRAIN_PATIENCE_MS = 3000;
+const FLUSH_PATIENCE_MS = 2000;
+const CLOSE_PATIENCE_MS = 5000;
+const DRAIN_POLL_MS = 20;
+
+/** Starts the hub. Nothing here waits for the cloud. */
+export async function runHub(given: ServeOptions, version: string): Promise<void> {
+  const options = { ...given, rootDir: resolve(given.rootDir) };
+  const { bindProxyAddress, podAddress } = options;
+  const log = openLog(options.logLevel);
+  const credentials = await CredentialFiles.open(options.kubeconfig, log);
+  const servers = options.serverAddr?.length ? options.serverAddr : [new URL(credentials.current.server)];
+  refuseSelfAsUpstream(servers, options);
+  const certified = credentials.current.certificate?.nodeName;
+  // Under another name the hub would not know kubelet's pod list for what it is, and would not guard it.
+  if (certified && options.nodeName && certified !== options.nodeName) {
+    throw new InputError(
+      `--node-name is ${options.nodeName}, but the certificate is for ${certified}; remove the flag`,
+    );
+  }
+
+  let proxyPort = options.proxySecurePort;
+  let certificate: ServingCertificate | undefined;
+  const hub = () => ({
+    podAddress: podAddress ? { ip: podAddress, port: proxyPort } : undefined,
+    hubCa: certificate?.ca,
+  });
+  const parts = assemble(options, { version, log, credentials, servers, hub });
+  const { store, cache, upstream, continuity, filterFeeds } = parts;
+  const loadCertificate = async (): Promise<SecureContextOptions> => {
+    const names = [bindProxyAddress, podAddress ?? [], continuity.facts?.clusterIps ?? []].flat();
+    const files = { certFile: options.tlsCertFile, keyFile: options.tlsPrivateKeyFile };
+    certificate = await loadServingCertificate({
+      ...files,
+      rootDir: options.rootDir,
+      names: names.filter((name) => !isEveryAddress(name)),
+      log,
+    });
+    return { cert: certificate.cert, key: certificate.key, ca: credentials.current.ca };
+  };
+
+  await within(OPEN_PATIENCE_MS, store.open()).catch((error: StoreError) => {
+    if (error.code !== 'LOCKED') throw error;
+    throw new InputError(`another hub holds ${options.rootDir}; stop it, or give this one another --root-dir`);
+  });
+  const pipeline = new Pipeline(parts);
+  if (log.isLevelEnabled('debug')) pipeline.on('answered', (outcome) => logOutcome(log, outcome));
+  const listener = new Listener(await loadCertificate(), pipeline, parts.authenticator, log);
+  proxyPort = await bind('--proxy-secure-port', bindProxyAddress, proxyPort, (...at) => listener.listen(...at));
+  cache.start();
+  upstream.start();
+  filterFeeds.follow();
+  filterFeeds.update();
+  if (podAddress && podAddress !== bindProxyAddress && !isEveryAddress(bindProxyAddress)) {
+    await listener.keepListening(podAddress, proxyPort);
+  }
+
+  // The Service's ClusterIP is learnt from the API server, and the cluster's CA can be rotated.
+  let renewal = Promise.resolve();
+  const renew = (): void => {
+    renewal = renewal
+      .then(async () => listener.setContext(await loadCertificate()))
+      .then(filterFeeds.update)
+      .catch((error: Error) => log.warn({ cause: error.message }, 'could not renew the serving certificate'));
+  };
+  continuity.on('facts', renew);
+  credentials.onChange(renew);
+
+  const tunnelling = { kubelet: options.kubeletAddress, identity: () => credentials.current, log };
+  const tunnels = (options.tunnelServer ?? []).map((server) => new TunnelClient({ ...tunnelling, server }));
+  for (const tunnel of tunnels) {
+    upstream.on('reconnect', () => tunnel.retry());
+    credentials.onChange(() => tunnel.retry());
+  }
+
+  // After the proxy listens: kubelet is waiting, and this is the largest thing left to load.
+  const { createAdmin } = await import('../admin/server.js');
+  const observed = { ...parts, version, credentials, listener, pipeline, tunnels, certificate: () => certificate };
+  const admin = createAdmin(observed, options);
+  const adminPort = await bind('--serve-port', options.bindAddress, options.servePort, admin.listen);
+
+  exitOnSignal(() => stop(parts, listener, pipeline));
+  log.info({ proxyPort, adminPort, version, node: parts.authenticator.name }, 'listening');
+}
+
+/** Watches end cleanly, so that their clients resume at the next hub without listing. */
+async function stop(parts: HubParts, listener: Listener, pipeline: Pipeline): Promise<void> {
+  parts.log.info('stopping');
+  listener.stopAccepting();
+  const deadlineMs = performance.now() + DRAIN_PATIENCE_MS;
+  do {
+    for (const watch of parts.watches) watch.end();
+    await sleep(DRAIN_POLL_MS);
+  } while (pipeline.open > 0 && performance.now() < deadlineMs);
+  await within(FLUSH_PATIENCE_MS, listener.disconnect());
+  parts.feeds.stop();
+  parts.upstream.stop();
+  parts.cache.stop();
+  await within(CLOSE_PATIENCE_MS, parts.store.close());
+}
+
+/** Not the URL, whose query may hold a command line or a token. */
+function logOutcome(log: Logger, { request, elapsedMs, ...outcome }: Outcome): void {
+  const about = 'scope' in request && { resource: resourceName(request.scope), namespace: request.scope.namespace };
+  log.debug(
+    { verb: request.verb, ...about, client: request.client, ...outcome, ms: Math.round(elapsedMs) },
+    'answered',
+  );
+}

@@ -1,0 +1,122 @@
+import { resolve } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import type { Log } from '../base/log.js';
+import type { Credential, CredentialSource } from './credential.js';
+import { type FilesRead, type LoadedCredential, loadCredential } from './credential-loader.js';
+import { readSmallFile, reasonOf } from './files.js';
+
+export { caKeyIds, keyIdOf } from './pem.js';
+
+// Polled, since a watch follows neither a swapped symlink nor a directory that does not exist yet.
+const POLL_INTERVAL_MS = 2_000;
+
+/** The credential in a kubeconfig and the files that it names, kept up to date as they change. */
+export class CredentialFiles implements CredentialSource {
+  readonly #path: string;
+  readonly #log: Log;
+  readonly #listeners: (() => void)[] = [];
+  #current: Credential;
+  #problem: string | undefined;
+  #files: FilesRead;
+  #lastRead: Promise<void> = Promise.resolve();
+  #readIsWaiting = false;
+  #timer: NodeJS.Timeout;
+
+  static async open(kubeconfigPath: string, log: Log): Promise<CredentialFiles> {
+    const path = resolve(kubeconfigPath);
+    const files: FilesRead = new Map();
+    return new CredentialFiles(path, log, await loadCredential(path, files), files);
+  }
+
+  private constructor(path: string, log: Log, loaded: LoadedCredential, files: FilesRead) {
+    this.#path = path;
+    this.#log = log;
+    this.#current = loaded.credential;
+    this.#files = files;
+    this.#report(loaded.problem);
+    this.#timer = setInterval(() => {
+      if (!this.#readIsWaiting) void this.refresh();
+    }, POLL_INTERVAL_MS).unref();
+  }
+
+  get current(): Credential {
+    return this.#current;
+  }
+
+  get problem(): string | undefined {
+    return this.#problem;
+  }
+
+  onChange(listener: () => void): void {
+    this.#listeners.push(listener);
+  }
+
+  /**
+   * A read that is under way may have missed what the caller wants seen, so one more waits behind it. All later
+   * callers share that one: a stalled disk ties up a single I/O thread.
+   */
+  refresh(): Promise<void> {
+    if (!this.#readIsWaiting) {
+      this.#readIsWaiting = true;
+      this.#lastRead = this.#lastRead.then(() => {
+        this.#readIsWaiting = false;
+        return this.#reload();
+      });
+    }
+    return this.#lastRead;
+  }
+
+  close(): void {
+    clearInterval(this.#timer);
+  }
+
+  async #reload(): Promise<void> {
+    if (!(await this.#filesChanged())) return;
+    this.#files = new Map();
+    try {
+      const { credential, problem } = await loadCredential(this.#path, this.#files);
+      this.#report(problem);
+      if (problem === undefined || !losesPart(this.#current, credential)) this.#adopt(credential);
+    } catch (error) {
+      this.#report(reasonOf(error));
+    }
+  }
+
+  /** By content, since modification times mean little on a node whose clock jumps. */
+  async #filesChanged(): Promise<boolean> {
+    for (const [path, content] of this.#files) {
+      if (!isDeepStrictEqual(await readSmallFile(path), content)) return true;
+    }
+    return false;
+  }
+
+  #adopt(credential: Credential): void {
+    if (isDeepStrictEqual(credential, this.#current)) return;
+    this.#current = credential;
+    const { subject, expiresAtMs } = credential.certificate ?? {};
+    this.#log.info({ kubeconfig: this.#path, subject, expiresAtMs }, 'loaded a new credential');
+    for (const listener of this.#listeners) {
+      try {
+        listener();
+      } catch (error) {
+        this.#log.warn({ reason: reasonOf(error) }, 'could not put the new credential to use');
+      }
+    }
+  }
+
+  #report(problem: string | undefined): void {
+    if (problem === this.#problem) return;
+    this.#problem = problem;
+    if (problem === undefined) this.#log.info({ kubeconfig: this.#path }, 'the credential files are usable');
+    else this.#log.warn({ problem }, 'waiting for usable credential files');
+  }
+}
+
+/** A flawed state is taken only if it costs nothing, so that a file that never appears cannot block a rotation. */
+function losesPart(current: Credential, next: Credential): boolean {
+  return (
+    (current.certificate !== undefined && next.certificate === undefined) ||
+    (current.token !== undefined && next.token === undefined) ||
+    (current.ca !== next.ca && current.ca.startsWith(next.ca))
+  );
+}

@@ -1,0 +1,43 @@
+import { Projection } from '../../cache/store/projection.js';
+import type { Representation } from '../../kube/media.js';
+import type { Scope } from '../../kube/scope.js';
+import type { Feeds } from './feeds.js';
+
+/** One value for each object of a collection that has one, kept up to date by a feed and remembered offline. */
+export interface FeedValues<T> {
+  /** By "namespace/name". Undefined until the collection is known. */
+  readonly values: ReadonlyMap<string, T> | undefined;
+  /** The API server will not give the collection to this node. */
+  readonly declined: boolean;
+  /** Resolves when what the disk holds has been read. It never waits for the link. */
+  settled(): Promise<void>;
+  /** Stops the feed, and deletes what it stored. */
+  discard(): void;
+}
+
+export function followValues<T>(
+  feeds: Feeds,
+  collection: { readonly scope: Scope; readonly representation: Representation },
+  pick: (item: Buffer) => T | undefined,
+  onChange: () => void,
+): FeedValues<T> | undefined {
+  const feed = feeds.open(collection.scope, collection.representation);
+  if (!feed) return undefined;
+  const projection = new Projection(feed.view, pick, onChange);
+  feed.listeners.add(onChange);
+  return {
+    get values() {
+      return projection.values;
+    },
+    get declined() {
+      return feed.state.is === 'declined';
+    },
+    settled: () => projection.settled(),
+    discard() {
+      feed.listeners.delete(onChange);
+      projection.close();
+      feeds.close(feed);
+      feed.view.drop();
+    },
+  };
+}

@@ -1,0 +1,137 @@
+import { EventEmitter } from 'node:events';
+import { isDeepStrictEqual } from 'node:util';
+import type { Cache } from '../cache/cache.js';
+import { type FilterInputs, POOL_LABEL, TOPOLOGY_ANNOTATION } from '../filters/filter.js';
+import type { FilterSet } from '../filters/filter-set.js';
+import { readAnnotations, readLabels } from '../kube/codecs.js';
+import type { PodAddress } from '../kube/pod.js';
+import { addressAfterPatch } from '../kube/pod-status-patch.js';
+import { namedIn, parseScope, type Scope, scopeText, wholeResource } from '../kube/scope.js';
+import { parseServerVersion } from '../kube/server-version.js';
+import type { Upstream } from '../upstream/upstream.js';
+import type { Continuity } from './cluster-check.js';
+import { type FeedValues, followValues } from './feeds/feed-values.js';
+import type { Feeds } from './feeds/feeds.js';
+
+const SERVICES = wholeResource({ group: '', version: 'v1', resource: 'services' });
+const NODES = wholeResource({ group: '', version: 'v1', resource: 'nodes' });
+
+export interface FilterFeedsOptions extends Pick<FilterInputs, 'pool'> {
+  readonly filters: FilterSet;
+  readonly cache: Cache;
+  readonly upstream: Upstream;
+  readonly feeds: Feeds;
+  readonly continuity: Continuity;
+  /** How long corrected endpoints outlast the outage. */
+  readonly handoverMs: number;
+  /** Known only once the hub listens. */
+  hub(): Pick<FilterInputs, 'podAddress' | 'hubCa'>;
+}
+
+/** Gathers what filters know besides the object. `current` is a new object after every `change`. */
+export class FilterFeeds extends EventEmitter<{ change: [] }> {
+  current: FilterInputs;
+  #identity: string | undefined;
+  #topology: FeedValues<string> | undefined;
+  #ownPool: FeedValues<string> | undefined;
+  #members: { readonly pool: string; readonly nodes: FeedValues<true> | undefined } | undefined;
+  #localPods: ReadonlyMap<string, PodAddress> = new Map();
+  #handover: NodeJS.Timeout | undefined;
+
+  constructor(private readonly options: FilterFeedsOptions) {
+    super();
+    this.current = this.#gather();
+    options.continuity.on('facts', this.update);
+    // The cloud's endpoints stay wrong until kubelet has reported again, which it tries every ten seconds.
+    options.upstream.on('offline', () => clearTimeout(this.#handover));
+    options.upstream.on('online', () => {
+      this.#handover = setTimeout(() => this.#setLocalPods(new Map()), options.handoverMs).unref();
+    });
+    options.cache.pods.on('departed', ({ uid }) =>
+      this.#setLocalPods(new Map([...this.#localPods].filter(([other]) => other !== uid))),
+    );
+  }
+
+  /** Call at start, and whenever the node's credential changes. */
+  follow(): void {
+    const { cache, feeds, filters, pool } = this.options;
+    if (cache.node.identity === this.#identity) return;
+    this.#identity = cache.node.identity;
+    for (const values of [this.#topology, this.#ownPool, this.#members?.nodes]) values?.discard();
+    this.#members = undefined;
+    // As protobuf, so that kubelet and kube-proxy share this feed.
+    const services = { scope: SERVICES, representation: { encoding: 'protobuf', form: 'full' } } as const;
+    const topologyOf = (item: Buffer): string | undefined => readAnnotations('protobuf', item).get(TOPOLOGY_ANNOTATION);
+    this.#topology = filters.needs('topology') ? followValues(feeds, services, topologyOf, this.update) : undefined;
+    const name = filters.needs('pool') && !pool && cache.node.name;
+    const poolOf = (item: Buffer): string | undefined => readLabels('json', item).get(POOL_LABEL);
+    this.#ownPool = name ? this.#followNodes(namedIn(NODES, name), poolOf) : undefined;
+    this.update();
+  }
+
+  /** Resolves when what the disk holds has been read. */
+  async settled(): Promise<void> {
+    await this.#topology?.settled();
+    await this.#ownPool?.settled();
+    await this.#members?.nodes?.settled();
+  }
+
+  /** kubelet reports a pod's status. Online, that only keeps a correction up to date. Throws on a malformed patch. */
+  statusReported(namespace: string, name: string, patch: Buffer): void {
+    const pod = this.options.cache.pods.named(namespace, name);
+    if (!pod || !this.options.filters.needs('localPods')) return;
+    const { online } = this.options.upstream;
+    if (online && !this.#localPods.has(pod.uid)) return;
+    const address = addressAfterPatch(pod.address, patch);
+    // kubelet reports one pod at a time, which on a slow link takes a while.
+    if (online && !isDeepStrictEqual(address.ips, pod.address.ips)) this.#handover?.refresh();
+    this.#setLocalPods(new Map(this.#localPods).set(pod.uid, address));
+  }
+
+  readonly update = (): void => {
+    const pool = this.#pool;
+    if (pool !== this.#members?.pool) {
+      this.#members?.nodes?.discard();
+      const scope = parseScope({ ...scopeText(NODES), labels: `${POOL_LABEL}=${pool}` });
+      const wanted = scope && this.options.filters.needs('poolMembers') && pool;
+      this.#members = pool ? { pool, nodes: wanted ? this.#followNodes(scope, () => true) : undefined } : undefined;
+    }
+    const inputs = this.#gather();
+    if (isDeepStrictEqual(inputs, this.current)) return;
+    this.current = inputs;
+    this.emit('change');
+  };
+
+  get #pool(): string | undefined {
+    return this.options.pool || [...(this.#ownPool?.values?.values() ?? [])][0] || undefined;
+  }
+
+  #gather(): FilterInputs {
+    const { cache, continuity, hub } = this.options;
+    const nodes = this.#members?.nodes;
+    const members = nodes?.values;
+    // Until a new pool has been listed the old one stands, or traffic would meanwhile go to every node.
+    const former = nodes && !nodes.declined ? this.current.poolMembers : undefined;
+    return {
+      ...hub(),
+      nodeName: cache.node.name,
+      serverVersion: parseServerVersion(continuity.facts?.gitVersion ?? ''),
+      pool: this.#pool,
+      // A key is "/NAME", since nodes have no namespace.
+      poolMembers: members ? new Set(Array.from(members.keys(), (key) => key.slice(1))) : former,
+      topology: this.#topology?.values,
+      localPods: this.#localPods,
+    };
+  }
+
+  /** Metadata alone, because a Node's status is large and changes often. */
+  #followNodes<T>(scope: Scope, pick: (item: Buffer) => T | undefined): FeedValues<T> | undefined {
+    const representation = { encoding: 'json', form: 'metadata' } as const;
+    return followValues(this.options.feeds, { scope, representation }, pick, this.update);
+  }
+
+  #setLocalPods(pods: ReadonlyMap<string, PodAddress>): void {
+    this.#localPods = pods;
+    this.update();
+  }
+}
