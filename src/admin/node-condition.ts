@@ -1,9 +1,9 @@
 import { Backoff } from '../base/backoff.js';
 import { Document } from '../kube/document/document.js';
 import { message, metadata, repeated, string } from '../kube/document/fields.js';
-import type { Judge } from '../node/verdict/boot-check.js';
+import type { BootCheck } from '../node/verdict/boot-check.js';
 import { type Verdict, withoutNames } from '../node/verdict/findings.js';
-import { KUBELET_ACCEPT, Rehearsal } from '../node/verdict/kubelet-replay.js';
+import { KUBELET_ACCEPT, KubeletReplay } from '../node/verdict/kubelet-replay.js';
 import type { Parts } from '../proxy/exchange.js';
 import { AS_NODE } from '../upstream/upstream.js';
 
@@ -55,7 +55,7 @@ export class NodeCondition {
 
   constructor(
     private readonly hub: Pick<Parts, 'cache' | 'upstream' | 'log'>,
-    private readonly judge: Judge,
+    private readonly judge: BootCheck,
     private readonly intervalMs: number,
   ) {
     this.#backoff = new Backoff(intervalMs, Math.max(intervalMs, LONGEST_RETRY_MS));
@@ -80,7 +80,7 @@ export class NodeCondition {
     if (!steady) return;
 
     // kubelet's copy shows for free when the Node was made anew, or someone else changed the condition.
-    const kubelet = new Rehearsal(cache, identity, KUBELET_ACCEPT);
+    const kubelet = new KubeletReplay(cache, identity, KUBELET_ACCEPT);
     const copy = cache.store.problem ? 'uncached' : await kubelet.get(NODE, '/api/v1/nodes', name);
     const agrees = typeof copy !== 'string' && textOf(conditionIn(copy)) === wanted;
     const cached = typeof copy === 'string' ? copy : copy.get('metadata').get('resourceVersion');

@@ -1,7 +1,7 @@
 import type { AddressInfo } from 'node:net';
 import fastify from 'fastify';
 import { within } from '../base/timeout.js';
-import { Judge } from '../node/verdict/boot-check.js';
+import { BootCheck } from '../node/verdict/boot-check.js';
 import { withoutNames } from '../node/verdict/findings.js';
 import { KubeletPresence } from '../node/verdict/kubelet-presence.js';
 import { ControlSocket } from './control-socket.js';
@@ -11,7 +11,7 @@ import { type Observed, statusOf } from './status.js';
 
 // By default a minute, in which kubelet would have renewed its lease six times.
 const KUBELET_PATIENCE_INTERVALS = 2;
-const SOCKET_PATIENCE_MS = 1000;
+const SOCKET_TIMEOUT_MS = 1000;
 
 export interface AdminOptions {
   readonly rootDir: string;
@@ -29,7 +29,7 @@ export interface Admin {
 export function createAdmin(hub: Observed, { rootDir, nodeCondition, verdictInterval }: AdminOptions): Admin {
   const tally = new RequestTally();
   const presence = new KubeletPresence(hub, KUBELET_PATIENCE_INTERVALS * verdictInterval);
-  const judge = new Judge(hub, presence);
+  const judge = new BootCheck(hub, presence);
   hub.pipeline.on('answered', (outcome) => {
     tally.note(outcome);
     presence.note(outcome);
@@ -55,7 +55,7 @@ export function createAdmin(hub: Observed, { rootDir, nodeCondition, verdictInte
   );
   return {
     async listen(host, port) {
-      await within(SOCKET_PATIENCE_MS, control.keepListening());
+      await within(SOCKET_TIMEOUT_MS, control.keepListening());
       await app.listen({ host, port });
       if (nodeCondition) new NodeCondition(hub, judge, verdictInterval).start();
       return (app.server.address() as AddressInfo).port;

@@ -29,7 +29,7 @@ export function certificatesOf(hub: Observed): { name: string; expiresAtMs: numb
 
 /** Host-network pods can read all of this but the verdict's details, so it holds nothing of any object's content. */
 export function statusOf(hub: Observed, verdict: Verdict) {
-  const { upstream, cache, filters, filterFeeds, feeds, credentials } = hub;
+  const { upstream, cache, filters, filterInputs, feeds, credentials } = hub;
   const { store } = cache;
   const problems = [
     store.problem,
@@ -50,7 +50,7 @@ export function statusOf(hub: Observed, verdict: Verdict) {
     problems,
     servers: upstream.servers.map(({ url, health }) => ({ url: url.origin, ...health })),
     tunnels: hub.tunnels.map((tunnel) => tunnel.status),
-    serverVersion: hub.continuity.facts?.gitVersion,
+    serverVersion: hub.clusterCheck.facts?.gitVersion,
     cache: {
       bytes: cache.bytes,
       limitBytes: cache.limitBytes,
@@ -67,6 +67,6 @@ export function statusOf(hub: Observed, verdict: Verdict) {
       ...state,
     })),
     outbox: hub.outbox.report(),
-    filters: filters.report(filterFeeds.current),
+    filters: filters.report(filterInputs.current),
   };
 }

@@ -4,7 +4,7 @@ import { isTokenRequest, type KubeRequest } from '../kube/request.js';
 import { namedIn, objectKey, sliceOf } from '../kube/scope.js';
 import { BootNeeds } from '../node/needs.js';
 import { NodePods } from '../node/node-pods.js';
-import { Departures } from '../node/pod-cleanup.js';
+import { PodCleanup } from '../node/pod-cleanup.js';
 import { PodGuard } from '../node/pod-guard.js';
 import type { NodeIdentity } from '../node/pod-list.js';
 import type { Store } from '../storage/store.js';
@@ -15,7 +15,7 @@ import { PagedLists } from './record/list-recorder.js';
 import { ReplyRecorder } from './record/reply-recorder.js';
 import { Entries } from './store/entries.js';
 import { readView } from './store/snapshot.js';
-import { Draft } from './store/staged-list.js';
+import { StagedList } from './store/staged-list.js';
 import type { View } from './store/view.js';
 import { Views } from './store/views.js';
 
@@ -44,7 +44,7 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
   readonly replay = new Replay(this);
   /** Set while the store may be another cluster's: nothing is served from it or added to it. */
   withheld = false;
-  readonly #departures: Departures;
+  readonly #podCleanup: PodCleanup;
   #timers: NodeJS.Timeout[] = [];
   #clock = 0;
   #grown = true;
@@ -63,7 +63,7 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
     this.needs = new BootNeeds(node, this.pods);
     this.eviction = new Eviction(this.views, this.entries, this.needs, options);
     this.replies = new ReplyRecorder(this);
-    this.#departures = new Departures(this.views, this.entries, this.pods, node);
+    this.#podCleanup = new PodCleanup(this.views, this.entries, this.pods, node);
     const clock = { load: async () => this.#resumeClock(), clear: () => {} };
     for (const client of [this.views, this.entries, this.guard, this.pods, clock]) store.attach(client);
     this.views.on('change', (view, event) => {
@@ -121,8 +121,8 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
     this.#grown = true;
   }
 
-  draft(view: View): Draft | undefined {
-    return this.recording ? new Draft(view, this.eviction.allowance(view)) : undefined;
+  draft(view: View): StagedList | undefined {
+    return this.recording ? new StagedList(view, this.eviction.allowance(view)) : undefined;
   }
 
   /** After a 403: whatever could answer the request is held back until a retry succeeds. */
@@ -184,7 +184,7 @@ export class Cache extends EventEmitter<{ olderList: [] }> {
     this.views.tidy();
     if (!this.serving) return;
     this.pods.review();
-    this.#departures.run();
+    this.#podCleanup.run();
     // Until the node's identity is known, nothing can be told apart from what a boot needs.
     if (!this.#grown || !this.node.identity) return;
     this.#grown = false;

@@ -2,8 +2,8 @@ import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import type { ObjectRow, RecordRow, ShownObject, Verification } from '../admin/cache-commands.js';
 import { InputError } from '../base/input-error.js';
+import type { ServeOptions } from '../hub/settings.js';
 import { flag, keyFileFlag, rootDirFlag, toggle } from './flags.js';
-import type { ServeOptions } from './serve.js';
 import { ageOf, bytesText, counted, jsonText, outputFlag, print, printable, table } from './terminal.js';
 
 const DAMAGED_EXIT_CODE = 2;

@@ -1,5 +1,6 @@
 import { isIP } from 'node:net';
 import { InvalidArgumentError, Option } from 'commander';
+import { isEveryAddress } from '../hub/settings.js';
 import { type Address, parseAddress } from '../tunnel/address.js';
 
 const DURATION_MS = new Map([
@@ -68,8 +69,6 @@ function address(text: string): string {
   const bare = text.replace(/^\[(.*)\]$/, '$1');
   return isIP(bare) ? bare : refuse('Give an IPv4 or IPv6 address.');
 }
-
-export const isEveryAddress = (address: string): boolean => address === '0.0.0.0' || address === '::';
 
 export function reachableAddress(text: string): string {
   const ip = address(text);

@@ -1,8 +1,9 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
+import type { ServeOptions } from '../hub/settings.js';
+import { isEveryAddress } from '../hub/settings.js';
 import { addressText } from '../tunnel/address.js';
-import { isEveryAddress, kubeconfigFlag, proxyFlags, rootDirFlag } from './flags.js';
-import type { ServeOptions } from './serve.js';
+import { kubeconfigFlag, proxyFlags, rootDirFlag } from './flags.js';
 
 type Options = Pick<ServeOptions, 'kubeconfig' | 'rootDir' | 'bindProxyAddress' | 'proxySecurePort' | 'tlsCertFile'>;
 

@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError, type Option } from 'commander';
-import type { Address } from '../tunnel/address.js';
+import type { ServeOptions } from '../hub/settings.js';
 import {
   adminFlags,
   duration,
@@ -18,43 +18,6 @@ import {
   urls,
 } from './flags.js';
 import { refuseYurtHubFlags } from './yurthub-flags.js';
-
-/** Times are in milliseconds and sizes in bytes. */
-export interface ServeOptions {
-  readonly kubeconfig: string;
-  readonly serverAddr?: URL[];
-  readonly lbMode: 'rr' | 'priority';
-  readonly nodeName?: string;
-  readonly rootDir: string;
-  readonly bindProxyAddress: string;
-  readonly proxySecurePort: number;
-  readonly podAddress?: string;
-  readonly bindAddress: string;
-  readonly servePort: number;
-  readonly tlsCertFile?: string;
-  readonly tlsPrivateKeyFile?: string;
-  readonly enableResourceFilter: boolean;
-  readonly disabledResourceFilters?: string[];
-  readonly filterClients?: Map<string, string[]>;
-  readonly nodepoolName?: string;
-  readonly sharedResources: string[];
-  readonly tunnelServer?: Address[];
-  readonly kubeletAddress: Address;
-  readonly outboxResources: string[];
-  readonly cacheSize: number;
-  readonly encryptionKeyFile?: string;
-  readonly probeAfter: number;
-  readonly idleProbeInterval: number;
-  readonly minProbeTimeout: number;
-  readonly maxProbeTimeout: number;
-  readonly maxReconnectInterval: number;
-  readonly readTimeout: number;
-  readonly reviewInterval: number;
-  readonly endpointHandover: number;
-  readonly nodeCondition: boolean;
-  readonly verdictInterval: number;
-  readonly logLevel: string;
-}
 
 /** Several may be joined by semicolons, since a variable cannot be repeated. */
 function filterClients(text: string, earlier: Map<string, string[]> | undefined): Map<string, string[]> {

@@ -2,8 +2,8 @@ import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import type { Status } from '../admin/status.js';
 import { InputError } from '../base/input-error.js';
+import type { ServeOptions } from '../hub/settings.js';
 import { adminFlags, rootDirFlag } from './flags.js';
-import type { ServeOptions } from './serve.js';
 import { jsonText, outputFlag, print } from './terminal.js';
 
 // 1 is what every command exits with when it fails, so it is no verdict.

@@ -1,7 +1,6 @@
 import type { Logger } from 'pino';
 import { InputError } from '../base/input-error.js';
 import { Cache } from '../cache/cache.js';
-import type { ServeOptions } from '../cli/serve.js';
 import type { FilterInputs } from '../filters/filter.js';
 import { FilterSet } from '../filters/filter-set.js';
 import { Authenticator } from '../identity/authenticator.js';
@@ -16,13 +15,14 @@ import type { Parts } from '../proxy/exchange.js';
 import { Filtering } from '../proxy/request-filters.js';
 import type { OpenWatches } from '../proxy/respond/watch-writer.js';
 import { Store } from '../storage/store.js';
-import { Continuity } from '../sync/cluster-check.js';
+import { ClusterCheck } from '../sync/cluster-check.js';
 import { Feeds } from '../sync/feeds/feeds.js';
-import { FilterFeeds } from '../sync/filter-input-source.js';
+import { FilterInputSource } from '../sync/filter-input-source.js';
 import { refillTokens } from '../sync/refills/need-refills.js';
 import { Refills } from '../sync/refills/view-refills.js';
 import { reviewToken } from '../upstream/reviews.js';
 import { Upstream } from '../upstream/upstream.js';
+import type { ServeOptions } from './settings.js';
 
 export interface Surroundings {
   readonly version: string;
@@ -83,12 +83,12 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
     }
   });
 
-  const continuity = new Continuity({ cache, upstream }, () => caKeyIds(credentials.current.ca), log);
-  const feeds = new Feeds({ cache, upstream, continuity, log });
+  const clusterCheck = new ClusterCheck({ cache, upstream }, () => caKeyIds(credentials.current.ca), log);
+  const feeds = new Feeds({ cache, upstream, clusterCheck, log });
   const refills = new Refills({ cache, upstream }, log);
   refillTokens({ cache, upstream }, (token) => tokens.review(new BearerToken(token)), log);
-  const filterFeeds = new FilterFeeds({
-    ...{ filters, cache, upstream, feeds, continuity, hub },
+  const filterInputs = new FilterInputSource({
+    ...{ filters, cache, upstream, feeds, clusterCheck, hub },
     pool: options.nodepoolName,
     handoverMs: options.endpointHandover,
   });
@@ -96,33 +96,33 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
   const outbox = new Outbox({
     ...{ store, upstream, log },
     resources: options.outboxResources,
-    sameCluster: () => continuity.settled().then(() => !cache.withheld),
+    sameCluster: () => clusterCheck.settled().then(() => !cache.withheld),
   });
   outbox.on('delivered', (identity, { url, status, body }) => {
     const asked = { identity, request: parseRequest('GET', url, {}), startedMs: performance.now() };
     cache.replies.record(asked, { status, contentType: 'application/json', body });
   });
-  continuity.on('moved', () => outbox.abandon('it was made for another cluster'));
+  clusterCheck.on('clusterChanged', () => outbox.abandon('it was made for another cluster'));
   const refilter = (): void => {
     for (const watch of watches) watch.inputsChanged();
   };
-  filterFeeds.on('change', refilter);
+  filterInputs.on('change', refilter);
   outbox.on('change', refilter);
-  continuity.on('broken', () => {
+  clusterCheck.on('historyLost', () => {
     for (const watch of watches) watch.expire('the API server has lost the history that this watch was following');
   });
   credentials.onChange(() => {
     upstream.credentialChanged();
-    continuity.credentialChanged();
-    filterFeeds.follow();
+    clusterCheck.credentialChanged();
+    filterInputs.follow();
   });
 
   return {
-    ...{ log, store, cache, upstream, authenticator, tokens, rights, continuity, feeds, refills },
-    ...{ outbox, filters, filterFeeds, watches, reviewIntervalMs },
-    filtering: new Filtering(filters, filterFeeds, store),
+    ...{ log, store, cache, upstream, authenticator, tokens, rights, clusterCheck, feeds, refills },
+    ...{ outbox, filters, filterInputs, watches, reviewIntervalMs },
+    filtering: new Filtering(filters, filterInputs, store),
     sharedResources: new Set(options.sharedResources),
-    readPatienceMs: options.readTimeout,
+    readTimeoutMs: options.readTimeout,
   };
 }
 

@@ -1,7 +1,7 @@
 import { urlToHttpOptions } from 'node:url';
 import { InputError } from '../base/input-error.js';
-import { isEveryAddress } from '../cli/flags.js';
-import type { ServeOptions } from '../cli/serve.js';
+import type { ServeOptions } from './settings.js';
+import { isEveryAddress } from './settings.js';
 
 /** Gives the port that `listen` got, or an error that names the flag to change. */
 export async function bind(

@@ -6,8 +6,6 @@ import { InputError } from '../base/input-error.js';
 import { openLog } from '../base/open-log.js';
 import { exitOnSignal } from '../base/stop-signal.js';
 import { within } from '../base/timeout.js';
-import { isEveryAddress } from '../cli/flags.js';
-import type { ServeOptions } from '../cli/serve.js';
 import { resourceName } from '../kube/scope.js';
 import { CredentialFiles } from '../pki/credential-files.js';
 import { loadServingCertificate, type ServingCertificate } from '../pki/serving-certificate.js';
@@ -17,12 +15,14 @@ import type { StoreError } from '../storage/store-error.js';
 import { TunnelClient } from '../tunnel/tunnel-client.js';
 import { assemble, type HubParts } from './assemble.js';
 import { bind, refuseSelfAsUpstream } from './ports.js';
+import type { ServeOptions } from './settings.js';
+import { isEveryAddress } from './settings.js';
 
 // A disk that takes longer than this is not waited for: the hub proxies uncached until the store opens.
-const OPEN_PATIENCE_MS = 5000;
-const DRAIN_PATIENCE_MS = 3000;
-const FLUSH_PATIENCE_MS = 2000;
-const CLOSE_PATIENCE_MS = 5000;
+const OPEN_TIMEOUT_MS = 5000;
+const DRAIN_TIMEOUT_MS = 3000;
+const FLUSH_TIMEOUT_MS = 2000;
+const CLOSE_TIMEOUT_MS = 5000;
 const DRAIN_POLL_MS = 20;
 
 /** Starts the hub. Nothing here waits for the cloud. */
@@ -48,9 +48,9 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
     hubCa: certificate?.ca,
   });
   const parts = assemble(options, { version, log, credentials, servers, hub });
-  const { store, cache, upstream, continuity, filterFeeds } = parts;
+  const { store, cache, upstream, clusterCheck, filterInputs } = parts;
   const loadCertificate = async (): Promise<SecureContextOptions> => {
-    const names = [bindProxyAddress, podAddress ?? [], continuity.facts?.clusterIps ?? []].flat();
+    const names = [bindProxyAddress, podAddress ?? [], clusterCheck.facts?.clusterIps ?? []].flat();
     const files = { certFile: options.tlsCertFile, keyFile: options.tlsPrivateKeyFile };
     certificate = await loadServingCertificate({
       ...files,
@@ -61,7 +61,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
     return { cert: certificate.cert, key: certificate.key, ca: credentials.current.ca };
   };
 
-  await within(OPEN_PATIENCE_MS, store.open()).catch((error: StoreError) => {
+  await within(OPEN_TIMEOUT_MS, store.open()).catch((error: StoreError) => {
     if (error.code !== 'LOCKED') throw error;
     throw new InputError(`another hub holds ${options.rootDir}; stop it, or give this one another --root-dir`);
   });
@@ -71,8 +71,8 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   proxyPort = await bind('--proxy-secure-port', bindProxyAddress, proxyPort, (...at) => listener.listen(...at));
   cache.start();
   upstream.start();
-  filterFeeds.follow();
-  filterFeeds.update();
+  filterInputs.follow();
+  filterInputs.update();
   if (podAddress && podAddress !== bindProxyAddress && !isEveryAddress(bindProxyAddress)) {
     await listener.keepListening(podAddress, proxyPort);
   }
@@ -82,10 +82,10 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   const renew = (): void => {
     renewal = renewal
       .then(async () => listener.setContext(await loadCertificate()))
-      .then(filterFeeds.update)
+      .then(filterInputs.update)
       .catch((error: Error) => log.warn({ cause: error.message }, 'could not renew the serving certificate'));
   };
-  continuity.on('facts', renew);
+  clusterCheck.on('facts', renew);
   credentials.onChange(renew);
 
   const tunnelling = { kubelet: options.kubeletAddress, identity: () => credentials.current, log };
@@ -109,16 +109,16 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
 async function stop(parts: HubParts, listener: Listener, pipeline: Pipeline): Promise<void> {
   parts.log.info('stopping');
   listener.stopAccepting();
-  const deadlineMs = performance.now() + DRAIN_PATIENCE_MS;
+  const deadlineMs = performance.now() + DRAIN_TIMEOUT_MS;
   do {
     for (const watch of parts.watches) watch.end();
     await sleep(DRAIN_POLL_MS);
   } while (pipeline.open > 0 && performance.now() < deadlineMs);
-  await within(FLUSH_PATIENCE_MS, listener.disconnect());
+  await within(FLUSH_TIMEOUT_MS, listener.disconnect());
   parts.feeds.stop();
   parts.upstream.stop();
   parts.cache.stop();
-  await within(CLOSE_PATIENCE_MS, parts.store.close());
+  await within(CLOSE_TIMEOUT_MS, parts.store.close());
 }
 
 /** Not the URL, whose query may hold a command line or a token. */

@@ -5,7 +5,7 @@ import { keyIdOf } from '../pki/pem.js';
 import { BearerToken } from './bearer-token.js';
 
 // A credential file on a stalled disk must not hold up the answer.
-const REFRESH_PATIENCE_MS = 1000;
+const REFRESH_TIMEOUT_MS = 1000;
 
 /** Who is calling, and how its requests go upstream. Only the node's use the node's connections. */
 export type Caller =
@@ -75,7 +75,7 @@ export class Authenticator {
 
   /** kubelet may have rotated its certificate a moment ago. */
   async #afterRefresh(peer: Peer): Promise<Caller> {
-    const patience = new Promise((resolve) => setTimeout(resolve, REFRESH_PATIENCE_MS).unref());
+    const patience = new Promise((resolve) => setTimeout(resolve, REFRESH_TIMEOUT_MS).unref());
     await Promise.race([this.credentials.refresh(), patience]);
     if (this.isNode(peer)) return NODE;
     if (!this.identity) throw new Refusal(503, "holdfast has no credential yet: the node's certificate is not there");

@@ -13,7 +13,7 @@ export interface ObjectMeta {
 }
 
 /** A list without its items. `bytes` is a valid empty list that keeps every other field the server sent. */
-export interface ListShell extends TypeMeta {
+export interface ListMeta extends TypeMeta {
   readonly resourceVersion: string;
   readonly continue: string;
   readonly bytes: Buffer;
@@ -25,7 +25,7 @@ export interface ListDecoder {
   push(chunk: Buffer): Buffer[];
   /** JSON only: the bytes up to and including the `[` of `items`, once seen. They equal `frameList().head`. */
   head(): Buffer | undefined;
-  end(): ListShell;
+  end(): ListMeta;
 }
 
 export type EventType = 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK' | 'ERROR';
@@ -66,10 +66,10 @@ export interface Codec {
   /** An ERROR event that carries a failure Status. */
   errorEvent(code: number, reason: string, message: string): WatchEvent;
   withResourceVersion(item: Buffer, resourceVersion: string): Buffer;
-  /** The shell of a complete list: `from`'s other fields if given, but no `continue` or `remainingItemCount`. */
-  listShell(listType: TypeMeta, resourceVersion: string, from?: Buffer): ListShell;
+  /** The metadata of a complete list: `from`'s other fields if given, but no `continue` or `remainingItemCount`. */
+  makeListMeta(listType: TypeMeta, resourceVersion: string, from?: Buffer): ListMeta;
   /** A list is `head`, then `itemPrefix` and bytes for each item, then `tail`. JSON ignores the lengths. */
-  frameList(shell: ListShell, itemLengths: Iterable<number>): { head: Buffer; tail: Buffer };
+  frameList(listMeta: ListMeta, itemLengths: Iterable<number>): { head: Buffer; tail: Buffer };
   itemPrefix(index: number, itemLength: number): Buffer;
 }
 

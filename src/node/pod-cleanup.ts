@@ -9,7 +9,7 @@ import type { NodeIdentity } from './pod-list.js';
 const MAX_WAITING = 20_000;
 
 /** Deletes what the node held only for a pod that has left it: tokens, Secrets, ConfigMaps, claims. */
-export class Departures {
+export class PodCleanup {
   readonly #waiting = new Map<string, Subject>();
 
   constructor(

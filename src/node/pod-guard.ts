@@ -9,7 +9,7 @@ import { newest } from '../kube/resource-version.js';
 import type { Store, StoreClient } from '../storage/store.js';
 import { isPodView, type NodeIdentity } from './pod-list.js';
 
-const DISK_PATIENCE_MS = 750;
+const DISK_TIMEOUT_MS = 750;
 
 /**
  * The node's pod view must never lack a pod that kubelet was sent, or a restart offline kills that pod. A marker
@@ -47,12 +47,12 @@ export class PodGuard implements StoreClient {
     if (!isPodView(view.key, this.node)) return;
     const owed = this.#owed.get(view);
     const writable = owed === undefined && view.reaches(version) && this.store.accepting;
-    if (writable && (await within(DISK_PATIENCE_MS, this.store.flushed())) === true) return;
+    if (writable && (await within(DISK_TIMEOUT_MS, this.store.flushed())) === true) return;
     if (this.intact) this.log.warn('the cached pod list is behind kubelet, and is withheld until it has caught up');
     this.#owed.set(view, newest(version, this.#owed.get(view) ?? ''));
     // Listening keeps an empty view from being forgotten, and so the debt from being lost.
     view.listeners.add(keepAlive);
-    if (owed === undefined) await within(DISK_PATIENCE_MS, this.#syncMarker());
+    if (owed === undefined) await within(DISK_TIMEOUT_MS, this.#syncMarker());
     void this.review();
   }
 

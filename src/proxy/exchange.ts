@@ -6,14 +6,14 @@ import type { Rights } from '../identity/rights.js';
 import type { KubeRequest } from '../kube/request.js';
 import type { TokenRequest } from '../kube/token-request.js';
 import type { Outbox } from '../outbox/outbox.js';
-import type { Continuity } from '../sync/cluster-check.js';
+import type { ClusterCheck } from '../sync/cluster-check.js';
 import type { Feeds } from '../sync/feeds/feeds.js';
-import type { FilterFeeds } from '../sync/filter-input-source.js';
+import type { FilterInputSource } from '../sync/filter-input-source.js';
 import type { Refills } from '../sync/refills/view-refills.js';
 import type { Upstream } from '../upstream/upstream.js';
 import type { Gathered } from './gather.js';
 import type { RequestHeaders } from './headers.js';
-import type { Filtering, Lens } from './request-filters.js';
+import type { Filtering, RequestFilters } from './request-filters.js';
 import type { Downstream } from './respond/downstream.js';
 import type { OpenWatches } from './respond/watch-writer.js';
 
@@ -25,18 +25,18 @@ export interface Parts {
   readonly rights: Rights;
   readonly upstream: Upstream;
   readonly cache: Cache;
-  readonly continuity: Continuity;
+  readonly clusterCheck: ClusterCheck;
   readonly feeds: Feeds;
   readonly refills: Refills;
   readonly outbox: Outbox;
-  readonly filterFeeds: FilterFeeds;
+  readonly filterInputs: FilterInputSource;
   readonly filtering: Filtering;
   readonly watches: OpenWatches;
   /** As kubectl spells them. */
   readonly sharedResources: ReadonlySet<string>;
   readonly reviewIntervalMs: number;
   /** How long a read waits for a server that is up but does not answer, if the cache could. */
-  readonly readPatienceMs: number;
+  readonly readTimeoutMs: number;
 }
 
 /** Who made the answer. */
@@ -52,7 +52,7 @@ export interface Exchange<Request extends KubeRequest = KubeRequest> {
   readonly body: Gathered | undefined;
   /** What a TokenRequest asks for. */
   readonly token: TokenRequest | undefined;
-  readonly lens: Lens;
+  readonly lens: RequestFilters;
   readonly out: Downstream;
   /** By `performance.now()`. */
   readonly startedMs: number;

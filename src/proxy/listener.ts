@@ -15,7 +15,7 @@ const MAX_CONNECTIONS_PER_ADDRESS = 1200;
 const MAX_CONNECTIONS = 8192;
 // Past this the oldest is closed: until it ends, kubelet's handshake cannot be told from a pod's.
 const MAX_HANDSHAKES = 1024;
-const HANDSHAKE_PATIENCE_MS = 10_000;
+const HANDSHAKE_TIMEOUT_MS = 10_000;
 const KEEPALIVE_MS = 60_000;
 const RETRY_MS = 1000;
 
@@ -95,7 +95,7 @@ export class Listener {
       // Asked for and not demanded: the authenticator judges it, and can say why it refuses one.
       requestCert: true,
       rejectUnauthorized: false,
-      handshakeTimeout: HANDSHAKE_PATIENCE_MS,
+      handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
       noDelay: true,
       keepAlive: true,
       keepAliveInitialDelay: KEEPALIVE_MS,

@@ -23,8 +23,8 @@ import { route } from './route.js';
 
 // A body up to this size can be sent again to another server. A larger one is streamed.
 const MAX_BUFFERED_BODY_BYTES = 256 * 1024;
-const BODY_PATIENCE_MS = 30_000;
-const REVIEW_PATIENCE_MS = 5000;
+const BODY_TIMEOUT_MS = 30_000;
+const REVIEW_TIMEOUT_MS = 5000;
 
 /** How one request ended. */
 export interface Outcome {
@@ -138,8 +138,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     const { authenticator, tokens, upstream } = this.parts;
     if (caller.kind === 'node') return authenticator.identity;
     if (caller.kind !== 'token') return caller.kind === 'anonymous' ? 'anonymous' : undefined;
-    if (!tokens.hasUser(caller.token) && upstream.online)
-      await within(REVIEW_PATIENCE_MS, tokens.confirm(caller.token));
+    if (!tokens.hasUser(caller.token) && upstream.online) await within(REVIEW_TIMEOUT_MS, tokens.confirm(caller.token));
     return tokens.identityOf(caller.token);
   }
 
@@ -174,7 +173,7 @@ async function discardRest(message: IncomingMessage): Promise<void> {
 async function bodyOf(message: IncomingMessage): Promise<Gathered | undefined> {
   if (!hasBody(message)) return undefined;
   const chunks = message.iterator({ destroyOnReturn: false });
-  const body = await within(BODY_PATIENCE_MS, gather(chunks, MAX_BUFFERED_BODY_BYTES));
+  const body = await within(BODY_TIMEOUT_MS, gather(chunks, MAX_BUFFERED_BODY_BYTES));
   if (body === TIMED_OUT) throw new Refusal(408, 'the request body did not arrive in time');
   // Over HTTP/2 a body that was cut off ends like any other.
   if (message.aborted) throw new Refusal(400, 'the request body was cut off');

@@ -1,18 +1,18 @@
 import { LRUCache } from 'lru-cache';
+import { shortId } from '../base/short-id.js';
 import { within } from '../base/timeout.js';
-import { shortId } from '../cache/store/view-rows.js';
 import type { FilterChain, FilterTarget } from '../filters/filter.js';
 import { type FilterSet, IDLE } from '../filters/filter-set.js';
 import type { KubeRequest, ResourceRequest } from '../kube/request.js';
 import { scopeText, selectedName } from '../kube/scope.js';
 import type { Store, StoreClient } from '../storage/store.js';
-import type { FilterFeeds } from '../sync/filter-input-source.js';
+import type { FilterInputSource } from '../sync/filter-input-source.js';
 
 const ROWS = 'shown/';
 // A client that has been forgotten is taken to be up to date.
 const MAX_REMEMBERED = 2048;
 const MAX_HIDDEN_KEYS = 100_000;
-const INPUTS_PATIENCE_MS = 1000;
+const INPUTS_TIMEOUT_MS = 1000;
 
 /** How one client was last shown one collection. Only the fingerprint survives a restart. */
 export interface Shown {
@@ -22,7 +22,7 @@ export interface Shown {
 }
 
 /** The filters of one request. */
-export interface Lens {
+export interface RequestFilters {
   /** Whether `chain` can ever be other than idle. */
   readonly concerned: boolean;
   /** Under the inputs of this moment. */
@@ -33,7 +33,7 @@ export interface Lens {
   remember(shown: Shown): void;
 }
 
-const CLEAR: Lens = {
+const CLEAR: RequestFilters = {
   concerned: false,
   chain: () => IDLE,
   corrects: () => false,
@@ -58,14 +58,14 @@ export class Filtering implements StoreClient {
 
   constructor(
     private readonly filters: FilterSet,
-    private readonly inputs: FilterFeeds,
+    private readonly inputs: FilterInputSource,
     private readonly store: Store,
   ) {
     store.attach(this);
   }
 
   /** @param who Tells this client from others that make the same request. */
-  async lens(request: KubeRequest, who: string): Promise<Lens> {
+  async lens(request: KubeRequest, who: string): Promise<RequestFilters> {
     if (request.verb !== 'list' && request.verb !== 'watch' && (request.verb !== 'get' || request.subresource)) {
       return CLEAR;
     }
@@ -73,7 +73,7 @@ export class Filtering implements StoreClient {
     const concerned = this.filters.concerns(target);
     // A watch may have been shown its list by a filter that has since been switched off.
     if (!concerned && request.verb === 'get') return CLEAR;
-    if (concerned) await within(INPUTS_PATIENCE_MS, this.inputs.settled());
+    if (concerned) await within(INPUTS_TIMEOUT_MS, this.inputs.settled());
     // Metadata is never filtered, so it must not share a record with the same client's whole objects.
     const partial = request.accept.representations[0]?.form === 'metadata';
     const key = shortId(partial ? `${who} metadata` : who, request.client, scopeText(request.scope));

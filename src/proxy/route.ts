@@ -11,7 +11,7 @@ import type { Exchange, Parts } from './exchange.js';
 // After a boot with no link, the first reads wait no longer than this from the hub's start.
 const FIRST_CONTACT_MS = 2000;
 const SHORTEST_WAIT_MS = 250;
-const DISK_PATIENCE_MS = 5000;
+const DISK_TIMEOUT_MS = 5000;
 
 /** The server is slow, and the cache has an answer. */
 class Overtaken extends Error {
@@ -59,21 +59,21 @@ function overtakeIfStalled(parts: Parts, exchange: Exchange, reply: UpstreamRepl
   const { out } = exchange;
   const check = async (): Promise<void> => {
     if (out.started) return;
-    const leftMs = parts.readPatienceMs - reply.quietMs();
+    const leftMs = parts.readTimeoutMs - reply.quietMs();
     if (leftMs > 0) timer = setTimeout(check, leftMs);
     else {
       const answer = await findAnswer(parts, exchange, true).catch(() => undefined);
       if (answer && !out.started) reply.body.destroy(new Overtaken(answer));
     }
   };
-  let timer = setTimeout(check, parts.readPatienceMs);
+  let timer = setTimeout(check, parts.readTimeoutMs);
   return () => clearTimeout(timer);
 }
 
 /** Waits for `work`. If that takes too long and the cache has an answer, throws that answer. */
 async function unlessOvertaken<T>(parts: Parts, exchange: Exchange, work: Promise<T>): Promise<T> {
   if (!isReplayable(exchange)) return work;
-  const deadlineMs = parts.upstream.confirmed ? exchange.startedMs + parts.readPatienceMs : FIRST_CONTACT_MS;
+  const deadlineMs = parts.upstream.confirmed ? exchange.startedMs + parts.readTimeoutMs : FIRST_CONTACT_MS;
   const result = await within(Math.max(deadlineMs - performance.now(), SHORTEST_WAIT_MS), work);
   if (result !== TIMED_OUT) return result;
   const overtaking = findAnswer(parts, exchange, true).then(
@@ -94,7 +94,7 @@ async function overtake({ cache, refills, upstream }: Parts, exchange: Exchange,
 
 async function answerOffline(parts: Parts, exchange: Exchange, failure: LinkError): Promise<void> {
   exchange.source = 'cache';
-  const answer = await within(DISK_PATIENCE_MS, findAnswer(parts, exchange));
+  const answer = await within(DISK_TIMEOUT_MS, findAnswer(parts, exchange));
   if (answer && answer !== TIMED_OUT) return answer();
   exchange.source = 'hub';
   // One that the API server may have received must not be sent to it again.
@@ -110,11 +110,11 @@ async function answerOffline(parts: Parts, exchange: Exchange, failure: LinkErro
 }
 
 /** Only the cloud writes endpoints, so the status that kubelet fails to report is how the hub learns new pod IPs. */
-function notePodStatus({ filterFeeds, log }: Parts, { request, caller, body }: Exchange): void {
+function notePodStatus({ filterInputs, log }: Parts, { request, caller, body }: Exchange): void {
   if (request.verb !== 'patch' || request.subresource !== 'status' || request.scope.resource !== 'pods') return;
   if (caller.kind !== 'node' || request.scope.group !== '' || !Buffer.isBuffer(body)) return;
   try {
-    filterFeeds.statusReported(request.scope.namespace, request.name, body);
+    filterInputs.statusReported(request.scope.namespace, request.name, body);
   } catch (error) {
     log.warn({ cause: (error as Error).message }, "could not read a pod's address from its status patch");
   }

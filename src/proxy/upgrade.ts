@@ -9,9 +9,9 @@ import { LinkError } from '../upstream/exchange.js';
 import type { Parts } from './exchange.js';
 import { headersForUpstream } from './headers.js';
 
-const ANSWER_PATIENCE_MS = 60_000;
+const ANSWER_TIMEOUT_MS = 60_000;
 const MAX_REFUSAL_BYTES = 1024 * 1024;
-const CLOSE_PATIENCE_MS = 5000;
+const CLOSE_TIMEOUT_MS = 5000;
 // A session may outlive a short silence of the link, so only TCP ends it.
 const KEEPALIVE_MS = 60_000;
 
@@ -72,7 +72,7 @@ function answerTo(
   whenOffline: (cancel: () => void) => () => void,
 ): Promise<IncomingMessage | undefined> {
   const cancel = (): void => void request.destroy(new Error('no answer'));
-  const timer = setTimeout(cancel, ANSWER_PATIENCE_MS);
+  const timer = setTimeout(cancel, ANSWER_TIMEOUT_MS);
   const undo = whenOffline(cancel);
   socket.once('close', cancel);
   // http-proxy's own listeners pass a refusal on with its framing broken, and end the socket with no answer.
@@ -95,7 +95,7 @@ function answerTo(
 /** What is still buffered goes out first, unless the peer has stopped reading. */
 function closeSoon(socket: Duplex, last?: Buffer): void {
   socket.end(last, () => socket.destroy());
-  setTimeout(() => socket.destroy(), CLOSE_PATIENCE_MS).unref();
+  setTimeout(() => socket.destroy(), CLOSE_TIMEOUT_MS).unref();
 }
 
 export function refuseUpgrade(socket: Duplex, status: number, contentType: string, body: Buffer): void {

@@ -33,7 +33,7 @@ interface Anchor {
  * means that no version from before can be resumed from, `moved` that this is another cluster, and `facts` that
  * something about the cluster was learnt.
  */
-export class Continuity extends EventEmitter<{ broken: []; moved: []; facts: [] }> {
+export class ClusterCheck extends EventEmitter<{ historyLost: []; clusterChanged: []; facts: [] }> {
   facts: ClusterFacts | undefined;
   readonly #backoff = new Backoff(MIN_GAP_MS, LONGEST_GAP_MS);
   #checking: Promise<void> | undefined;
@@ -49,10 +49,10 @@ export class Continuity extends EventEmitter<{ broken: []; moved: []; facts: [] 
     super();
     const { cache, upstream } = sources;
     cache.store.attach({ load: () => this.#load(), clear: () => {} });
-    cache.on('olderList', () => this.doubt());
+    cache.on('olderList', () => this.scheduleCheck());
     upstream.on('reconnect', () => {
       // One that is under way may have been answered by another server, or be about to fail.
-      if (this.#checking) this.doubt();
+      if (this.#checking) this.scheduleCheck();
       else void this.check();
     });
   }
@@ -67,7 +67,7 @@ export class Continuity extends EventEmitter<{ broken: []; moved: []; facts: [] 
     this.#checking ??= this.#check()
       .catch((error: Error) => {
         this.log.debug({ cause: error.message }, 'could not check the cluster');
-        if (this.sources.upstream.online) this.doubt(this.#backoff.nextMs());
+        if (this.sources.upstream.online) this.scheduleCheck(this.#backoff.nextMs());
       })
       .finally(() => {
         this.#checking = undefined;
@@ -76,7 +76,7 @@ export class Continuity extends EventEmitter<{ broken: []; moved: []; facts: [] 
   }
 
   /** Asks for a check soon. Clients can cause this, so the rate is limited. */
-  doubt(afterMs = MIN_GAP_MS): void {
+  scheduleCheck(afterMs = MIN_GAP_MS): void {
     this.#timer ??= setTimeout(() => {
       this.#timer = undefined;
       void this.settled().then(() => this.check());
@@ -114,7 +114,7 @@ export class Continuity extends EventEmitter<{ broken: []; moved: []; facts: [] 
     if (cache.withheld) this.log.warn('the cluster CA has changed; the cache is withheld until the API server answers');
     else this.#learn({ ...(stored ?? known), caKeyIds: this.caKeyIds() });
     this.emit('facts');
-    if (this.sources.upstream.confirmed) this.doubt();
+    if (this.sources.upstream.confirmed) this.scheduleCheck();
   }
 
   #sharesCa(facts: ClusterFacts): boolean {
@@ -142,7 +142,7 @@ export class Continuity extends EventEmitter<{ broken: []; moved: []; facts: [] 
       this.log.warn('the API server belongs to another cluster; the cache starts again empty');
       cache.withheld = true;
       this.facts = undefined;
-      this.emit('moved');
+      this.emit('clusterChanged');
       await cache.store.reset();
       this.#break();
     } else if (isExplicitVersion(now) && isNewer(held, now)) {
@@ -171,7 +171,7 @@ export class Continuity extends EventEmitter<{ broken: []; moved: []; facts: [] 
 
   #break(): void {
     this.#brokenMs = performance.now();
-    this.emit('broken');
+    this.emit('historyLost');
   }
 
   #learn(facts: ClusterFacts): void {

@@ -9,19 +9,19 @@ import { addressAfterPatch } from '../kube/pod-status-patch.js';
 import { namedIn, parseScope, type Scope, scopeText, wholeResource } from '../kube/scope.js';
 import { parseServerVersion } from '../kube/server-version.js';
 import type { Upstream } from '../upstream/upstream.js';
-import type { Continuity } from './cluster-check.js';
+import type { ClusterCheck } from './cluster-check.js';
 import { type FeedValues, followValues } from './feeds/feed-values.js';
 import type { Feeds } from './feeds/feeds.js';
 
 const SERVICES = wholeResource({ group: '', version: 'v1', resource: 'services' });
 const NODES = wholeResource({ group: '', version: 'v1', resource: 'nodes' });
 
-export interface FilterFeedsOptions extends Pick<FilterInputs, 'pool'> {
+export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
   readonly filters: FilterSet;
   readonly cache: Cache;
   readonly upstream: Upstream;
   readonly feeds: Feeds;
-  readonly continuity: Continuity;
+  readonly clusterCheck: ClusterCheck;
   /** How long corrected endpoints outlast the outage. */
   readonly handoverMs: number;
   /** Known only once the hub listens. */
@@ -29,7 +29,7 @@ export interface FilterFeedsOptions extends Pick<FilterInputs, 'pool'> {
 }
 
 /** Gathers what filters know besides the object. `current` is a new object after every `change`. */
-export class FilterFeeds extends EventEmitter<{ change: [] }> {
+export class FilterInputSource extends EventEmitter<{ change: [] }> {
   current: FilterInputs;
   #identity: string | undefined;
   #topology: FeedValues<string> | undefined;
@@ -38,10 +38,10 @@ export class FilterFeeds extends EventEmitter<{ change: [] }> {
   #localPods: ReadonlyMap<string, PodAddress> = new Map();
   #handover: NodeJS.Timeout | undefined;
 
-  constructor(private readonly options: FilterFeedsOptions) {
+  constructor(private readonly options: FilterInputOptions) {
     super();
     this.current = this.#gather();
-    options.continuity.on('facts', this.update);
+    options.clusterCheck.on('facts', this.update);
     // The cloud's endpoints stay wrong until kubelet has reported again, which it tries every ten seconds.
     options.upstream.on('offline', () => clearTimeout(this.#handover));
     options.upstream.on('online', () => {
@@ -107,7 +107,7 @@ export class FilterFeeds extends EventEmitter<{ change: [] }> {
   }
 
   #gather(): FilterInputs {
-    const { cache, continuity, hub } = this.options;
+    const { cache, clusterCheck, hub } = this.options;
     const nodes = this.#members?.nodes;
     const members = nodes?.values;
     // Until a new pool has been listed the old one stands, or traffic would meanwhile go to every node.
@@ -115,7 +115,7 @@ export class FilterFeeds extends EventEmitter<{ change: [] }> {
     return {
       ...hub(),
       nodeName: cache.node.name,
-      serverVersion: parseServerVersion(continuity.facts?.gitVersion ?? ''),
+      serverVersion: parseServerVersion(clusterCheck.facts?.gitVersion ?? ''),
       pool: this.#pool,
       // A key is "/NAME", since nodes have no namespace.
       poolMembers: members ? new Set(Array.from(members.keys(), (key) => key.slice(1))) : former,

@@ -9,7 +9,7 @@ import type { Principal, Upstream } from '../upstream/upstream.js';
 
 // The API server gives up on a list after a minute.
 const NO_PROGRESS_MS = 70_000;
-const DISK_PATIENCE_MS = 10_000;
+const DISK_TIMEOUT_MS = 10_000;
 
 /** The API server answered, and not with what was asked for. Asking again soon will not help. */
 export class Declined extends Error {
@@ -62,7 +62,7 @@ export async function listInto(
     for await (const chunk of inflated(await openCollection(upstream, as, view, parameters, stalled.signal))) {
       watchdog.refresh();
       draft.add(decoder.push(chunk));
-      const stuck = cache.store.crowded && (await within(DISK_PATIENCE_MS, cache.store.room())) === TIMED_OUT;
+      const stuck = cache.store.crowded && (await within(DISK_TIMEOUT_MS, cache.store.room())) === TIMED_OUT;
       if (stuck || !draft.open) throw new Error('the cache cannot take the list');
     }
     const shell = decoder.end();

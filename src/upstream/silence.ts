@@ -15,7 +15,7 @@ export interface LinkTimings {
 export const TICK_MS = 250;
 // A NAT can forget one connection while the others live.
 const PROBE_CONNECTION_AFTER_MS = 5 * 60_000;
-const CONNECTION_PATIENCE_MS = 20_000;
+const CONNECTION_TIMEOUT_MS = 20_000;
 const CLOSE_UNUSED_AFTER_MS = 2 * 60_000;
 
 interface Clocks {
@@ -65,7 +65,7 @@ export class SilenceDetector {
     for (const { connection, clocks } of all) {
       const unused = clocks.unusedMs >= (connection.retired ? TICK_MS : CLOSE_UNUSED_AFTER_MS);
       if (unused) connection.close('unused');
-      else if ((clocks.pingedMs ?? 0) >= CONNECTION_PATIENCE_MS) connection.close('the connection went silent');
+      else if ((clocks.pingedMs ?? 0) >= CONNECTION_TIMEOUT_MS) connection.close('the connection went silent');
       else if (clocks.waitedMs >= this.timings.probeAfterMs) this.#probe(connection, clocks);
       else if (clocks.silentMs >= PROBE_CONNECTION_AFTER_MS && connection.multiplexes) this.#probe(connection, clocks);
     }

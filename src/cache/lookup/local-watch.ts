@@ -1,4 +1,4 @@
-import { Bell } from '../../base/timeout.js';
+import { Bell } from '../../base/bell.js';
 import type { WatchEvent } from '../../kube/codec.js';
 import type { WatchRequest } from '../../kube/request.js';
 import { isNewer, newest } from '../../kube/resource-version.js';

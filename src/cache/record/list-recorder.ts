@@ -1,12 +1,13 @@
 import { LRUCache } from 'lru-cache';
+import { shortId } from '../../base/short-id.js';
 import { TIMED_OUT, within } from '../../base/timeout.js';
-import type { ListShell } from '../../kube/codec.js';
+import type { ListMeta } from '../../kube/codec.js';
 import { formOf } from '../../kube/media.js';
 import { isNewer } from '../../kube/resource-version.js';
 import type { Cache } from '../cache.js';
-import type { Draft } from '../store/staged-list.js';
+import type { StagedList } from '../store/staged-list.js';
 import type { View } from '../store/view.js';
-import { shortId, type ViewKey } from '../store/view-rows.js';
+import type { ViewKey } from '../store/view-rows.js';
 
 // Paged lists that wait for their next page. The API server honours a continue token for about five minutes.
 const MAX_PAGED_LISTS = 64;
@@ -17,18 +18,18 @@ const PATIENCE_PER_LIST_MS = 3000;
 
 /** Drafts of paged lists between one page and the next. */
 export class PagedLists {
-  readonly #drafts = new LRUCache<string, Draft>({
+  readonly #drafts = new LRUCache<string, StagedList>({
     max: MAX_PAGED_LISTS,
     ttl: NEXT_PAGE_WITHIN_MS,
     ttlAutopurge: true,
     dispose: (draft, _, reason) => reason !== 'delete' && draft.discard(),
   });
 
-  park(draft: Draft, token: string): void {
+  park(draft: StagedList, token: string): void {
     this.#drafts.set(shortId(draft.view.id, token), draft);
   }
 
-  take(view: View, token: string): Draft | undefined {
+  take(view: View, token: string): StagedList | undefined {
     const key = shortId(view.id, token);
     const draft = this.#drafts.get(key);
     if (draft) this.#drafts.delete(key);
@@ -38,7 +39,7 @@ export class PagedLists {
 
 /** Records one response to a client's list, and never holds that client up for long. */
 export class ListRecorder {
-  #draft: Draft | undefined;
+  #draft: StagedList | undefined;
   #waitedMs = 0;
 
   constructor(
@@ -66,7 +67,7 @@ export class ListRecorder {
   }
 
   /** The client must not see the end of the list before this resolves. */
-  async finish(shell: ListShell): Promise<void> {
+  async finish(shell: ListMeta): Promise<void> {
     const { cache } = this;
     const draft = this.#draft;
     this.#draft = undefined;

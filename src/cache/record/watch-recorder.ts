@@ -1,4 +1,4 @@
-import { Bell } from '../../base/timeout.js';
+import { Bell } from '../../base/bell.js';
 import type { WatchEvent } from '../../kube/codec.js';
 import type { WatchRequest } from '../../kube/request.js';
 import { isExplicitVersion, isNewer, newest } from '../../kube/resource-version.js';
@@ -102,7 +102,7 @@ export class WatchRecorder {
     if (!closing) return [];
     if (closing.event === 'BOOKMARK' && codec.endsInitialEvents(closing)) {
       const version = codec.meta(closing.item).resourceVersion;
-      await list.finish(codec.listShell({ ...closing.type, kind: `${closing.type.kind}List` }, version));
+      await list.finish(codec.makeListMeta({ ...closing.type, kind: `${closing.type.kind}List` }, version));
       this.#phase = following(version);
     } else {
       // A server that does not know streaming lists sends an ordinary watch.

@@ -1,5 +1,5 @@
+import { shortId } from '../../base/short-id.js';
 import type { Store, StoreClient } from '../../storage/store.js';
-import { shortId } from './view-rows.js';
 
 // entry/ID holds an Entry as JSON, and body/ID its bytes.
 const ENTRIES = 'entry/';

@@ -1,4 +1,4 @@
-import type { ListShell } from '../../kube/codec.js';
+import type { ListMeta } from '../../kube/codec.js';
 import { resourceName, type Slice } from '../../kube/scope.js';
 import { StoreError } from '../../storage/store-error.js';
 import type { View } from './view.js';
@@ -27,9 +27,9 @@ export class Snapshot {
     view.hold(this.#index);
   }
 
-  get shell(): ListShell {
+  get shell(): ListMeta {
     const { listType, resourceVersion, shell } = this.state;
-    return this.view.codec.listShell(listType, resourceVersion, Buffer.from(shell, 'base64'));
+    return this.view.codec.makeListMeta(listType, resourceVersion, Buffer.from(shell, 'base64'));
   }
 
   /** The items' lengths, where they are known without reading the items. */

@@ -1,4 +1,4 @@
-import type { ListShell } from '../../kube/codec.js';
+import type { ListMeta } from '../../kube/codec.js';
 import { isExplicitVersion } from '../../kube/resource-version.js';
 import { objectKey } from '../../kube/scope.js';
 import type { View } from './view.js';
@@ -14,7 +14,7 @@ export interface Allowance {
 }
 
 /** A list on its way into a view. Until `commit`, the previous list is the one that is served. */
-export class Draft {
+export class StagedList {
   readonly #index = new Map<string, Stored>();
   #bytes = 0;
 
@@ -34,7 +34,7 @@ export class Draft {
     if (this.open && !(this.view.store.accepting && items.every((item) => this.#add(item)))) this.discard();
   }
 
-  commit(shell: ListShell): boolean {
+  commit(shell: ListMeta): boolean {
     // Some aggregated APIs state no version. Their lists cannot be ordered, so the latest wins.
     const resourceVersion = isExplicitVersion(shell.resourceVersion) ? shell.resourceVersion : '';
     const committed = this.open && this.view.replace(this.#index, { ...shell, resourceVersion });

@@ -1,5 +1,5 @@
-import { createHash } from 'node:crypto';
 import { crc32 } from 'node:zlib';
+import { SHORT_ID_LENGTH, shortId } from '../../base/short-id.js';
 import type { TypeMeta } from '../../kube/codec.js';
 import type { Representation } from '../../kube/media.js';
 import { type Scope, type ScopeText, scopeText } from '../../kube/scope.js';
@@ -14,7 +14,7 @@ import { type Scope, type ScopeText, scopeText } from '../../kube/scope.js';
 export const HEADERS = 'view/';
 export const INDEX = 'index/';
 export const OBJECTS = 'object/';
-export const ID_LENGTH = 16;
+export const ID_LENGTH = SHORT_ID_LENGTH;
 
 export interface ViewKey {
   readonly identity: string;
@@ -55,10 +55,6 @@ export interface Header {
   readonly count: number;
   readonly digest: number;
   readonly used: number;
-}
-
-export function shortId(...parts: unknown[]): string {
-  return createHash('sha256').update(JSON.stringify(parts)).digest('base64url').slice(0, ID_LENGTH);
 }
 
 export function viewId({ identity, scope, representation }: ViewKey): string {

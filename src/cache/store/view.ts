@@ -1,4 +1,4 @@
-import type { Codec, ListShell, TypeMeta } from '../../kube/codec.js';
+import type { Codec, ListMeta, TypeMeta } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import { isNewer, newest } from '../../kube/resource-version.js';
 import { scopeText } from '../../kube/scope.js';
@@ -128,7 +128,7 @@ export class View {
   }
 
   /** Makes a staged list the view, in one commit. False if the view is newer already. */
-  replace(index: Map<string, Stored>, shell: ListShell): boolean {
+  replace(index: Map<string, Stored>, shell: ListMeta): boolean {
     const before = this.state?.superseded ? undefined : this.state;
     const version = shell.resourceVersion;
     if (before && isNewer(before.resourceVersion, version)) return false;

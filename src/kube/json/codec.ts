@@ -1,6 +1,6 @@
 import type { Codec } from '../codec.js';
 import { INITIAL_EVENTS_END, STATUS_TYPE, type StatusSummary } from '../wire-terms.js';
-import { frameList, listShell } from './envelope.js';
+import { frameList, makeListMeta } from './envelope.js';
 import { JsonListDecoder } from './list.js';
 import { meta, metadataMap, standalone, unwrap, withResourceVersion } from './object.js';
 import { elements, expected, findValue, readString, valueEnd } from './scan.js';
@@ -34,7 +34,7 @@ export const jsonCodec: Codec = {
       item: encode({ metadata: {}, status: 'Failure', message, reason, code }),
     }),
   withResourceVersion,
-  listShell,
+  makeListMeta,
   frameList,
   itemPrefix: (index) => (index === 0 ? NOTHING : SEPARATOR),
 };

@@ -1,7 +1,7 @@
 // A list's envelope: everything but its items.
 import { createRequire } from 'node:module';
 import type { Token } from 'stream-json/core/parser.js';
-import { type ListShell, type TypeMeta, WireError } from '../codec.js';
+import { type ListMeta, type TypeMeta, WireError } from '../codec.js';
 import { MAX_JSON_DEPTH } from '../limits.js';
 import { editMetadata, quoted, setMember } from './object.js';
 import { expected, findMember, findValue, readString } from './scan.js';
@@ -21,8 +21,8 @@ function tokenize(bytes: Buffer): Token[] {
 }
 
 /** `bytes` is known to have balanced brackets. */
-export function readShell(bytes: Buffer): ListShell {
-  const shell = { apiVersion: '', kind: '', resourceVersion: '', continue: '', bytes };
+export function readListMeta(bytes: Buffer): ListMeta {
+  const listMeta = { apiVersion: '', kind: '', resourceVersion: '', continue: '', bytes };
   const path: string[] = [];
   for (const token of tokenize(bytes)) {
     if (token.name === 'startObject' || token.name === 'startArray') path.push('');
@@ -30,23 +30,23 @@ export function readShell(bytes: Buffer): ListShell {
     else if (token.name === 'keyValue') path[path.length - 1] = token.value;
     else if (token.name === 'stringValue') {
       const [outer, inner] = path;
-      if (path.length === 1 && (outer === 'kind' || outer === 'apiVersion')) shell[outer] = token.value;
+      if (path.length === 1 && (outer === 'kind' || outer === 'apiVersion')) listMeta[outer] = token.value;
       if (path.length === 2 && outer === 'metadata' && (inner === 'resourceVersion' || inner === 'continue')) {
-        shell[inner] = token.value;
+        listMeta[inner] = token.value;
       }
     }
   }
   // The tokenizer waits for more input when what it has might yet become a token.
   if (path.length > 0) throw expected('a valid list');
   // Any other JSON object would pass for an empty list, and an empty list of pods makes kubelet kill them all.
-  const isList = shell.kind.endsWith('List') || (shell.kind !== '' && findMember(bytes, 'items') !== undefined);
+  const isList = listMeta.kind.endsWith('List') || (listMeta.kind !== '' && findMember(bytes, 'items') !== undefined);
   if (!isList) throw new WireError('MALFORMED', 'the body is not a list');
-  return shell;
+  return listMeta;
 }
 
 const BLANK_LIST = Buffer.from('{"kind":"","apiVersion":"","metadata":{},"items":[]}\n');
 
-export function listShell(listType: TypeMeta, resourceVersion: string, from: Buffer = BLANK_LIST): ListShell {
+export function makeListMeta(listType: TypeMeta, resourceVersion: string, from: Buffer = BLANK_LIST): ListMeta {
   const { apiVersion, kind } = listType;
   const typed = setMember(setMember(from, 'kind', quoted(kind)), 'apiVersion', quoted(apiVersion));
   const bytes = editMetadata(typed, (metadata) => {
@@ -60,8 +60,8 @@ export function listShell(listType: TypeMeta, resourceVersion: string, from: Buf
 
 const NO_ITEMS = Buffer.from('[]');
 
-export function frameList(shell: ListShell): { head: Buffer; tail: Buffer } {
-  const bytes = setMember(shell.bytes, 'items', NO_ITEMS);
+export function frameList(listMeta: ListMeta): { head: Buffer; tail: Buffer } {
+  const bytes = setMember(listMeta.bytes, 'items', NO_ITEMS);
   const items = findMember(bytes, 'items');
   if (!items) throw expected('items');
   return { head: bytes.subarray(0, items.start + 1), tail: bytes.subarray(items.start + 1) };

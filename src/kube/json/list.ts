@@ -1,7 +1,7 @@
-import { type ListDecoder, type ListShell, WireError } from '../codec.js';
+import { type ListDecoder, type ListMeta, WireError } from '../codec.js';
 import { checkDepth, MAX_ENVELOPE_BYTES, MAX_ITEM_BYTES } from '../limits.js';
 import { BoundedBuffer, StrictDecoder } from '../stream-decoder.js';
-import { readShell } from './envelope.js';
+import { readListMeta } from './envelope.js';
 import { ObjectScanner } from './object-scanner.js';
 import {
   BACKSLASH,
@@ -23,7 +23,7 @@ import {
 type Place = 'envelope' | 'first-item' | 'next-item' | 'item' | 'after-item';
 
 /** Cuts the items out of a list as it arrives. Pretty-printed items come out compact, as a watch would send them. */
-export class JsonListDecoder extends StrictDecoder<Buffer, ListShell> implements ListDecoder {
+export class JsonListDecoder extends StrictDecoder<Buffer, ListMeta> implements ListDecoder {
   private place: Place = 'envelope';
   private readonly envelope = new BoundedBuffer('a list envelope', MAX_ENVELOPE_BYTES);
   private readonly item = new BoundedBuffer('a list item', MAX_ITEM_BYTES);
@@ -50,16 +50,16 @@ export class JsonListDecoder extends StrictDecoder<Buffer, ListShell> implements
     return items;
   }
 
-  protected finish(): ListShell {
+  protected finish(): ListMeta {
     if (!this.closed) throw new WireError('TRUNCATED', 'the body stopped before the end of its list');
-    const shell = readShell(this.envelope.view());
+    const listMeta = readListMeta(this.envelope.view());
     let seen = false;
-    for (const cursor = new MemberCursor(shell.bytes); cursor.next(); ) {
+    for (const cursor = new MemberCursor(listMeta.bytes); cursor.next(); ) {
       if (!cursor.is('items')) continue;
-      if (seen || !(this.headBytes || isNull(shell.bytes, cursor.start))) throw expected('one array of items');
+      if (seen || !(this.headBytes || isNull(listMeta.bytes, cursor.start))) throw expected('one array of items');
       seen = true;
     }
-    return shell;
+    return listMeta;
   }
 
   private readItem(chunk: Buffer, from: number, items: Buffer[]): number {

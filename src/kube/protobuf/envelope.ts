@@ -1,12 +1,12 @@
 // A list's envelope: everything but its items.
-import type { ListShell, TypeMeta } from '../codec.js';
+import type { ListMeta, TypeMeta } from '../codec.js';
 import { FieldCursor, fieldHeader, findField, malformed, readBytes, replaceField } from './fields.js';
 import { child, ENVELOPE, MAGIC, METADATA, standalone, text, unwrap, withField, withType } from './object.js';
 
 export const ITEMS = 2;
 const LIST_META = { resourceVersion: 2, continue: 3, remainingItemCount: 4 } as const;
 
-export function readShell(bytes: Buffer): ListShell {
+export function readListMeta(bytes: Buffer): ListMeta {
   const { type, item: list } = unwrap(bytes);
   // Any other message would pass for a list, with its second field as the one item.
   if (!type.kind.endsWith('List')) throw malformed('the body is not a list');
@@ -15,7 +15,7 @@ export function readShell(bytes: Buffer): ListShell {
   return { ...type, resourceVersion, continue: text(metadata, LIST_META.continue), bytes };
 }
 
-export function listShell(listType: TypeMeta, resourceVersion: string, from?: Buffer): ListShell {
+export function makeListMeta(listType: TypeMeta, resourceVersion: string, from?: Buffer): ListMeta {
   const { apiVersion, kind } = listType;
   const source = from ?? Buffer.concat(standalone({ type: listType, item: Buffer.alloc(0) }));
   const list = unwrap(source).item;
@@ -35,7 +35,7 @@ function prefixLength(itemLength: number): number {
   return length;
 }
 
-export function frameList({ bytes }: ListShell, itemLengths: Iterable<number>): { head: Buffer; tail: Buffer } {
+export function frameList({ bytes }: ListMeta, itemLengths: Iterable<number>): { head: Buffer; tail: Buffer } {
   const raw = findField(bytes, ENVELOPE.raw, MAGIC.length);
   if (!raw) throw malformed('the envelope holds no list');
   let length = readBytes(bytes, raw).length;

@@ -1,7 +1,7 @@
-import { type ListDecoder, type ListShell, WireError } from '../codec.js';
+import { type ListDecoder, type ListMeta, WireError } from '../codec.js';
 import { checkSize, MAX_ENVELOPE_BYTES, MAX_ITEM_BYTES, MAX_PROTOBUF_LIST_BYTES } from '../limits.js';
 import { BoundedBuffer, StrictDecoder } from '../stream-decoder.js';
-import { ITEMS, readShell } from './envelope.js';
+import { ITEMS, readListMeta } from './envelope.js';
 import {
   bytesField,
   expectType,
@@ -17,7 +17,7 @@ const MAX_HEADER_BYTES = 2 * MAX_VARINT_BYTES;
 const NOTHING = Buffer.alloc(0);
 
 /** Cuts the items out of a list as it arrives: the envelope's fields, and the list's own inside one of them. */
-export class ProtobufListDecoder extends StrictDecoder<Buffer, ListShell> implements ListDecoder {
+export class ProtobufListDecoder extends StrictDecoder<Buffer, ListMeta> implements ListDecoder {
   private readonly item = new BoundedBuffer('a list item', MAX_ITEM_BYTES);
   /** Every field but the items. The list's own lie from `listStart` to `listEnd`. */
   private readonly kept = new BoundedBuffer('a list envelope', MAX_ENVELOPE_BYTES);
@@ -57,13 +57,13 @@ export class ProtobufListDecoder extends StrictDecoder<Buffer, ListShell> implem
     return items;
   }
 
-  protected finish(): ListShell {
+  protected finish(): ListMeta {
     if (this.listStart < 0 || this.listLeft > 0 || this.payloadLeft > 0 || this.partialHeader.length > 0) {
       throw new WireError('TRUNCATED', 'the body stopped before the end of its list');
     }
     const kept = this.kept.view();
     const list = bytesField(ENVELOPE.raw, kept.subarray(this.listStart, this.listEnd));
-    return readShell(Buffer.concat([kept.subarray(0, this.listStart), list, kept.subarray(this.listEnd)]));
+    return readListMeta(Buffer.concat([kept.subarray(0, this.listStart), list, kept.subarray(this.listEnd)]));
   }
 
   private readHeader(chunk: Buffer, at: number): number {

@@ -1,17 +1,17 @@
 import { certificatesOf, type Observed } from '../../admin/status.js';
+import { shortId } from '../../base/short-id.js';
 import { TIMED_OUT, within } from '../../base/timeout.js';
-import { shortId } from '../../cache/store/view-rows.js';
 import { message, stringMap } from '../../kube/document/fields.js';
 import { type BootPod, readBootPod } from './boot-pod.js';
 import { type Finding, finding, type Verdict, verdictFrom } from './findings.js';
 import type { KubeletPresence } from './kubelet-presence.js';
-import { Rehearsal } from './kubelet-replay.js';
+import { KubeletReplay } from './kubelet-replay.js';
 import { PodCheck } from './pod-check.js';
 
 const EXPIRY_WARNING_MS = 30 * 24 * 3_600_000;
-const DISK_PATIENCE_MS = 5000;
+const DISK_TIMEOUT_MS = 5000;
 const RECENT_MS = 1000;
-const POLLER_PATIENCE_MS = 500;
+const POLLER_TIMEOUT_MS = 500;
 // Rehearsing reads every pod and what it mounts, so a result is kept until the cache changes, or for this long.
 const REUSE_MS = 10 * 60_000;
 // Of the other resources, such as Services, only that they are held matters.
@@ -28,7 +28,7 @@ interface Rehearsed {
 }
 
 /** Works out whether the node would come back if it rebooted offline now. It writes nothing and sends nothing. */
-export class Judge {
+export class BootCheck {
   // At most one of each kind runs, however many ask and however long the disk takes.
   readonly #running = new Map<boolean, Promise<Verdict>>();
   #kept: (Rehearsed & { readonly basis: string; readonly atMs: number }) | undefined;
@@ -62,7 +62,7 @@ export class Judge {
         )
         .finally(() => this.#running.delete(thorough));
     this.#running.set(thorough, running);
-    const verdict = await within(DISK_PATIENCE_MS, running);
+    const verdict = await within(DISK_TIMEOUT_MS, running);
     return verdict === TIMED_OUT ? this.#stopped(finding('CheckFailed', 'the disk is too slow to check')) : verdict;
   }
 
@@ -72,7 +72,7 @@ export class Judge {
       const renewal = this.verdict().then((verdict) => {
         this.#recent = { atMs: performance.now(), verdict };
       });
-      await within(POLLER_PATIENCE_MS, renewal);
+      await within(POLLER_TIMEOUT_MS, renewal);
     }
     return this.#recent?.verdict ?? this.#stopped(finding('CheckFailed', 'the first check is under way'));
   }
@@ -95,7 +95,7 @@ export class Judge {
     let kept = this.#kept;
     if (thorough || kept?.basis !== basis || performance.now() - kept.atMs > REUSE_MS) {
       kept = {
-        ...(await rehearse(new Rehearsal(cache, identity, accept), name, thorough)),
+        ...(await rehearse(new KubeletReplay(cache, identity, accept), name, thorough)),
         basis,
         atMs: performance.now(),
       };
@@ -125,7 +125,7 @@ export class Judge {
   }
 }
 
-async function rehearse(kubelet: Rehearsal, name: string, thorough: boolean): Promise<Rehearsed> {
+async function rehearse(kubelet: KubeletReplay, name: string, thorough: boolean): Promise<Rehearsed> {
   const findings: Finding[] = [];
   // With an empty node list kubelet refuses every pod that has a node selector.
   if (typeof (await kubelet.listOne({}, '/api/v1/nodes', name)) === 'string') findings.push(finding('NodeNotCached'));
@@ -145,7 +145,7 @@ async function rehearse(kubelet: Rehearsal, name: string, thorough: boolean): Pr
 }
 
 /** A node may not list endpoints, so this goes by the Service's selector. */
-async function hasLocalDns(kubelet: Rehearsal, pods: readonly BootPod[]): Promise<boolean> {
+async function hasLocalDns(kubelet: KubeletReplay, pods: readonly BootPod[]): Promise<boolean> {
   const service = await kubelet.get(SERVICE, '/api/v1/namespaces/kube-system/services', 'kube-dns');
   const own = typeof service === 'string' ? undefined : service.get('spec').get('selector');
   const selectors = [own?.size ? own : USUAL_DNS_SELECTOR, EDGE_DNS_SELECTOR];

@@ -18,7 +18,7 @@ export const KUBELET_ACCEPT = 'application/vnd.kubernetes.protobuf,application/j
 export type Lookup<S extends Schema> = Document<S> | 'absent' | 'uncached';
 
 /** Makes the requests of a kubelet that boots offline, through the lookups that would answer them. */
-export class Rehearsal {
+export class KubeletReplay {
   readonly #replay: Replay;
   readonly #identities: readonly [string, string];
 

@@ -3,7 +3,7 @@ import type { PodReference } from '../../kube/pod.js';
 import { objectKey } from '../../kube/scope.js';
 import type { BootPod, KeyNeed } from './boot-pod.js';
 import { type Finding, finding, type Reason } from './findings.js';
-import type { Rehearsal } from './kubelet-replay.js';
+import type { KubeletReplay } from './kubelet-replay.js';
 
 // Numbers are from core/v1/generated.proto.
 const CONFIG_MAP = { data: stringMap(2), binaryData: bytesMap(3) };
@@ -24,7 +24,7 @@ const lacking = (how: 'absent' | 'uncached', what: string): Problem =>
 export class PodCheck {
   readonly #keys = new Map<string, Keys>();
 
-  constructor(private readonly kubelet: Rehearsal) {}
+  constructor(private readonly kubelet: KubeletReplay) {}
 
   async findings(pod: BootPod): Promise<Finding[]> {
     const problems = pod.alwaysPulls.map(

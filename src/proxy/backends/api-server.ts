@@ -93,12 +93,12 @@ function representationOf({ request, lens }: Exchange, reply: UpstreamReply): Re
   return request.accept.representations.find((offered) => offered.encoding === encoding);
 }
 
-async function gatewayFailed({ continuity }: Parts, exchange: Exchange, reply: UpstreamReply): Promise<void> {
+async function gatewayFailed({ clusterCheck }: Parts, exchange: Exchange, reply: UpstreamReply): Promise<void> {
   const body = await collect(inflated(reply), MAX_FAILURE_BYTES);
   const failure = new GatewayFailure(reply, body);
   if (!isVersionTooLarge(reply, body)) throw failure;
   // The server is well, and says that the client is ahead of it.
-  continuity.doubt();
+  clusterCheck.scheduleCheck();
   failure.passOn(exchange);
 }
 

@@ -1,5 +1,5 @@
 import { ListRecorder } from '../../cache/record/list-recorder.js';
-import { type ListShell, WireError } from '../../kube/codec.js';
+import { type ListMeta, WireError } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import type { Representation } from '../../kube/media.js';
 import type { ListRequest } from '../../kube/request.js';
@@ -40,7 +40,7 @@ export async function forwardList(
       const items = unlessStrange(() => decoder.push(chunk)) ?? [];
       await recorder?.add(items);
     }
-    const shell: ListShell | undefined = unlessStrange(() => decoder.end());
+    const shell: ListMeta | undefined = unlessStrange(() => decoder.end());
     if (shell) await recorder?.finish(shell);
     // The client now has something that the view lacks.
     else if (key) cache.views.open(key).drop();

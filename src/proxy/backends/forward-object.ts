@@ -15,7 +15,7 @@ import { gather } from '../gather.js';
 import { headersForClient } from '../headers.js';
 import { chainFor } from '../respond/list-writer.js';
 
-const REVIEW_PATIENCE_MS = 1000;
+const REVIEW_TIMEOUT_MS = 1000;
 
 /** Passes on a reply that the hub has no use for, as it comes. */
 export async function passThrough(
@@ -94,7 +94,7 @@ async function record(parts: Parts, exchange: Exchange, identity: string, reply:
     const issued = new BearerToken(readTokenRequest(encoding, codecs[encoding].unwrap(reply.body).item).token);
     const offer = (valid: boolean): unknown =>
       valid && outbox.offer(tokens.identityOf(issued), `Bearer ${issued.text}`);
-    await within(REVIEW_PATIENCE_MS, tokens.review(issued).then(offer));
+    await within(REVIEW_TIMEOUT_MS, tokens.review(issued).then(offer));
   }
   // A Table's pages cannot be joined, but kubectl also takes plain objects.
   if (request.verb === 'list' && !request.continue && reply.status === 200 && tableMeta(reply.body).continue) {

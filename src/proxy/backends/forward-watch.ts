@@ -13,7 +13,7 @@ import { WatchWriter } from '../respond/watch-writer.js';
 
 /** Sends a watch on event by event, each after it has been recorded. */
 export async function forwardWatch(
-  { cache, refills, watches, continuity }: Parts,
+  { cache, refills, watches, clusterCheck }: Parts,
   exchange: Exchange<WatchRequest>,
   reply: UpstreamReply,
   representation: Representation,
@@ -45,9 +45,9 @@ export async function forwardWatch(
   try {
     out.head(200, headersForClient(reply.headers, 'plain'));
     if (request.start === 'version') {
-      await continuity.settled();
+      await clusterCheck.settled();
       const lost =
-        recorder?.view.state?.superseded || (await continuity.isLost(request.scope.group, request.resourceVersion));
+        recorder?.view.state?.superseded || (await clusterCheck.isLost(request.scope.group, request.resourceVersion));
       if (lost) return writer.expire('the API server has lost the history that this version belongs to');
     }
     if (recorder) void refills.follow(recorder, caller, out.signal);
@@ -55,7 +55,7 @@ export async function forwardWatch(
   } catch (error) {
     if (!(error instanceof LinkError) || out.over) throw error;
     // The server may have been restarted from a backup too quickly to be seen as down.
-    continuity.doubt();
+    clusterCheck.scheduleCheck();
     // Nothing marks the end of such a watch's opening objects, so only an error says that some may be missing.
     if (request.start === 'objects') throw error;
     writer.end();

@@ -1,5 +1,5 @@
+import { shortId } from '../../base/short-id.js';
 import { TIMED_OUT, within } from '../../base/timeout.js';
-import { shortId } from '../../cache/store/view-rows.js';
 import type { FilterChain } from '../../filters/filter.js';
 import { codecs } from '../../kube/codecs.js';
 import { encodingOf } from '../../kube/media.js';
@@ -11,11 +11,11 @@ import type { Outbox } from '../../outbox/outbox.js';
 import { LinkError } from '../../upstream/exchange.js';
 import { reviewAccess } from '../../upstream/reviews.js';
 import type { Exchange, Parts } from '../exchange.js';
-import type { Lens } from '../request-filters.js';
+import type { RequestFilters } from '../request-filters.js';
 
 // The outbox's part in a request's life: a CNI agent's writes to this node's own objects.
 
-const DISK_PATIENCE_MS = 3000;
+const DISK_TIMEOUT_MS = 3000;
 
 interface Covered {
   readonly request: ResourceRequest;
@@ -38,7 +38,12 @@ function covered({ outbox, authenticator }: Parts, { request, caller, identity }
 }
 
 /** Adds an identity's pending writes to what it reads. */
-export function withPendingWrites(lens: Lens, outbox: Outbox, request: KubeRequest, identity: string): Lens {
+export function withPendingWrites(
+  lens: RequestFilters,
+  outbox: Outbox,
+  request: KubeRequest,
+  identity: string,
+): RequestFilters {
   const reads = request.verb === 'list' || request.verb === 'watch' || request.verb === 'get';
   if (!reads || !outbox.covers(request.scope)) return lens;
   const chain = (): FilterChain => {
@@ -99,7 +104,7 @@ export async function acceptWrite(parts: Parts, exchange: Exchange): Promise<boo
 
   const representations = request.accept.representations.filter(({ form }) => form === 'full');
   const read = { ...request, ...write, verb: 'get', accept: { ...request.accept, representations } } as const;
-  const cached = await within(DISK_PATIENCE_MS, cache.replay.get([identity], read));
+  const cached = await within(DISK_TIMEOUT_MS, cache.replay.get([identity], read));
   const encoding = cached !== TIMED_OUT && encodingOf(cached?.contentType);
   if (!encoding || !cached) return false;
   const codec = codecs[encoding];
@@ -107,7 +112,7 @@ export async function acceptWrite(parts: Parts, exchange: Exchange): Promise<boo
   const { version } = request.scope;
   const contentType = `${headers['content-type'] ?? 'application/json'}`.split(';', 1)[0]?.trim() ?? '';
   const accepting = outbox.accept({ ...write, version, identity, contentType, body }, authorization, encoding, item);
-  const accepted = await within(DISK_PATIENCE_MS, accepting);
+  const accepted = await within(DISK_TIMEOUT_MS, accepting);
   if (accepted === TIMED_OUT) throw new Refusal(503, "holdfast's disk is too slow; the write may or may not be made");
   if (!accepted) return false;
   const result = codec.wrap({ type, item: outbox.show(outbox.of(identity, request.scope), encoding, item) });

@@ -1,4 +1,5 @@
-import { Bell, within } from '../../base/timeout.js';
+import { Bell } from '../../base/bell.js';
+import { within } from '../../base/timeout.js';
 import type { Source } from '../../cache/lookup/local-watch.js';
 import { satisfiesVersion } from '../../cache/lookup/lookups.js';
 import { predatesField } from '../../kube/field-values.js';
@@ -22,14 +23,14 @@ export interface Share extends Source {
 }
 
 /** Whether a feed might answer this: not a consistent read, a later page, or a Table. */
-export function isShareable({ sharedResources, filterFeeds, cache }: Parts, exchange: Exchange): exchange is Read {
+export function isShareable({ sharedResources, filterInputs, cache }: Parts, exchange: Exchange): exchange is Read {
   const { request, identity } = exchange;
   if ((request.verb !== 'list' && request.verb !== 'watch') || identity === undefined) return false;
   if (request.accept.prefersTable || !sharedResources.has(resourceName(request.scope))) return false;
   // kubelet's pods must be on disk before it sees them, and only a view of its own is guarded so.
   if (isPodView({ identity, scope: request.scope }, cache.node)) return false;
   const { resource, fields } = request.scope;
-  if (fields.some(({ key }) => predatesField(filterFeeds.current.serverVersion, resource, key))) return false;
+  if (fields.some(({ key }) => predatesField(filterInputs.current.serverVersion, resource, key))) return false;
   if (request.verb === 'list') return request.resourceVersion !== '' && !request.exact && !request.continue;
   return request.resourceVersion !== '' || request.start === 'streaming-list';
 }
@@ -56,11 +57,11 @@ export async function findShare(parts: Parts, exchange: Read): Promise<Share | u
 }
 
 /** False if the request's version is one that only the API server can answer for. */
-export async function canServe({ continuity }: Parts, { request }: Read, { view }: Share): Promise<boolean> {
+export async function canServe({ clusterCheck }: Parts, { request }: Read, { view }: Share): Promise<boolean> {
   if (request.verb === 'list' || request.start !== 'version') {
     return satisfiesVersion(request, view.state?.resourceVersion ?? '');
   }
-  const lost = await continuity.isLost(request.scope.group, request.resourceVersion);
+  const lost = await clusterCheck.isLost(request.scope.group, request.resourceVersion);
   return !lost && view.changesAfter(request.resourceVersion) !== undefined;
 }
 

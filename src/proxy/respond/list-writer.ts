@@ -1,12 +1,12 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { FilterChain } from '../../filters/filter.js';
-import type { Codec, ListShell } from '../../kube/codec.js';
+import type { Codec, ListMeta } from '../../kube/codec.js';
 import type { Representation } from '../../kube/media.js';
 import type { ListRequest } from '../../kube/request.js';
 import { objectKey } from '../../kube/scope.js';
 import { Refusal } from '../../kube/status.js';
 import type { Exchange } from '../exchange.js';
-import type { Lens } from '../request-filters.js';
+import type { RequestFilters } from '../request-filters.js';
 
 // In memory, so that it needs no writable disk. All the lists that are being spooled share this.
 const MAX_SPOOLED_BYTES = 256 * 1024 * 1024;
@@ -14,7 +14,7 @@ const WRITE_BYTES = 512 * 1024;
 let spooledBytes = 0;
 
 /** The chain to run on objects of this form. Filters need whole objects, and say so when they cannot have them. */
-export function chainFor(lens: Lens, form: Representation['form'] | undefined): FilterChain | undefined {
+export function chainFor(lens: RequestFilters, form: Representation['form'] | undefined): FilterChain | undefined {
   const chain = lens.chain();
   if (!chain.idle && form !== 'full') chain.skip('representation');
   return chain.idle || form !== 'full' ? undefined : chain;
@@ -46,7 +46,7 @@ export class ListWriter {
     throw new Refusal(503, `holdfast cannot hold more than ${MAX_SPOOLED_BYTES} bytes of filtered lists; use "limit"`);
   }
 
-  async finish(shell: ListShell): Promise<void> {
+  async finish(shell: ListMeta): Promise<void> {
     const { out, lens, request } = this.exchange;
     const lengths = this.#spool.map((item) => item.length);
     const { head, tail } = this.codec.frameList(shell, lengths);
@@ -91,7 +91,7 @@ export const MIXED = 'mixed';
 
 /** Notes how a list, or a page of one, was filtered, for the watch that follows it. */
 export function rememberList(
-  lens: Lens,
+  lens: RequestFilters,
   request: ListRequest,
   chain: FilterChain | undefined,
   hidden?: { version: string; keys: ReadonlySet<string> },

@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import { Backoff } from '../../base/backoff.js';
-import { Bell, TIMED_OUT, within } from '../../base/timeout.js';
+import { Bell } from '../../base/bell.js';
+import { TIMED_OUT, within } from '../../base/timeout.js';
 import { type Change, changesIn } from '../../cache/store/history.js';
 import type { View, ViewEvent } from '../../cache/store/view.js';
 import { objectRow } from '../../cache/store/view-rows.js';
@@ -9,14 +10,14 @@ import { readStatus } from '../../kube/codecs.js';
 import { resourceName } from '../../kube/scope.js';
 import { inflated } from '../../upstream/body.js';
 import { AS_NODE } from '../../upstream/upstream.js';
-import type { Continuity } from '../cluster-check.js';
+import type { ClusterCheck } from '../cluster-check.js';
 import { Declined, listInto, openCollection, type Sources } from '../own-list.js';
 
 const WATCH_SECONDS = 1800;
 const WATCH_GRACE_MS = 30_000;
 // A watch that lasted this long counts as a success, whatever ended it.
 const STEADY_MS = 5000;
-const DISK_PATIENCE_MS = 1000;
+const DISK_TIMEOUT_MS = 1000;
 const DISK_RETRY_MS = 1000;
 
 export type FeedState =
@@ -28,7 +29,7 @@ export type FeedState =
   | { readonly is: 'declined'; readonly why: string; readonly status: number };
 
 export interface FeedSources extends Sources {
-  readonly continuity: Continuity;
+  readonly clusterCheck: ClusterCheck;
   readonly log: Logger;
 }
 
@@ -75,9 +76,9 @@ export class Feed {
   };
 
   async #run(): Promise<void> {
-    const { cache, upstream, continuity } = this.sources;
+    const { cache, upstream, clusterCheck } = this.sources;
     while (!this.#stopped) {
-      await continuity.settled();
+      await clusterCheck.settled();
       if (!upstream.online || !cache.recording) {
         this.#become({ is: 'waiting', why: upstream.online ? 'the cache is not recording' : 'the link is down' });
         await this.#pause(upstream.online ? DISK_RETRY_MS : WATCH_SECONDS * 1000);
@@ -103,7 +104,7 @@ export class Feed {
       return this.#declines.nextMs();
     }
     if (error instanceof Declined) this.#expired = true;
-    else this.sources.continuity.doubt();
+    else this.sources.clusterCheck.scheduleCheck();
     const hopeful = ++this.#failures <= 2 && this.sources.upstream.online && this.sources.cache.recording;
     this.#become(hopeful ? { is: 'starting' } : { is: 'waiting', why: error?.message ?? 'its watch keeps ending' });
     return this.#retries.nextMs();
@@ -161,7 +162,7 @@ export class Feed {
       const stored = event === 'MODIFIED' && view.index.get(key);
       if (stored) rows.set(key, objectRow(view.id, key, stored));
     }
-    const items = rows.size === 0 ? [] : await within(DISK_PATIENCE_MS, view.store.read([...rows.values()]));
+    const items = rows.size === 0 ? [] : await within(DISK_TIMEOUT_MS, view.store.read([...rows.values()]));
     if (items === TIMED_OUT) throw new Error('the disk is too slow');
     if (items.includes(undefined) && view.state) {
       view.store.reportDamage(`an object of a view of ${resourceName(view.key.scope)} is missing or damaged`);

@@ -27,7 +27,7 @@ export const viewKey = (resource, { identity = NODE.identity, encoding = 'json',
 export const podsKey = (encoding = 'json') => viewKey('pods', { fields: 'spec.nodeName=n1', encoding });
 
 export const shellAt = (version, encoding = 'json') =>
-  codecs[encoding].listShell({ apiVersion: 'v1', kind: 'ThingList' }, `${version}`);
+  codecs[encoding].makeListMeta({ apiVersion: 'v1', kind: 'ThingList' }, `${version}`);
 
 export async function itemsOf(view) {
   const items = [];

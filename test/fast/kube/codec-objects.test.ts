@@ -68,7 +68,7 @@ describe.each(Object.values(codecs))('$encoding', (codec) => {
     fc.assert(
       fc.property(lists[encoding], ({ body }) => {
         const { out, shell: page } = feed(codec.listDecoder(), body);
-        const shell = codec.listShell(POD_LIST, '18446744073709551615', page.bytes);
+        const shell = codec.makeListMeta(POD_LIST, '18446744073709551615', page.bytes);
         const whole = reframe(codec, shell, out);
         expect(plain(feed(codec.listDecoder(), whole).shell)).toEqual(plain(shell));
         const [before, after] = [readList(body), readList(whole)];
@@ -82,7 +82,7 @@ describe.each(Object.values(codecs))('$encoding', (codec) => {
   });
 
   test('a shell made from nothing is an empty list', () => {
-    const { out, shell } = feed(codec.listDecoder(), codec.listShell(POD_LIST, '7').bytes);
+    const { out, shell } = feed(codec.listDecoder(), codec.makeListMeta(POD_LIST, '7').bytes);
     expect({ out, ...shell }).toMatchObject({ out: [], ...POD_LIST, resourceVersion: '7', continue: '' });
   });
 

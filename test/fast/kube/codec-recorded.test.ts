@@ -35,7 +35,8 @@ describe.each(['1.16', '1.34'])('replies of a real %s API server', (version) => 
         expect(out).toHaveLength(items.length);
         for (const [index, item] of out.entries()) expectMetadata(codec, item, items[index]);
         expect(plain(reframe(codec, shell, out))).toBe(plain(read(file)));
-        if (!shell.continue) expect(plain(codec.listShell(shell, resourceVersion, shell.bytes))).toEqual(plain(shell));
+        if (!shell.continue)
+          expect(plain(codec.makeListMeta(shell, resourceVersion, shell.bytes))).toEqual(plain(shell));
       }
     },
   );
@@ -46,7 +47,7 @@ describe.each(['1.16', '1.34'])('replies of a real %s API server', (version) => 
     const { shell } = pages[0];
     const whole = reframe(
       codec,
-      codec.listShell(shell, shell.resourceVersion, shell.bytes),
+      codec.makeListMeta(shell, shell.resourceVersion, shell.bytes),
       pages.flatMap(({ out }) => out),
     );
     expect(plain(whole)).toBe(plain(read(`service-list.${extension}`)));

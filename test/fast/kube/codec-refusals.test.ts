@@ -83,7 +83,7 @@ describe.each(Object.values(codecs))('damaged $encoding', (codec) => {
       codec.unwrap,
       (item) => codec.watchEvent('ADDED', { type: POD, item }),
       (item) => codec.withResourceVersion(item, '1'),
-      (item) => codec.frameList(codec.listShell(POD_LIST, '1', item), []),
+      (item) => codec.frameList(codec.makeListMeta(POD_LIST, '1', item), []),
       (item) => readLabels(encoding, item),
       (item) => readStatus(encoding, item),
     ];
@@ -110,7 +110,7 @@ describe.each(Object.values(codecs))('damaged $encoding', (codec) => {
   test('a decoder that has refused a chunk refuses the rest', () => {
     const decoder = codec.listDecoder();
     expect(pushing(decoder, '<')).toBe('MALFORMED');
-    expect(pushing(decoder, codec.listShell(POD_LIST, '1').bytes)).toBe('MALFORMED');
+    expect(pushing(decoder, codec.makeListMeta(POD_LIST, '1').bytes)).toBe('MALFORMED');
     expect(outcome(() => decoder.end())).toBe('MALFORMED');
   });
 });

@@ -1,0 +1,40 @@
+import type { Address } from '../tunnel/address.js';
+
+/** The flags of `holdfast serve`. Times are in milliseconds and sizes in bytes. */
+export interface ServeOptions {
+  readonly kubeconfig: string;
+  readonly serverAddr?: URL[];
+  readonly lbMode: 'rr' | 'priority';
+  readonly nodeName?: string;
+  readonly rootDir: string;
+  readonly bindProxyAddress: string;
+  readonly proxySecurePort: number;
+  readonly podAddress?: string;
+  readonly bindAddress: string;
+  readonly servePort: number;
+  readonly tlsCertFile?: string;
+  readonly tlsPrivateKeyFile?: string;
+  readonly enableResourceFilter: boolean;
+  readonly disabledResourceFilters?: string[];
+  readonly filterClients?: Map<string, string[]>;
+  readonly nodepoolName?: string;
+  readonly sharedResources: string[];
+  readonly tunnelServer?: Address[];
+  readonly kubeletAddress: Address;
+  readonly outboxResources: string[];
+  readonly cacheSize: number;
+  readonly encryptionKeyFile?: string;
+  readonly probeAfter: number;
+  readonly idleProbeInterval: number;
+  readonly minProbeTimeout: number;
+  readonly maxProbeTimeout: number;
+  readonly maxReconnectInterval: number;
+  readonly readTimeout: number;
+  readonly reviewInterval: number;
+  readonly endpointHandover: number;
+  readonly nodeCondition: boolean;
+  readonly verdictInterval: number;
+  readonly logLevel: string;
+}
+
+export const isEveryAddress = (address: string): boolean => address === '0.0.0.0' || address === '::';
