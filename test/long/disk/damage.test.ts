@@ -2,12 +2,12 @@ import { cp, readdir, readFile, rm, truncate, writeFile } from 'node:fs/promises
 import { join } from 'node:path';
 import { Level } from 'level';
 import { describe, expect, test } from 'vitest';
+import { itemsOf, openCache } from '../../fast/disk/open-cache.js';
+import { listAndWatch, PODS, scratch } from '../../fast/disk/scratch.js';
+import { KEYS, seeded, stateAt, step } from '../../fast/disk/server-states.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, pod } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
-import { itemsOf, openCache } from './open-cache.js';
-import { listAndWatch, PODS, scratch } from './scratch.js';
-import { KEYS, seeded, stateAt, step } from './server-states.js';
 
 const FLIPS = Number(process.env.HOLDFAST_TEST_FLIPS ?? 60);
 const SEED = Number(process.env.HOLDFAST_TEST_SEED ?? 1);

@@ -6,11 +6,11 @@ import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
+import { itemsOf, openCache } from '../../fast/disk/open-cache.js';
+import { listAndWatch, PODS, scratch } from '../../fast/disk/scratch.js';
+import { KEYS, seeded, stateAt } from '../../fast/disk/server-states.js';
 import { configMap, pod } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
-import { itemsOf, openCache } from './open-cache.js';
-import { listAndWatch, PODS, scratch } from './scratch.js';
-import { KEYS, seeded, stateAt } from './server-states.js';
 
 const ROUNDS = Number(process.env.HOLDFAST_TEST_KILLS ?? 200);
 const SEED = Number(process.env.HOLDFAST_TEST_SEED ?? 1);

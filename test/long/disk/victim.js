@@ -1,8 +1,8 @@
 // Writes to a store until it is killed. Prints each version of the pod list that kubelet would have been sent.
 import { once } from 'node:events';
 import { writeSync } from 'node:fs';
-import { openCache } from './open-cache.js';
-import { KEYS, seeded, step } from './server-states.js';
+import { openCache } from '../../fast/disk/open-cache.js';
+import { KEYS, seeded, step } from '../../fast/disk/server-states.js';
 
 const [rootDir, seed] = process.argv.slice(2);
 process.stdin.on('end', () => process.exit(1));
