@@ -1,57 +1,11 @@
-import { randomBytes } from 'node:crypto';
-import { join } from 'node:path';
-import { Level } from 'level';
-import { expect, onTestFinished, test, vi } from 'vitest';
-import { BearerToken } from '../../../dist/identity/bearer-token.js';
-import { KnownTokens } from '../../../dist/identity/known-tokens.js';
+import { expect, test } from 'vitest';
 import { parseRequest } from '../../../dist/kube/request.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, pod, secret } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
-import { NODE, openCache, podsKey, shellAt, viewKey } from './open-cache.js';
-import { filesIn, listAndWatch, PODS, scratch } from './scratch.js';
-
-const KIB = 1024;
-const bytesOf = (object) => Buffer.from(JSON.stringify(object));
-const mounting = (name, more = {}) => ({
-  spec: {
-    volumes: [
-      { name: 's', secret: { secretName: name } },
-      { name: 'c', configMap: { name } },
-      { name: 'p', persistentVolumeClaim: { claimName: name } },
-    ],
-    ...more,
-  },
-});
-const tokenRequest = (name, uid) => ({
-  apiVersion: 'authentication.k8s.io/v1',
-  kind: 'TokenRequest',
-  spec: { boundObjectRef: { kind: 'Pod', name, uid } },
-});
-
-/** A cache whose upkeep runs when the test says. */
-async function byHand(options?) {
-  const rootDir = await scratch();
-  const cache = await openCache(rootDir, options);
-  vi.useFakeTimers({ toFake: ['setInterval'] });
-  cache.start();
-  onTestFinished(() => {
-    cache.stop();
-    vi.useRealTimers();
-    return cache.store.close();
-  });
-  const fill = (key, objects) => {
-    const view = cache.views.open(key);
-    const draft = cache.draft(view);
-    draft.add(objects.map(bytesOf));
-    draft.commit(shellAt(1));
-    return view;
-  };
-  return { cache, rootDir, fill, upkeep: () => vi.advanceTimersByTime(1000) };
-}
-
-const sized = (name, kib) => configMap(name, { data: { a: 'x'.repeat(kib * KIB) } });
-const byName = (resource, name) => viewKey(resource, { namespace: 'default', fields: `metadata.name=${name}` });
+import { byHand, byName, KIB, mounting, sized, tokenRequest } from './by-hand.js';
+import { podsKey, viewKey } from './open-cache.js';
+import { listAndWatch, PODS } from './scratch.js';
 
 test('the least recently used goes first, and what a boot needs never does', async () => {
   const { cache, fill, upkeep } = await byHand({ maxBytes: 100 * KIB });
@@ -88,58 +42,6 @@ test("while the pod list is lost, the node's objects go last", async () => {
   fill(viewKey('configmaps', { identity: 'other' }), [sized('c', 20)]);
   upkeep();
   expect(cache.views.all).toEqual([maybeNeeded]);
-});
-
-test('10,000 pods come and gone leave the store flat', { timeout: 180_000 }, async () => {
-  const { cache, rootDir, fill, upkeep } = await byHand();
-  const podIsHere = (uid) => cache.pods.has(uid);
-  const tokens = new KnownTokens(cache.store, { podIsHere });
-  cache.pods.on('departed', ({ uid }) => tokens.podDeparted(uid));
-  const pods = fill(podsKey(), [pod('stays', { metadata: { uid: 'stays' } })]);
-  await cache.pods.settled();
-  let version = 1;
-  const change = (event, name) => {
-    const metadata = { uid: name, resourceVersion: `${++version}` };
-    const object = pod(name, { metadata, ...mounting(name) });
-    pods.advance([{ event, key: `default/${name}`, version: `${version}`, item: bytesOf(object) }], `${version}`);
-    return object;
-  };
-  const reply = (method, path, object, token?) =>
-    cache.replies.record(
-      { identity: NODE.identity, request: parseRequest(method, path, {}), startedMs: performance.now(), token },
-      { status: 200, contentType: 'application/json', body: bytesOf(object) },
-    );
-  const start = (name) => {
-    const at = '/api/v1/namespaces/default';
-    reply('GET', `${at}/pods/${name}`, change('ADDED', name));
-    fill(byName('secrets', name), [secret(name, { data: { key: randomBytes(2 * KIB).toString('base64') } })]);
-    reply('GET', `${at}/configmaps/${name}`, configMap(name));
-    reply('GET', `${at}/persistentvolumeclaims/${name}`, { ...configMap(name), kind: 'PersistentVolumeClaim' });
-    const token = `a.${bytesOf({ 'kubernetes.io': { pod: { uid: name } } }).toString('base64url')}.c`;
-    const issued = { ...tokenRequest(name, name), status: { token } };
-    reply('POST', `${at}/serviceaccounts/default/token`, issued, { boundUid: name, audiences: [] });
-    tokens.accepted(new BearerToken(token));
-  };
-  const held = () => [cache.views.all.length, cache.entries.all.length];
-  let onDisk = 0;
-  for (let wave = 0; wave < 1000; wave++) {
-    const names = Array.from({ length: 10 }, (_, at) => `p${wave}-${at}`);
-    names.forEach(start);
-    upkeep();
-    expect(held()).toEqual([11, 40]);
-    // Most waves are in the store's queue from start to end, and some reach the disk in between.
-    if (wave % 10 === 0) await cache.store.flushed();
-    for (const name of names) change('DELETED', name);
-    upkeep();
-    expect(held()).toEqual([1, 0]);
-  }
-  await cache.store.close();
-  for (const bytes of (await filesIn(rootDir)).values()) onDisk += bytes.length;
-  // Some 60 MiB were written. LevelDB keeps a log and a few tables that it has not merged yet.
-  expect(onDisk).toBeLessThan(16 * KIB * KIB);
-  const db = new Level(join(rootDir, 'store/db'));
-  expect((await db.keys().all()).map((key) => key.split('/')[0])).toEqual(['commit', 'index', 'object', 'view']);
-  await db.close();
 });
 
 test("a hub forgets a departed pod's cache, token and Secret, and keeps no events or reviews", async () => {
