@@ -18,8 +18,10 @@ const RETRY_MS = 2000;
 /** Keeps in memory an index of some of the store's rows. */
 export interface StoreClient {
   load(): Promise<void>;
-  /** The store is being emptied. */
+  /** The store has closed. `load` is called again when it opens. */
   clear(): void;
+  /** The store is being erased, whether or not it was open. */
+  erased?(): void;
 }
 
 /** Keys and bytes on disk. It never throws at a writer and never makes one wait: it says when it is `accepting`. */
@@ -232,6 +234,7 @@ export class Store {
 
   async #erase(): Promise<void> {
     await this.#release();
+    for (const client of this.#clients) client.erased?.();
     await eraseStore(this.location);
   }
 
