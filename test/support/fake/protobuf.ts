@@ -17,6 +17,7 @@ const { root } = protobuf.parse(`
   message ObjectMeta {
     string name = 1; string generateName = 2; string namespace = 3; string uid = 5; string resourceVersion = 6;
     int64 generation = 7; Time creationTimestamp = 8; Time deletionTimestamp = 9;
+    optional int64 deletionGracePeriodSeconds = 10;
     map<string, string> labels = 11; map<string, string> annotations = 12; repeated string finalizers = 14;
   }
   message PartialObjectMetadata { ObjectMeta metadata = 1; }
@@ -24,8 +25,13 @@ const { root } = protobuf.parse(`
     message Cause { string reason = 1; string message = 2; string field = 3; }
     message Details {
       string name = 1; string group = 2; string kind = 3; repeated Cause causes = 4; int32 retryAfterSeconds = 5;
+      string uid = 6;
     }
     ListMeta metadata = 1; string status = 2; string message = 3; string reason = 4; Details details = 5; int32 code = 6;
+  }
+  message DeleteOptions {
+    message Preconditions { string uid = 1; string resourceVersion = 2; }
+    optional int64 gracePeriodSeconds = 1; Preconditions preconditions = 2; repeated string dryRun = 5;
   }
   message Service {
     message IntOrString { int64 type = 1; int32 intVal = 2; string strVal = 3; }
@@ -123,7 +129,17 @@ function decodeFields(kind: string, bytes: Uint8Array): KubeObject {
   return fromWire(type, type.toObject(type.decode(bytes), { longs: Number, bytes: String })) as KubeObject;
 }
 
-const KINDS = ['PartialObjectMetadata', 'Status', 'Service', 'ConfigMap', 'Secret', 'Pod', 'Node', 'TokenRequest'];
+const KINDS = [
+  'PartialObjectMetadata',
+  'Status',
+  'DeleteOptions',
+  'Service',
+  'ConfigMap',
+  'Secret',
+  'Pod',
+  'Node',
+  'TokenRequest',
+];
 const itemKind = (kind: string) => kind.replace(/List$/, '');
 
 export const hasProtobuf = (kind: string): boolean => KINDS.includes(itemKind(kind));

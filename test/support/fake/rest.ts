@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { deleteObject, deleteOptions, isReleased } from './deletion.js';
 import type { Exchange } from './exchange.js';
 import { type KubeObject, mergePatch } from './objects.js';
 import type { Resource } from './resources.js';
@@ -102,17 +103,25 @@ export function serveRest(store: Store, resource: Resource, exchange: Exchange):
       const { labels, annotations } = next.metadata;
       // As with real built-in objects, a write to the status may change labels and annotations but not the spec.
       const statusWrite = { ...current, metadata: { ...current.metadata, labels, annotations }, status: next.status };
-      exchange.send(200, save(subresource ? statusWrite : { ...next, status: current.status }));
+      // Only a delete sets these, and nothing clears them.
+      const { deletionTimestamp, deletionGracePeriodSeconds } = current.metadata;
+      const metadata = {
+        ...next.metadata,
+        ...(deletionTimestamp && { deletionTimestamp, deletionGracePeriodSeconds }),
+      };
+      const written = subresource ? statusWrite : { ...next, metadata, status: current.status };
+      const released = isReleased(written);
+      if (released && !dryRun) store.remove(resource, keyOf(current.metadata));
+      exchange.send(200, released ? written : save(written));
       break;
     }
-    case 'delete': {
-      const current = existing();
-      exchange.send(200, (!dryRun && store.remove(resource, keyOf(current.metadata))) || current);
+    case 'delete':
+      exchange.send(200, deleteObject(store, resource, existing(), deleteOptions(exchange)));
       break;
-    }
     case 'deletecollection': {
       const doomed = list(store, resource, exchange);
-      for (const { metadata } of dryRun ? [] : doomed.items) store.remove(resource, keyOf(metadata));
+      for (const item of doomed.items)
+        deleteObject(store, resource, { ...item, kind: resource.kind }, deleteOptions(exchange));
       exchange.send(200, doomed);
       break;
     }
