@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import { InputError } from '../base/input-error.js';
+import { shortId } from '../base/short-id.js';
 import { Cache } from '../cache/cache.js';
 import type { FilterInputs } from '../filters/filter.js';
 import { FilterSet } from '../filters/filter-set.js';
@@ -64,7 +65,11 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
   const rights = new Rights(store, reviewIntervalMs);
   const tokens = new KnownTokens(store, {
     reviewIntervalMs,
-    review: (token) => reviewToken(upstream, token),
+    review: async (token) => {
+      const verdict = await reviewToken(upstream, token);
+      log.debug({ tokenId: shortId(token), verdict: verdict.is }, 'reviewed a token');
+      return verdict;
+    },
     podIsHere: (uid) => cache.pods.has(uid),
   });
   upstream.on('reconnect', () => tokens.reconnected());

@@ -7,6 +7,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
+import { shortId } from '../../src/base/short-id.js';
 import { eventually } from './eventually.js';
 import type { Json } from './fake/objects.js';
 import { reservePort } from './ports.js';
@@ -15,6 +16,8 @@ import { copySharedPki } from './shared-pki.js';
 export const HOLDFAST_BIN = fileURLToPath(new URL('../../dist/cli/holdfast.cjs', import.meta.url));
 /** How long the hub may take to start, to stop or to run a command, on a busy machine. */
 const PATIENCE_MS = 30_000;
+/** The hub's jitter comes from `Math.random()`, which V8 seeds from a flag. It takes 0 to mean no seed. */
+const SEED = Number(process.env.HOLDFAST_TEST_SEED ?? 1);
 
 const running = new Set<ChildProcess>();
 // A test that fails half-way must not leave a hub behind.
@@ -26,7 +29,7 @@ function spawnHoldfast(
   args: string[],
   env?: NodeJS.ProcessEnv,
   cwd?: string,
-  command = [process.execPath, HOLDFAST_BIN],
+  command = [process.execPath, `--random-seed=${SEED}`, HOLDFAST_BIN],
 ) {
   if (!existsSync(HOLDFAST_BIN)) throw new Error(`${HOLDFAST_BIN} is missing: run "npm run build" first`);
   const child = spawn(command[0], [...command.slice(1), ...args], {
@@ -162,6 +165,11 @@ export class Hub {
     const matches = (record: Json) => Object.entries(fields).every(([key, value]) => record[key] === value);
     const what = `${count} log records like ${JSON.stringify(fields)}`;
     await eventually(() => this.logs.filter(matches).length >= count, { what });
+  }
+
+  /** Waits until the API server has told the hub whose token this is. Needs `--log-level=debug`. */
+  reviewed(token: string): Promise<void> {
+    return this.logged({ msg: 'reviewed a token', tokenId: shortId(token), verdict: 'user' });
   }
 
   /** A request to the admin port. */

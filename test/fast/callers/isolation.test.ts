@@ -171,8 +171,8 @@ describe('online', () => {
 describe('offline', () => {
   test('the owner has its answers, also with a token that it has never used', async () => {
     const rotated = rig.client(await issue('owner'));
-    // The hub answers before a slow review of the new token ends. This request follows that review over the link.
-    await rig.node.get('/version');
+    // The hub answers before a slow review of the new token ends.
+    await rig.hub.reviewed(rotated.options.token);
     await rig.offline();
     for (const client of [owner, rotated]) {
       expect(await attempts(client)).toEqual([...Array(6).fill('read'), 200, 201, 503]);

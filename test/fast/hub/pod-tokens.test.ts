@@ -8,7 +8,7 @@ const TOKEN = '/api/v1/namespaces/default/serviceaccounts/app/token';
 const DATA = configMaps('default');
 
 test('after a reboot with no link each pod gets its own last token, which reads its data even when expired', async () => {
-  const rig = await useRig({ args: QUICK });
+  const rig = await useRig({ args: [...QUICK, '--log-level=debug'] });
   const [a, b] = ['a', 'b'].map((name) => rig.api.put(pod(name, { spec: { serviceAccountName: 'app' } })).metadata);
   rig.api.put(configMap('settings'));
   await rig.node.get(PODS);
@@ -31,8 +31,8 @@ test('after a reboot with no link each pod gets its own last token, which reads 
   const issued = await Promise.all(requests.map(tokenFor));
   expect(new Set([first, ...issued]).size).toBe(4);
 
-  // The hub answers before a slow review of a new token ends. This request follows that review over the link.
-  await rig.node.get('/version');
+  // The hub answers before a slow review of a new token ends.
+  for (const token of [first, issued[0], issued[1]]) await rig.hub.reviewed(token);
   await rig.offline();
   await rig.reboot();
   expect(await Promise.all(requests.map(tokenFor))).toEqual(issued);
