@@ -7,7 +7,11 @@ import { parse } from 'yaml';
 import { Client } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 
-test('the demo lists pods from disk after a kill, stays up to be tried by hand, and cleans up', async () => {
+const read = (path: string) => readFileSync(path, 'utf8');
+/** Ports and process IDs differ from one run to the next. */
+const masked = (text: string) => text.replace(/(127\.0\.0\.1:|process )\d+/g, '$1N').trim();
+
+test('the demo prints what the README shows, stays up to be tried by hand, and cleans up', async () => {
   const demo = spawn(process.execPath, ['--import', 'tsx', 'demo/demo.ts']);
   const exited = once(demo, 'close');
   onTestFinished(async () => {
@@ -28,9 +32,11 @@ test('the demo lists pods from disk after a kill, stays up to be tried by hand, 
     expect.stringContaining('-> 200 camera, checkout, sensors   (Cache-Status: '),
     expect.stringContaining('-> 503 '),
   ]);
+  const shown = /^```text\n(holdfast serve is running.*?)^```/ms.exec(read('README.md'))?.[1] ?? '';
+  const story = output.slice(output.indexOf('holdfast serve is running'), output.indexOf('Try it by hand'));
+  expect(masked(shown)).toBe(masked(story));
 
   const kubeconfig = /KUBECONFIG='?([^'\n]+)/.exec(output)?.[1] ?? '';
-  const read = (path: string) => readFileSync(path, 'utf8');
   const { clusters, users } = parse(read(kubeconfig));
   const client = new Client({
     url: clusters[0].cluster.server,
