@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
-import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { run } from './processes.js';
+import { inCache } from './program-cache.js';
 
 // Unpacked and not installed, since installing starts a server. Package lists of its own mean that it needs no root.
 // Debian 13 moved the program into a package of its own name.
@@ -13,7 +13,7 @@ const FETCH = `cd "$1" && mkdir -p work/lists/partial && cd work &&
 
 /** conda-forge's Prometheus has no promtool, so it comes from the PATH, or else from Debian's package. */
 export async function promtool(): Promise<string> {
-  const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'holdfast', 'programs', 'promtool');
+  const cache = inCache('promtool');
   const folders = [...(process.env.PATH ?? '').split(delimiter), cache];
   const found = folders.map((folder) => join(folder, 'promtool')).find(existsSync);
   if (found) return found;
