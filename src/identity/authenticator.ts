@@ -1,4 +1,5 @@
 import type { TLSSocket } from 'node:tls';
+import { within } from '../base/timeout.js';
 import { Refusal } from '../kube/status.js';
 import type { CredentialSource } from '../pki/credential.js';
 import { keyIdOf } from '../pki/pem.js';
@@ -7,7 +8,7 @@ import { BearerToken } from './bearer-token.js';
 // A credential file on a stalled disk must not hold up the answer.
 const REFRESH_TIMEOUT_MS = 1000;
 
-/** Who is calling, and how its requests go upstream. Only the node's use the node's connections. */
+/** Who is calling. `lane` picks the upstream connections: only the node's requests use the node's certificate. */
 export type Caller =
   | { readonly kind: 'node'; readonly lane: 'node'; readonly authorization?: undefined }
   | { readonly kind: 'token'; readonly lane: 'caller'; readonly authorization: string; readonly token: BearerToken }
@@ -22,9 +23,9 @@ const ANONYMOUS: Caller = { kind: 'anonymous', lane: 'caller' };
 export interface Peer {
   readonly keyId: string;
   readonly subject: string;
-  /** Past if the cluster's CA did not vouch for it at the handshake. */
+  /** In the past if the certificate could not be verified against the cluster's CA at the handshake. */
   readonly validUntilMs: number;
-  /** It has held the same key as the hub, which stays true of a connection that outlives a rotation. */
+  /** Set once the peer has shown the hub's own key, so that its open connection survives a certificate rotation. */
   heldNodeKey?: boolean;
 }
 
@@ -35,14 +36,14 @@ export function peerOf(socket: TLSSocket): Peer | undefined {
   return { keyId: keyIdOf(certificate), subject: certificate.subject, validUntilMs };
 }
 
-/** Tells the node from everyone else. Tokens are not judged here: that is the API server's work. */
+/** Tells the node from everyone else. Tokens are not verified here: the API server does that. */
 export class Authenticator {
   constructor(
     private readonly credentials: CredentialSource,
     private readonly givenName: string | undefined,
   ) {}
 
-  /** What the node's part of the cache is stored under. It stays the same through a rotation. */
+  /** The identity that the node's replies are cached under. It does not change when the certificate is rotated. */
   get identity(): string | undefined {
     const { certificate, token } = this.credentials.current;
     if (certificate) return `node:${certificate.subject.split('\n').sort().join(',')}`;
@@ -73,10 +74,9 @@ export class Authenticator {
     return { kind: 'token', lane: 'caller', authorization, token };
   }
 
-  /** kubelet may have rotated its certificate a moment ago. */
+  /** Reads the credential files again before refusing, because kubelet may have just rotated its certificate. */
   async #afterRefresh(peer: Peer): Promise<Caller> {
-    const patience = new Promise((resolve) => setTimeout(resolve, REFRESH_TIMEOUT_MS).unref());
-    await Promise.race([this.credentials.refresh(), patience]);
+    await within(REFRESH_TIMEOUT_MS, this.credentials.refresh());
     if (this.isNode(peer)) return NODE;
     if (!this.identity) throw new Refusal(503, "holdfast has no credential yet: the node's certificate is not there");
     throw new Refusal(

@@ -6,8 +6,8 @@ interface Claims {
 }
 
 /**
- * A bearer token. What it says about itself can only take rights away, or keep those that the API server gave to
- * this very token: a forged one has another hash, and so has been given nothing.
+ * A bearer token. Its claims are read without checking its signature. That is safe because rights are kept by the
+ * token's hash: a forged token has a hash that the API server never accepted.
  */
 export class BearerToken {
   readonly hash: string;

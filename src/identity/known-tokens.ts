@@ -2,13 +2,15 @@ import { createHash } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import { LRUCache } from 'lru-cache';
 import type { TokenVerdict } from '../kube/reviews.js';
-import type { Store, StoreClient } from '../storage/store.js';
+import type { Store } from '../storage/store.js';
+import { Table } from '../storage/table.js';
 import type { BearerToken } from './bearer-token.js';
 
-const ROWS = 'token/';
-// Past a limit the least recently used token goes, and is reviewed again when it next comes while online.
+// Past a limit the least recently used token is forgotten. It is reviewed again when it is next used online.
 const MAX_TOKENS = 8192;
 const MAX_PER_POD = 8;
+// Tokens of pods on this node do not count towards MAX_TOKENS, so the table has room for 1024 such pods as well.
+const MAX_ROWS = MAX_TOKENS + 1024 * MAX_PER_POD;
 const MAX_UNBOUND_PER_IDENTITY = 64;
 const MAX_DEPARTED_PODS = 4096;
 // Made-up tokens must not become a flood of reviews under the node's name.
@@ -19,7 +21,7 @@ const RETRY_REVIEW_MS = 10_000;
 interface Row {
   readonly identity: string;
   readonly podUid: string;
-  /** Orders tokens by last use, with no clock. */
+  /** A counter that orders tokens by last use, because the node's clock may jump. */
   used: number;
 }
 
@@ -41,9 +43,12 @@ export function isAccountIdentity(identity: string, namespace: string, serviceAc
   return identity.startsWith(`user:system:serviceaccount:${namespace}:${serviceAccount}#`);
 }
 
-/** Which identity each token has, by its hash. `abandoned` names an identity whose last token has gone for good. */
-export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }> implements StoreClient {
-  readonly #rows = new Map<string, Row>();
+/**
+ * Maps the hash of each token that the API server has accepted to its identity. Emits `abandoned` when an
+ * identity's last token is deleted and no new one is expected.
+ */
+export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }> {
+  readonly #rows: Table<Row>;
   readonly #reviewedMs = new WeakMap<Row, number>();
   readonly #reviews = new Map<string, Promise<boolean>>();
   readonly #failed = new LRUCache<string, true>({ max: MAX_FAILED_REVIEWS, ttl: RETRY_REVIEW_MS });
@@ -55,7 +60,13 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     private readonly options: KnownTokensOptions,
   ) {
     super();
-    store.attach(this);
+    this.#rows = new Table(store, {
+      prefix: 'token/',
+      maxRows: MAX_ROWS,
+      whenFull: 'refuse',
+      outlivesStore: false,
+      afterLoad: (found) => this.#resumeClock(found),
+    });
   }
 
   /** Undefined unless the API server has accepted the token at some time. */
@@ -88,7 +99,7 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     return review;
   }
 
-  /** With the API server out of reach nothing can renew a token, so its pod's presence stands in for that. */
+  /** Whether the token is good offline. Nothing can renew it then, so it does not expire while its pod is here. */
   honours(token: BearerToken): boolean {
     return this.options.podIsHere(token.podUid) || !(token.expiredAt(Date.now()) || this.#departed.has(token.podUid));
   }
@@ -98,42 +109,41 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     if (!this.#rows.has(token.hash)) this.#remember(token, ownIdentity(token));
   }
 
-  /** After a 401. Expiry is judged by the server's `date`, since the node's clock may be wrong. */
+  /** The API server has answered 401 to this token. Expiry is judged by the server's `date`, since the node's clock may be wrong. */
   refused(token: BearerToken, date: string | undefined): void {
     const row = this.#rows.get(token.hash);
+    // While the store is closed, a token that is not in memory may still be on disk.
+    if (!row && this.store.loaded) return;
+    const { hash: refusedHash, podUid } = token;
+    const expired = token.expiredAt(Date.parse(date ?? '') || Date.now());
+    // An expired token is kept while its pod is here, because the pod may still present it during an outage.
+    const goes = (): boolean => !(expired && this.options.podIsHere(podUid));
+    this.#rows.deleteWhere(`token ${refusedHash}`, (_, hash) => hash === refusedHash && goes());
     if (!row) return;
     this.#reviewedMs.delete(row);
-    const expired = token.expiredAt(Date.parse(date ?? '') || Date.now());
-    if (!(expired && this.options.podIsHere(token.podUid))) this.#delete(token.hash);
     if (!this.#rows.has(token.hash) && row.identity === ownIdentity(token)) this.emit('abandoned', row.identity);
   }
 
   podDeparted(uid: string): void {
     this.#departed.set(uid, true);
-    const gone = [...this.#rows].filter(([, row]) => row.podUid === uid);
-    for (const [hash] of gone) this.#delete(hash);
-    const remaining = new Set(Array.from(this.#rows.values(), (row) => row.identity));
-    for (const [, { identity }] of gone) if (!remaining.has(identity)) this.emit('abandoned', identity);
+    const gone = this.#rows.deleteWhere(`pod ${uid}`, (row) => row.podUid === uid);
+    const remaining = new Set(this.#rows.values().map((row) => row.identity));
+    for (const { identity } of gone) if (!remaining.has(identity)) this.emit('abandoned', identity);
   }
 
   hasTokenOf(identity: string): boolean {
-    return [...this.#rows.values()].some((row) => row.identity === identity);
+    return this.#rows.values().some((row) => row.identity === identity);
   }
 
-  /** Reviews that failed for want of a link may be tried again at once. */
+  /** Lets reviews that failed while the link was down be tried again at once. */
   reconnected(): void {
     this.#failed.clear();
   }
 
-  load(): Promise<void> {
-    return this.store.scanJson<Row>(ROWS, (hash, row) => {
-      this.#rows.set(hash, row);
-      this.#clock = Math.max(this.#clock, row.used);
-    });
-  }
-
-  clear(): void {
-    this.#rows.clear();
+  /** Tokens that were first seen while the store was closed were used more recently than those on disk. */
+  #resumeClock(onDisk: ReadonlySet<string>): void {
+    for (const row of this.#rows.values()) this.#clock = Math.max(this.#clock, row.used);
+    for (const [hash, row] of this.#rows.entries()) if (!onDisk.has(hash)) row.used = ++this.#clock;
   }
 
   async #review(token: BearerToken): Promise<boolean> {
@@ -152,22 +162,20 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     const held = this.#rows.get(hash);
     if (held?.identity === identity) return held;
     const row: Row = { identity, podUid, used: ++this.#clock };
-    this.#rows.set(hash, row);
-    this.store.putJson(ROWS + hash, row);
-    const kin = (other: Row): boolean => other.podUid === podUid && (podUid !== '' || other.identity === identity);
-    this.#trim(podUid ? MAX_PER_POD : MAX_UNBOUND_PER_IDENTITY, kin);
+    if (!this.#rows.set(hash, row)) return undefined;
+    const sameOwner = (other: Row): boolean =>
+      other.podUid === podUid && (podUid !== '' || other.identity === identity);
+    this.#trim(podUid ? MAX_PER_POD : MAX_UNBOUND_PER_IDENTITY, sameOwner);
     this.#trim(MAX_TOKENS, (other) => !this.options.podIsHere(other.podUid));
     return row;
   }
 
   #trim(limit: number, counts: (row: Row) => boolean): void {
     if (this.#rows.size <= limit) return;
-    const latestFirst = [...this.#rows].filter(([, row]) => counts(row)).sort(([, a], [, b]) => b.used - a.used);
-    for (const [hash] of latestFirst.slice(limit)) this.#delete(hash);
-  }
-
-  #delete(hash: string): void {
-    this.#rows.delete(hash);
-    this.store.delete(ROWS + hash);
+    const latestFirst = this.#rows
+      .entries()
+      .filter(([, row]) => counts(row))
+      .sort(([, a], [, b]) => b.used - a.used);
+    for (const [hash] of latestFirst.slice(limit)) this.#rows.delete(hash);
   }
 }

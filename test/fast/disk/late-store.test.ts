@@ -1,0 +1,58 @@
+import { rename } from 'node:fs/promises';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { eventually } from '../../support/eventually.js';
+import { ApiError, node } from '../../support/fake/server.js';
+import { useRig } from '../../support/use-rig.js';
+
+const NODE = '/api/v1/nodes/n1';
+const CHANGE = { metadata: { annotations: { ip: 'new' } } };
+
+const rigWithNode = () => useRig({ args: ['--log-level=debug'], prepare: ({ api }) => api.put(node('n1')) });
+const rightsKnown = (rig) => rig.hub.logged({ msg: 'checked a right to write offline', allowed: true }, 2);
+
+/** Restarts the hub without its encryption key. The returned function puts the key back and waits for the store. */
+async function rebootWithoutKey(rig) {
+  const key = join(rig.hub.rootDir, 'pki/store.key');
+  await rig.reboot({ whileDown: () => rename(key, `${key}.away`) });
+  const lacksKey = async () => JSON.stringify((await rig.hub.status()).problems).includes('encryption key');
+  expect(await lacksKey()).toBe(true);
+  return async () => {
+    await rename(`${key}.away`, key);
+    await eventually(async () => !(await lacksKey()));
+  };
+}
+
+test('a token and rights that were learnt before the store opened survive an offline reboot', async () => {
+  const rig = await rigWithNode();
+  const restoreKey = await rebootWithoutKey(rig);
+  const cni = rig.asPod('cni');
+  expect((await cni.get(NODE)).status).toBe(200);
+  await rightsKnown(rig);
+  await restoreKey();
+  expect((await cni.get(NODE)).status).toBe(200);
+
+  await rig.offline();
+  await rig.reboot();
+  expect([(await cni.get(NODE)).status, (await cni.patch(NODE, CHANGE)).status]).toEqual([200, 202]);
+});
+
+test('a token or a right that was refused before the store opened does not come back from the disk', async () => {
+  const rig = await rigWithNode();
+  const [revoked, demoted] = ['revoked', 'demoted'].map((name) => rig.asPod(name));
+  for (const agent of [revoked, demoted]) await agent.get(NODE);
+  await rig.hub.logged({ msg: 'checked a right to write offline', allowed: true }, 4);
+  const restoreKey = await rebootWithoutKey(rig);
+
+  const isFrom = (agent) => (request) => request.headers.authorization === `Bearer ${agent.options.token}`;
+  rig.api.intercept(isFrom(revoked), (exchange) => exchange.fail(new ApiError(401)));
+  rig.api.intercept(isFrom(demoted), (exchange) => exchange.fail(new ApiError(403)));
+  expect([(await revoked.patch(NODE, CHANGE)).status, (await demoted.patch(NODE, CHANGE)).status]).toEqual([401, 403]);
+  await restoreKey();
+
+  await rig.offline();
+  await rig.reboot();
+  expect((await revoked.get(NODE)).status).toBe(503);
+  expect((await demoted.patch(NODE, CHANGE)).status).toBe(503);
+  expect((await demoted.patch(`${NODE}/status`, CHANGE)).status).toBe(202);
+});
