@@ -1,6 +1,7 @@
 import { dirname, resolve } from 'node:path';
+import { createFile, replaceFile } from '../base/files.js';
 import type { Log } from '../base/log.js';
-import { codeOf, createFile, type FileContent, readSmallFile, reasonOf, replaceFile } from './files.js';
+import { codeOf, type FileContent, readSmallFile, reasonOf } from './files.js';
 import { issue } from './issuer.js';
 import { certificatesIn, type KeyPair, newKey, pemOfKey, privateKeyIn } from './pem.js';
 
@@ -11,7 +12,7 @@ export type Authority =
   | { readonly state: 'keyless'; readonly cert: string; readonly problem: string }
   | { readonly state: 'absent'; readonly problem: string };
 
-// One CA for as long as the disk takes none, so that pods that were given it go on trusting the hub.
+// While no CA can be saved, the same temporary one is reused, so that pods that were given it keep trusting the hub.
 let unsaved: { readonly path: string; readonly pair: Promise<KeyPair> } | undefined;
 
 export function pkiPath(rootDir: string, name: 'ca.crt' | 'ca.key' | 'serving.pem'): string {
@@ -19,13 +20,13 @@ export function pkiPath(rootDir: string, name: 'ca.crt' | 'ca.key' | 'serving.pe
 }
 
 /**
- * Reads the CA, making it if there is none. Two files cannot appear in one step, so ca.key holds the certificate too
- * and its creation alone decides a race or a power cut. ca.crt is a copy for clients, and can be written again.
+ * Reads the CA, making it if there is none. Two files cannot be created atomically, so ca.key holds both the key and
+ * the certificate, and the CA exists once that file does. ca.crt is a copy for clients, and can be written again.
  */
 export async function loadAuthority(rootDir: string, log: Log): Promise<Authority> {
   const certPath = pkiPath(rootDir, 'ca.crt');
   const keyPath = pkiPath(rootDir, 'ca.key');
-  // The reverse of the order of writing, so that another process's new CA is never seen as one that lost its key.
+  // ca.crt is written last, so it is read first. Otherwise a CA that another process is creating could seem keyless.
   const certFile = await readSmallFile(certPath);
   let keyFile = await readSmallFile(keyPath);
   if (isMissing(certFile) && isMissing(keyFile)) {
@@ -63,7 +64,7 @@ export async function loadAuthority(rootDir: string, log: Log): Promise<Authorit
   }
 }
 
-/** A CA that lasts as long as this process, or until the disk takes it. */
+/** A CA that is kept in memory until it can be saved or the process ends. */
 export function unsavedAuthority(rootDir: string): Promise<KeyPair> {
   const path = pkiPath(rootDir, 'ca.key');
   if (unsaved?.path === path) return unsaved.pair;

@@ -52,8 +52,8 @@ export class CredentialFiles implements CredentialSource {
   }
 
   /**
-   * A read that is under way may have missed what the caller wants seen, so one more waits behind it. All later
-   * callers share that one: a stalled disk ties up a single I/O thread.
+   * Queues one more read, because a read that is under way may have missed the latest change. Later callers share
+   * the queued read, so that a stalled disk ties up only one I/O thread.
    */
   refresh(): Promise<void> {
     if (!this.#readIsWaiting) {
@@ -82,7 +82,7 @@ export class CredentialFiles implements CredentialSource {
     }
   }
 
-  /** By content, since modification times mean little on a node whose clock jumps. */
+  /** Compares contents, because modification times are unreliable on a node whose clock jumps. */
   async #filesChanged(): Promise<boolean> {
     for (const [path, content] of this.#files) {
       if (!isDeepStrictEqual(await readSmallFile(path), content)) return true;
@@ -112,7 +112,10 @@ export class CredentialFiles implements CredentialSource {
   }
 }
 
-/** A flawed state is taken only if it costs nothing, so that a file that never appears cannot block a rotation. */
+/**
+ * Whether `next` lacks something that `current` has. Files that have a problem are still used if nothing is lost,
+ * so that one file that never appears cannot block a certificate rotation.
+ */
 function losesPart(current: Credential, next: Credential): boolean {
   return (
     (current.certificate !== undefined && next.certificate === undefined) ||

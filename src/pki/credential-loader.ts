@@ -16,7 +16,7 @@ export type FilesRead = Map<string, FileContent>;
 type Read = (source: Source) => Promise<FileContent>;
 type Part<T> = { readonly value?: T | undefined; readonly problem?: string };
 
-/** Throws InputError for what only the operator can mend. Files that kubelet may yet write are just a `problem`. */
+/** Throws InputError for what only the operator can fix. A file that kubelet may still write only sets `problem`. */
 export async function loadCredential(path: string, files: FilesRead = new Map()): Promise<LoadedCredential> {
   // Each path is read once, so that a combined PEM cannot be rotated between its certificate and its key.
   const read: Read = async (source) => {

@@ -4,7 +4,7 @@ import type { Order } from './issuer-process.js';
 import { type KeyPair, keyPairIn } from './pem.js';
 
 const ISSUE_TIMEOUT_MS = 60_000;
-// Always the built one, so that this module works from src/ too.
+// The path goes through dist/, so that it also works when tests import this module from src/.
 const ISSUER = fileURLToPath(new URL('../../dist/pki/issuer-process.js', import.meta.url));
 
 /** Signs in a child process: the X.509 library takes 20 MiB, which a process that has imported it never gives back. */

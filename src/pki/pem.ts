@@ -7,7 +7,7 @@ export interface KeyPair {
   readonly key: string;
 }
 
-/** The readable certificates in a text that may also hold keys and comments, and whether any other was begun. */
+/** The readable certificates in a text that may also hold keys and comments, and whether one more is damaged. */
 export function certificatesIn(pem: string): { certificates: X509Certificate[]; damaged: boolean } {
   const certificates: X509Certificate[] = [];
   let damaged = false;

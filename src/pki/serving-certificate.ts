@@ -1,9 +1,10 @@
 import { X509Certificate } from 'node:crypto';
 import { isIPv6 } from 'node:net';
+import { replaceFile } from '../base/files.js';
 import { InputError } from '../base/input-error.js';
 import type { Log } from '../base/log.js';
 import { loadAuthority, pkiPath, unsavedAuthority } from './authority.js';
-import { readSmallFile, reasonOf, replaceFile } from './files.js';
+import { readSmallFile, reasonOf } from './files.js';
 import { issue } from './issuer.js';
 import { expiryMsOf, type KeyPair, keyPairIn, newKey } from './pem.js';
 
@@ -39,7 +40,7 @@ const STANDARD_NAMES = [
 /** Names from earlier certificates are kept, since the ClusterIP is not known yet at start. The oldest go first. */
 export const MAX_EARLIER_NAMES = 32;
 
-/** A bad disk sets `problem` and still yields a certificate: a hub that exits strands the node. */
+/** On a bad disk this sets `problem` and still returns a certificate, because kubelet needs the hub to keep running. */
 export async function loadServingCertificate(options: ServingCertificateOptions): Promise<ServingCertificate> {
   const { rootDir, certFile, keyFile, log } = options;
   if (certFile !== undefined) {

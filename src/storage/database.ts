@@ -10,10 +10,10 @@ const COMMIT = 'commit/';
 const COUNT_DIGITS = 15;
 const SCAN_ROWS = 1000;
 const SCAN_BYTES = 512 * 1024;
-// To open, LevelDB writes its log out as a table. It starts a new log at 4 MiB.
+// When it opens, LevelDB copies its log, which grows to about 4 MiB, into a table file.
 const SPACE_TO_REOPEN_BYTES = 5 * 1024 * 1024;
 
-/** In Node, `level` is classic-level, which has this beyond the common interface. */
+/** In Node, `level` is classic-level, which has this method although the shared type does not declare it. */
 interface Sized {
   approximateSize(start: string, end: string): Promise<number>;
 }
@@ -25,8 +25,9 @@ export type Rows = ReadonlyMap<string, Buffer | undefined>;
 
 /**
  * LevelDB, made to notice lost commits. It skips a damaged part of its log in silence, which would leave an older
- * or a mixed state. So each commit replaces the previous one's numbered row, and a file outside the database
- * witnesses the count: a gap leaves two rows, and a lost tail leaves a count below the witness.
+ * or a mixed state. So each commit replaces the previous commit's numbered row, and the number is also written to a
+ * witness file outside the database. A commit lost in the middle leaves two numbered rows. Commits lost at the end
+ * leave a number below the one in the witness file.
  */
 export class Database {
   #level: Level<string, Buffer>;
@@ -74,13 +75,13 @@ export class Database {
     batch.del(`${COMMIT}${this.#commits}`).put(`${COMMIT}${this.#commits + 1}`, Buffer.alloc(1));
     await batch.write({ sync: true });
     this.#commits++;
-    // Overwritten in place and never synced: a witness that lags only proves less.
+    // The witness is not synced. If it lags after a power cut, it can miss a loss but never reports a false one.
     const count = String(this.#commits).padStart(COUNT_DIGITS, '0');
     const flag = constants.O_WRONLY | constants.O_CREAT;
     await writeFile(witnessFile(this.directory), count, { flag }).catch(() => {});
   }
 
-  /** An open database can still be read on a full disk and a closed one cannot, so ask this before `reopen`. */
+  /** Rejects if the disk is full. Call it before `reopen`: on a full disk a closed database cannot be opened to read. */
   async checkSpace(bytes: number): Promise<void> {
     const probe = join(this.directory, 'probe');
     await writeFile(probe, randomBytes(bytes + SPACE_TO_REOPEN_BYTES)).finally(() => rm(probe, { force: true }));

@@ -9,7 +9,7 @@ const stallOf = (kind: Kind): string => `the disk is stalled: a ${kind} has not 
 /** Runs the store's reads and writes, and notices one that does not return. */
 export class DiskWork {
   readonly #overdue = new Set<{ readonly kind: Kind }>();
-  readonly #impatient = new Set<(error: StoreError) => void>();
+  readonly #rejectOnStall = new Set<(error: StoreError) => void>();
   // One read at a time, so that a stalled disk cannot take every thread from gzip and DNS.
   #reads: Promise<unknown> = Promise.resolve();
 
@@ -28,14 +28,14 @@ export class DiskWork {
     return result;
   }
 
-  /** For a client that the API server could answer instead. Nothing piles up behind a read that is stalled. */
+  /** Like `read`, but rejects as soon as any read is stalled, so that client requests do not pile up behind it. */
   readUnlessStalled<T>(operation: () => Promise<T>): Promise<T> {
     return new Promise((resolve, reject) => {
       if ([...this.#overdue].some(({ kind }) => kind === 'read')) throw new StoreError('UNAVAILABLE', stallOf('read'));
-      this.#impatient.add(reject);
+      this.#rejectOnStall.add(reject);
       this.read(operation)
         .then(resolve, reject)
-        .finally(() => this.#impatient.delete(reject));
+        .finally(() => this.#rejectOnStall.delete(reject));
     });
   }
 
@@ -43,7 +43,8 @@ export class DiskWork {
     const work = { kind };
     const timer = setTimeout(() => {
       this.#overdue.add(work);
-      if (kind === 'read') for (const reject of this.#impatient) reject(new StoreError('UNAVAILABLE', stallOf(kind)));
+      if (kind === 'read')
+        for (const reject of this.#rejectOnStall) reject(new StoreError('UNAVAILABLE', stallOf(kind)));
     }, STALLED_AFTER_MS).unref();
     try {
       return await operation();

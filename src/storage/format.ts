@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { readFile, rm } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
-import { makeDirectory, readIfPresent, writeDurably } from '../base/files.js';
+import { join } from 'node:path';
+import { makeDirectory, readIfPresent, replaceFile } from '../base/files.js';
 import { Sealer } from './sealing.js';
 import { StoreError } from './store-error.js';
 
@@ -16,10 +16,10 @@ export interface StoreLocation {
 
 export const storeDirectory = ({ rootDir }: StoreLocation): string => join(rootDir, 'store');
 
-/** The format stands outside LevelDB, because merely opening a database rewrites its files. */
+/** The format number is kept outside LevelDB, because merely opening a database rewrites its files. */
 export const formatFile = (location: StoreLocation): string => join(storeDirectory(location), 'format.json');
 
-/** The database goes first and the stamp last, so that a power cut leaves nothing half erased to be served. */
+/** Removes the database before format.json, so that a half-erased store is never served after a power cut. */
 export async function eraseStore(location: StoreLocation): Promise<void> {
   await rm(`${storeDirectory(location)}/db/CURRENT`, { force: true });
   await rm(`${storeDirectory(location)}/db`, { recursive: true, force: true });
@@ -42,9 +42,9 @@ function parseStamp(text: string): Stamp {
 async function readKey(location: StoreLocation, mayGenerate: boolean): Promise<Buffer> {
   const path = location.keyFile ?? join(location.rootDir, 'pki', 'store.key');
   if (mayGenerate && !location.keyFile && !(await readIfPresent(path))?.length) {
+    // If the root directory cannot be made, this names the real cause, where making pki/ would report ENOENT.
     await makeDirectory(location.rootDir);
-    await makeDirectory(dirname(path));
-    await writeDurably(path, `${randomBytes(MIN_KEY_BYTES).toString('hex')}\n`);
+    await replaceFile(path, `${randomBytes(MIN_KEY_BYTES).toString('hex')}\n`, 0o600);
   }
   const cure = 'restore it, or run "holdfast cache purge" to start an empty cache';
   const text = await readFile(path, 'latin1').catch((error: NodeJS.ErrnoException) => {
@@ -56,11 +56,11 @@ async function readKey(location: StoreLocation, mayGenerate: boolean): Promise<B
       `the encryption key ${path} is too short: it needs ${MIN_KEY_BYTES} random bytes`,
     );
   }
-  // An editor's final newline must not make it another key.
+  // A final newline is ignored, because an editor may add or remove one.
   return Buffer.from(text.replace(/[\r\n]+$/, ''), 'latin1');
 }
 
-/** Checks that this release and this key may open the store, and stamps a new one. */
+/** Checks that this release and this key may open the store, and writes format.json for a new one. */
 export async function checkFormat(location: StoreLocation): Promise<Sealer> {
   const stored = await readIfPresent(formatFile(location));
   const stamp = stored && parseStamp(stored.toString());
@@ -70,11 +70,8 @@ export async function checkFormat(location: StoreLocation): Promise<Sealer> {
   }
   const sealer = new Sealer(await readKey(location, !stamp));
   if (!stamp) {
-    await makeDirectory(storeDirectory(location));
-    await writeDurably(
-      formatFile(location),
-      `${JSON.stringify({ format: STORE_FORMAT, keyCheck: sealer.keyCheck })}\n`,
-    );
+    const text = `${JSON.stringify({ format: STORE_FORMAT, keyCheck: sealer.keyCheck })}\n`;
+    await replaceFile(formatFile(location), text, 0o600);
   } else if (stamp.keyCheck !== sealer.keyCheck) {
     const cure = 'restore that key, or run "holdfast cache purge"';
     throw new StoreError('WRONG_KEY', `the store was written with another encryption key: ${cure}`);

@@ -23,7 +23,7 @@ export class GroupCommit {
   #hurried = false;
   #wake: (() => void) | undefined;
 
-  /** @param commit Keeps trying; false means that the rows were given up. */
+  /** @param commit Writes one group, retrying as needed. Resolves to false if it gave up. */
   constructor(private readonly commit: (rows: Rows, bytes: number) => Promise<boolean>) {}
 
   get queuedBytes(): number {
@@ -37,7 +37,7 @@ export class GroupCommit {
     if (!this.#running) void this.#run();
   }
 
-  /** The rows that hold the latest word on `key`, if the disk does not. */
+  /** The queued group that has the newest value of `key`. Undefined if the disk has the newest. */
   holding(key: string): Rows | undefined {
     if (this.#filling.rows.has(key)) return this.#filling.rows;
     return this.#writing?.rows.has(key) ? this.#writing.rows : undefined;
@@ -61,7 +61,7 @@ export class GroupCommit {
     this.#writing = undefined;
   }
 
-  // Not an AbortSignal: each abort makes an exception with a stack, and this runs for every row of a long list.
+  // An AbortSignal would be too slow: each abort builds an exception, and this runs for every row of a long list.
   #hurry(): void {
     this.#hurried = true;
     this.#wake?.();
@@ -79,7 +79,7 @@ export class GroupCommit {
 
   async #run(): Promise<void> {
     this.#running = true;
-    // Never cut between the writes of one synchronous change.
+    // Waits a tick, so that all the writes of one synchronous change land in the same group.
     await sleep(0);
     while (this.#filling.rows.size > 0) {
       const group = this.#filling;

@@ -11,8 +11,9 @@ import { StoreError } from './store-error.js';
 // Bulk writers wait at the first limit; at the second nothing more is recorded until the disk catches up.
 const CROWDED_BYTES = 2 * 1024 * 1024;
 const FULL_BYTES = 16 * 1024 * 1024;
-// Deletions and tokens are queued whatever the disk does. Past this, on a bad disk, the store starts from what is on it.
-const HOPELESS_BYTES = 64 * 1024 * 1024;
+// Deletions and small records are always queued. If a failing disk lets the queue grow past this, the store drops
+// the queue and reloads from the disk.
+const MAX_QUEUED_BYTES = 64 * 1024 * 1024;
 const RETRY_MS = 2000;
 
 /** Keeps in memory an index of some of the store's rows. */
@@ -24,7 +25,7 @@ export interface StoreClient {
   erased?(): void;
 }
 
-/** Keys and bytes on disk. It never throws at a writer and never makes one wait: it says when it is `accepting`. */
+/** Keys and bytes on disk. A write never throws and never waits, so writers of bulk data check `accepting` first. */
 export class Store {
   /** The latest damage found since start, and how often there was some. */
   damage: { readonly what: string; readonly atMs: number; readonly count: number } | undefined;
@@ -197,7 +198,7 @@ export class Store {
         if (open !== this.#open) break;
         const failure = this.#fail(error);
         if (failure.code !== 'DAMAGED') await sleep(RETRY_MS, undefined, { ref: false });
-        // Not awaited to its end: opening the store may itself wait for this queue.
+        // The restart is not awaited, because opening the store may itself wait for this commit to end.
         else await this.#release().then(() => void this.#startOver(failure.message));
       }
     }
@@ -216,7 +217,7 @@ export class Store {
       await this.#release();
       const failure = this.#fail(error);
       if (failure.code !== 'DAMAGED' || !mayErase) return;
-      // LevelDB's own repair can bring back deleted rows; an empty cache is the only state known to be true.
+      // LevelDB's own repair can bring back deleted rows, so the store is erased instead.
       this.reportDamage(failure.message);
       await this.#erase().catch((cause) => this.#fail(cause));
       await this.#tryOpen(false);
@@ -246,7 +247,7 @@ export class Store {
   async #supervise(): Promise<void> {
     while (this.#phase !== 'closed') {
       await sleep(RETRY_MS, undefined, { ref: false });
-      if (this.problem && this.#queue.queuedBytes > HOPELESS_BYTES) await this.#inTurn(() => this.#release());
+      if (this.problem && this.#queue.queuedBytes > MAX_QUEUED_BYTES) await this.#inTurn(() => this.#release());
       await this.#inTurn(() => this.#tryOpen());
       // LevelDB would go on writing to files that someone has deleted under it.
       const open = this.#open;
