@@ -4,8 +4,6 @@ import { Readable } from 'node:stream';
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
 import { urlToHttpOptions } from 'node:url';
 import type { Dispatcher } from 'undici';
-import symbols from 'undici/lib/core/symbols.js';
-import Client from 'undici/lib/dispatcher/client.js';
 import {
   type Lane,
   LinkError,
@@ -14,6 +12,7 @@ import {
   type UpstreamReply,
   type UpstreamRequest,
 } from './exchange.js';
+import { adoptSession, Client, wasNeverProcessed } from './undici-internals.js';
 
 // API servers allow 100 streams on a connection at the least, and undici fails those beyond the limit.
 const STREAMS_PER_CONNECTION = 96;
@@ -26,8 +25,6 @@ const KEEPALIVE_MS = 6 * 60_000;
 // The HTTP/2 library in Node 24 gives up a whole connection, in silence, after 1,000 frames for streams that it has
 // reset. So a busy stream that is cancelled is first left for this long to come to rest against its window.
 const LINGER_MS = 3000;
-// The stream was refused, or its HEADERS frame never left. undici does not show the stream, so the wording must tell.
-const NOT_TAKEN = /NGHTTP2_REFUSED_STREAM$|reset with code 7$|"frameError" received - type 1,/;
 
 export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions & { host: string } {
   const host = urlToHttpOptions(url).hostname ?? '';
@@ -179,7 +176,7 @@ export class Connection {
           if (this.multiplexes && this.#socket.destroyed) fail('the connection was lost');
           else if (finish()) body?.push(null);
         },
-        onResponseError: (_, { message }) => fail(!body && NOT_TAKEN.test(message) ? new TurnedAway() : message),
+        onResponseError: (_, error) => fail(!body && wasNeverProcessed(error) ? new TurnedAway() : error.message),
       });
     });
   }
@@ -238,32 +235,10 @@ export class Connection {
         used = true;
         queueMicrotask(() => (first ? done(null, this.#socket) : done(new Error('the connection was closed'), null)));
       },
-    }).once('connect', () => this.#adoptSession());
-  }
-
-  #adoptSession(): void {
-    const session = Reflect.get(this.#socket, symbols.kHTTP2Session) as ClientHttp2Session | undefined;
-    this.#session = session;
-    if (!session) return;
-    // undici would fail every request in flight, though a server that balances load this way still answers them.
-    session.removeAllListeners('goaway').on('goaway', () => {
-      this.retired = true;
-    });
-    const open = session.request.bind(session);
-    session.request = (...given) => {
-      const stream = open(...given);
-      // Node ends a stream that the peer has reset as if its body were whole, and the code may be NO_ERROR. Only the
-      // order tells them apart: a real end comes before the stream is closed.
-      let whole = false;
-      const push = stream.push.bind(stream);
-      stream.push = (chunk) => {
-        if (chunk === null && !stream.closed) whole = true;
-        return push(chunk);
-      };
-      return stream.prependOnceListener('end', () => {
-        if (!whole && !stream.errored)
-          stream.emit('error', new Error(`the stream was reset with code ${stream.rstCode}`));
+    }).once('connect', () => {
+      this.#session = adoptSession(this.#socket, () => {
+        this.retired = true;
       });
-    };
+    });
   }
 }
