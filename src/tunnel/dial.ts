@@ -12,7 +12,7 @@ export class DialError extends Error {
   }
 }
 
-/** A failure to reach several addresses of one name has a code and no message. */
+/** When every address of a name fails, Node's error has a code but no message. */
 export const causeOf = (error: NodeJS.ErrnoException): string => error.message || String(error.code);
 
 export async function dial(address: Address, timeoutMs: number): Promise<Socket> {

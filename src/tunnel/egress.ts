@@ -12,7 +12,7 @@ import { printable } from './session.js';
 import { splice } from './splice.js';
 
 const MAX_CONNECTIONS = 20_000;
-// Linux would silently cut a longer one short.
+// Linux silently truncates a socket's path that is longer than this.
 const MAX_PATH_BYTES = 107;
 
 export interface EgressOptions {
@@ -47,7 +47,7 @@ export class Egress {
     if (existing && (await isListening(path))) throw refuse('is in use; stop the process that listens there');
     try {
       await rm(path, { force: true });
-      // Whoever can open the socket can reach every kubelet. A chmod afterwards would leave a gap.
+      // Whoever can open the socket can reach every kubelet, so it must not be open to all even until a chmod.
       const umask = process.umask(0o117);
       this.#server.listen({ path });
       process.umask(umask);

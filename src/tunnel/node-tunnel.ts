@@ -11,7 +11,7 @@ const FAREWELL_MS = 1000;
 export class NodeTunnel {
   readonly sinceMs = Date.now();
   streams = 0;
-  /** Gives the reason. */
+  /** Resolves with the reason when the tunnel has closed. */
   readonly closed: Promise<string>;
   readonly #session: ClientHttp2Session;
 
@@ -30,7 +30,7 @@ export class NodeTunnel {
     ping(this.#session);
   }
 
-  /** Tells the hub why, if it still listens. */
+  /** Closes the tunnel, and first sends the reason to the hub in a GOAWAY frame. */
   dismiss(reason: string): void {
     if (this.#session.destroyed) return;
     this.#session.goaway(constants.NGHTTP2_NO_ERROR, 0, Buffer.from(reason));

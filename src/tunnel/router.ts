@@ -5,9 +5,9 @@ import type { Address } from './address.js';
 import { DialError, dial } from './dial.js';
 import type { TunnelServer } from './tunnel-server.js';
 
-// The API server's own limit for a dial.
+// This matches the API server's own timeout for a dial.
 const DIRECT_TIMEOUT_MS = 30_000;
-// A node with no tunnel may be behind a NAT that drops packets, and its user is waiting.
+// This is short because a node with no tunnel may be behind a NAT that drops packets, while a kubectl user waits.
 const DIRECT_KUBELET_TIMEOUT_MS = 3000;
 const FIRST_LIST_WAIT_MS = 3000;
 const MAX_NAMED_NODES = 3;
@@ -15,7 +15,7 @@ const MAX_NAMED_NODES = 3;
 export interface NodeDirectory {
   /** Settles when `items` is first complete. */
   readonly listed: Promise<void>;
-  /** By name, with the addresses as each node wrote them. */
+  /** Nodes by name, with the addresses that each reports in its status. */
   readonly items: ReadonlyMap<string, { readonly addresses: readonly string[] }>;
 }
 
@@ -31,8 +31,9 @@ const canonical = (host: string): string =>
   isIP(host) === 6 ? new SocketAddress({ address: host, family: 'ipv6' }).address : host;
 
 /**
- * Connects the API server to what it asked for, or fails with `DialError`. A node writes its own addresses and port,
- * so by claiming one it can draw only traffic for the kubelet port, inside the edge ranges, that no other node claims.
+ * Connects the API server to what it asked for, or fails with `DialError`. A node can put any address in its own
+ * status. So traffic enters its tunnel only if it is for the kubelet port, at an address that lies inside the edge
+ * ranges and that no other node reports.
  */
 export async function route(target: Address, options: RouterOptions): Promise<Socket | ClientHttp2Stream> {
   const { kubeletPort, edgeRanges, nodes, tunnels } = options;
@@ -64,7 +65,7 @@ export async function route(target: Address, options: RouterOptions): Promise<So
   );
 }
 
-/** A node whose name is an IP address gains nothing by that. */
+/** An IP address is never matched against names, so a node cannot attract traffic by being named after one. */
 function nodesAt(host: string, { items }: NodeDirectory): string[] {
   if (!isIP(host)) return items.has(host) ? [host] : [];
   const ip = canonical(host);

@@ -6,12 +6,12 @@ import type { Socket } from 'node:net';
 /** Node reverses the HTTP/2 roles only on a connection that has negotiated `h2`. */
 export const ALPN = ['h2'];
 export const MAX_STREAMS = 256;
-/** Carries the hub's reason for a refusal. */
+/** The response header in which the hub says why it could not reach kubelet. */
 export const REASON_HEADER = 'holdfast-reason';
-/** Pings also keep the connection's NAT mapping. */
+/** The interval between pings, which also keep a NAT from forgetting the connection. */
 export const HEARTBEAT_MS = 15_000;
 
-// The most that a reader who has stopped can leave waiting, and the most that one stream has in flight.
+// This limits what one stream has in flight, and so what is held in memory for a reader that has stopped reading.
 const STREAM_WINDOW_BYTES = 1024 * 1024;
 const CONNECTION_WINDOW_BYTES = 4 * STREAM_WINDOW_BYTES;
 const QUIET_BEATS = 3;
@@ -19,10 +19,10 @@ const MAX_REASON_LENGTH = 400;
 
 export const SESSION_OPTIONS: SessionOptions = {
   settings: { initialWindowSize: STREAM_WINDOW_BYTES, maxConcurrentStreams: MAX_STREAMS, enablePush: false },
-  // In MB. Node refuses new streams above it, and by default a few dozen stalled ones would reach it.
+  // Node refuses new streams once a session holds this many MB. A few dozen stalled streams would reach its default.
   maxSessionMemory: 64,
-  // Answers can wait minutes behind a log on a slow link. Node's default of 10 would stop the pings, and the peer,
-  // hearing nothing, would hang up.
+  // On a slow link, the answers to pings can wait minutes behind a pod's log. Node by default stops sending pings when
+  // 10 are unanswered, and the peer would then hear nothing and hang up.
   maxOutstandingPings: 1000,
 };
 
@@ -45,11 +45,11 @@ export function ping(session: Http2Session): void {
   if (!session.destroyed) session.ping(() => {});
 }
 
-/** A session on its own would wait for its last write, which a dead link never takes. */
+/** Destroys the socket too, because the session would wait for its last write, which never finishes on a dead link. */
 export function hangUp(session: Http2Session, socket: Socket, error?: Error): void {
   session.destroy(error);
   socket.destroy();
 }
 
-/** Text from the other end, fit for a status line or a terminal. */
+/** Makes text from the other end safe to put in an HTTP status line or on a terminal. */
 export const printable = (text: string): string => text.replace(/[^ -~]+/g, ' ').slice(0, MAX_REASON_LENGTH);

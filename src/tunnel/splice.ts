@@ -4,12 +4,12 @@ const NOTHING = Buffer.alloc(0);
 const LINGER_MS = 1000;
 
 /**
- * Copies both ways between a socket and another, or an HTTP/2 stream. The end of one direction is passed on alone;
- * when either side closes, so does the other.
+ * Copies bytes both ways between a socket and another socket or an HTTP/2 stream. When one direction ends, the other
+ * stays open. When either side closes, so does the other.
  */
 export function splice(socket: Duplex, other: Duplex): void {
-  // The peer has reset the stream. A write would now fail and discard what is still to be read, and one that waits
-  // for the peer's window would keep the stream open for ever.
+  // Stop writing once the peer has reset the stream. A write would fail and discard the data that is still unread, or
+  // would wait for flow control and keep the stream open for ever.
   other.once('aborted', () => {
     socket.unpipe(other).resume();
     if (other.readableEnded) other.destroy();
@@ -21,7 +21,7 @@ export function splice(socket: Duplex, other: Duplex): void {
 
 function forward(from: Duplex, to: Duplex): void {
   from.pipe(to, { end: false });
-  // Node reports no reset of a stream that is ending, so the end waits until all is written.
+  // Node does not report the reset of a stream after `end()`, so `end()` is called only once all is written.
   from.once('end', () => to.writable && to.write(NOTHING, () => to.end()));
   from.on('error', () => {});
   from.once('close', () => {
@@ -32,8 +32,8 @@ function forward(from: Duplex, to: Duplex): void {
 }
 
 /**
- * The HTTP/2 library in Node 24 drops a whole connection after 1,000 frames for streams that it has reset. So the
- * peer's data is first left to come to rest against its window.
+ * The HTTP/2 library in Node 24 drops a connection that receives 1,000 frames for streams that it has reset. So a side
+ * is paused for a while before it is destroyed, until flow control stops the peer.
  */
 function retire(side: Duplex, error?: Error): void {
   if (!side.destroyed) setTimeout(() => side.destroy(error), LINGER_MS).unref();

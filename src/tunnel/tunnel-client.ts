@@ -9,7 +9,7 @@ import { causeOf, dial } from './dial.js';
 import { ALPN, HEARTBEAT_MS, maintain, ping, printable, REASON_HEADER, SESSION_OPTIONS } from './session.js';
 import { splice } from './splice.js';
 
-// Long enough for TCP and TLS over a 3 s round trip.
+// This allows for TCP and TLS over a 3 s round trip.
 const ATTEMPT_TIMEOUT_MS = 20_000;
 const KUBELET_TIMEOUT_MS = 3000;
 const FIRST_RETRY_MS = 250;
@@ -19,7 +19,7 @@ const STABLE_AFTER_MS = 3000;
 
 export interface TunnelClientOptions {
   readonly server: Address;
-  /** The only place that a stream can lead to. */
+  /** Every stream is connected to this address, and to no other. */
   readonly kubelet: Address;
   readonly log: Log;
   readonly heartbeatMs?: number;
@@ -100,7 +100,7 @@ export class TunnelClient {
         lost(reason?.toString() ?? 'the server closed the connection'),
       );
       session.on('stream', (stream) => void this.#serve(stream));
-      // TLS 1.3 ends before the server has judged our certificate. Its first ping says that it has.
+      // A TLS 1.3 handshake ends before the server has checked our certificate. It pings once it has accepted it.
       session.once('ping', () => {
         if (this.#session !== session) return;
         clearTimeout(this.#timer);
@@ -123,7 +123,7 @@ export class TunnelClient {
     this.#timer = setTimeout(() => this.#connect(), this.#backoff.nextMs());
   }
 
-  /** The request's target is never read. */
+  /** Ignores the target that the request names, so that the cloud can reach nothing on the node but kubelet. */
   async #serve(stream: ServerHttp2Stream): Promise<void> {
     this.#streams++;
     stream.on('error', () => {}).once('close', () => this.#streams--);

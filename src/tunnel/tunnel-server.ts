@@ -7,16 +7,16 @@ import type { Address } from './address.js';
 import { NodeTunnel } from './node-tunnel.js';
 import { ALPN, HEARTBEAT_MS } from './session.js';
 
-// Twice the nodes that Kubernetes supports. Further connections are closed at once.
+// This is twice the number of nodes that Kubernetes supports. Further connections are closed at once.
 const MAX_CONNECTIONS = 10_000;
 const HANDSHAKE_TIMEOUT_MS = 20_000;
-// After this, a node whose tunnel has not returned may have lost its hub for good.
+// A lost tunnel is reported as down for this long. After that the node may have no hub, so it is dialled directly.
 const REMEMBER_MS = 3_600_000;
 
 export interface ServerTls {
   readonly cert: string;
   readonly key: string;
-  /** Vouches for nodes. */
+  /** The CA that signs the nodes' client certificates. */
   readonly ca: string;
 }
 
@@ -52,7 +52,7 @@ export class TunnelServer {
     return (this.#server.address() as AddressInfo).port;
   }
 
-  /** For new connections. */
+  /** Changes the certificates for new connections. Open tunnels are not affected. */
   useTls(tls: ServerTls): void {
     this.#server.setSecureContext(tls);
   }
@@ -97,7 +97,7 @@ export class TunnelServer {
     tunnel.accept(this.heartbeatMs);
     this.log.info({ node, from }, 'tunnel is up');
     void tunnel.closed.then((reason) => {
-      // A replaced connection must not take its successor along.
+      // If a newer connection has replaced this one, the node's entry now belongs to that.
       if (this.tunnelOf(node) !== tunnel) return;
       this.#tunnels.delete(node);
       this.#lostAtMs.set(node, Date.now());
@@ -112,7 +112,7 @@ export class TunnelServer {
   }
 }
 
-/** The API server's own rule for what a node is. */
+/** Recognises a node as the API server does: by the name system:node:NAME and the group system:nodes. */
 function identify(socket: TLSSocket): { node: string; expiresAtMs: number } | { refusal: string } {
   const { subject, valid_to } = socket.getPeerCertificate();
   const cure = "give the hub kubelet's kubeconfig for this cluster";
