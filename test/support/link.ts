@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
 import { connect, createServer, type Socket } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -8,10 +9,11 @@ const HOST = '127.0.0.1';
 const MAX_IN_FLIGHT_BYTES = 1024 * 1024;
 /** Connections take turns on a rate-limited link, each for about this long. */
 const TURN_MS = 10;
-/** Raised, it exposes a test that takes an answer as received because the server has sent it. */
+/** Set this to find tests which assume that an answer has arrived as soon as the server has sent it. */
 const RTT_MS = Number(process.env.HOLDFAST_TEST_RTT_MS ?? 0);
-/** Raised, it exposes a test that counts on the order of arrivals over different connections. */
+/** Set this to find tests which rely on the order in which data arrives over different connections. */
 const JITTER_MS = Number(process.env.HOLDFAST_TEST_JITTER_MS ?? 0);
+const SEED = Number(process.env.HOLDFAST_TEST_SEED ?? 1);
 
 export type LinkMode = 'up' | 'refuse' | 'reset' | 'silent';
 type Direction = 'toServer' | 'toClient';
@@ -22,6 +24,16 @@ export interface LinkConnection {
   closedAt?: number;
   mode: LinkMode;
   bytes: Record<Direction, number>;
+}
+
+/**
+ * The extra delay of one piece of data. It depends only on the seed and on which piece this is, so traffic on other
+ * connections does not change it.
+ */
+function jitterMs(connection: number, direction: Direction, piece: number): number {
+  if (JITTER_MS === 0) return 0;
+  const hash = createHash('sha256').update(`${SEED} ${connection} ${direction} ${piece}`).digest();
+  return (hash.readUInt32BE() / 2 ** 32) * JITTER_MS;
 }
 
 interface Relay {
@@ -168,10 +180,12 @@ export class Link {
   }
 
   async #pump(relay: Relay, from: Socket, to: Socket, direction: Direction): Promise<void> {
+    const connection = this.connections.indexOf(relay.record);
+    let pieces = 0;
     let inFlight = 0;
     let delivered = Promise.resolve();
     const send = (piece: Buffer | 'end') => {
-      const arrivesAt = performance.now() + this.#speed.rttMs / 2 + Math.random() * JITTER_MS;
+      const arrivesAt = performance.now() + this.#speed.rttMs / 2 + jitterMs(connection, direction, pieces++);
       const size = piece === 'end' ? 0 : piece.length;
       inFlight += size;
       delivered = delivered.then(async () => {
