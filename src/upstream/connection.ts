@@ -4,6 +4,7 @@ import { Readable } from 'node:stream';
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
 import { urlToHttpOptions } from 'node:url';
 import type { Dispatcher } from 'undici';
+import type { Clock } from './clock.js';
 import {
   type Lane,
   LinkError,
@@ -14,16 +15,16 @@ import {
 } from './exchange.js';
 import { adoptSession, Client, wasNeverProcessed } from './undici-internals.js';
 
-// API servers allow 100 streams on a connection at the least, and undici fails those beyond the limit.
+// API servers allow at least 100 streams on a connection, and undici fails a request that is over the limit.
 const STREAMS_PER_CONNECTION = 96;
-// The most that a reader who has stopped can leave waiting in the hub.
+// This limits how much of a reply the hub holds for a reader that has stopped reading.
 const STREAM_WINDOW_BYTES = 256 * 1024;
 const CONNECTION_WINDOW_BYTES = 8 * 1024 * 1024;
 const BODY_BUFFER_BYTES = 64 * 1024;
-// Finds a dead connection that cannot be pinged. The others are never quiet for this long.
+// TCP keepalive finds a dead HTTP/1.1 connection. HTTP/2 connections are pinged sooner, so they never use it.
 const KEEPALIVE_MS = 6 * 60_000;
-// The HTTP/2 library in Node 24 gives up a whole connection, in silence, after 1,000 frames for streams that it has
-// reset. So a busy stream that is cancelled is first left for this long to come to rest against its window.
+// The HTTP/2 library in Node 24 silently drops a connection that receives 1,000 frames for streams that it has reset.
+// So a busy stream that is cancelled is paused for this long before its reset, until flow control stops the server.
 const LINGER_MS = 3000;
 
 export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions & { host: string } {
@@ -44,21 +45,22 @@ export interface ConnectionPlan {
   readonly identity: TlsIdentity;
   readonly lane: Lane;
   readonly http2: boolean;
+  readonly clock: Clock;
   onRoundTrip(ms: number): void;
   onClose(connection: Connection): void;
 }
 
 /**
- * One TLS connection to an API server. It never reconnects: undici would send again the requests that were in
- * flight, writes included.
+ * One TLS connection to an API server. It never reconnects, because undici would then repeat the requests that were
+ * in flight, writes included.
  */
 export class Connection {
   readonly ready: Promise<void>;
   /** Requests that use this connection or wait for its handshake. */
   users = 0;
-  /** How many of them expect bytes now. */
+  /** Users that expect bytes now. A watch that has had its headers does not, since it may rightly be quiet. */
   waiters = 0;
-  /** It takes no new requests, because the credential has changed or the server is going away. */
+  /** A retired connection takes no new requests, because the credential has changed or the server is going away. */
   retired = false;
   readonly #wire: Socket;
   readonly #socket: TLSSocket;
@@ -68,20 +70,25 @@ export class Connection {
   readonly #failures = new Set<(why: string) => void>();
 
   constructor(readonly plan: ConnectionPlan) {
-    const { url, identity, lane, http2 } = plan;
+    const { url, identity, lane, http2, clock } = plan;
     this.#wire = connect({ host: urlToHttpOptions(url).hostname ?? '', port: Number(url.port || 443), noDelay: true });
     this.#wire.setKeepAlive(true, KEEPALIVE_MS);
     const ALPNProtocols = http2 ? ['h2', 'http/1.1'] : ['http/1.1'];
     this.#socket = connectTls({ ...tlsOptions(url, identity, lane), socket: this.#wire, ALPNProtocols });
     this.#socket.on('error', (error: NodeJS.ErrnoException) => this.close(error.message || String(error.code)));
     this.#socket.on('close', () => this.close('the server closed the connection'));
-    const startedMs = performance.now();
+    // The TLS handshake takes at least one round trip to the API server. TCP's may end at a nearby load balancer or
+    // satellite modem, so it is not timed.
+    let connectedMs = clock.now();
+    this.#wire.prependOnceListener('connect', () => {
+      connectedMs = clock.now();
+    });
     this.ready = new Promise((resolve, reject) => {
       const fail = (why: string): void => reject(new LinkError(why, false));
       this.#failures.add(fail);
       this.#socket.once('secureConnect', () => {
         this.#failures.delete(fail);
-        plan.onRoundTrip((performance.now() - startedMs) / 2);
+        plan.onRoundTrip(clock.now() - connectedMs);
         this.#client = this.#openClient();
         resolve();
       });
@@ -106,17 +113,19 @@ export class Connection {
     return { received: this.#wire.bytesRead, sent: this.#wire.bytesWritten };
   }
 
-  /** Makes the server say something. False on HTTP/1.1 and after GOAWAY, where there is no way to. */
+  /** Asks the server for a sign of life. Returns false over HTTP/1.1 and after GOAWAY, where no PING can be sent. */
   ping(): boolean {
-    // An unfinished handshake is already a question.
+    // During the handshake the server already owes an answer, which serves as well as that to a PING.
     if (!this.established) return true;
     const session = this.#session;
     if (!session || session.closed || session.destroyed) return false;
-    session.ping((error, ms) => error || this.plan.onRoundTrip(ms));
+    const { clock, onRoundTrip } = this.plan;
+    const sentMs = clock.now();
+    session.ping((error) => error || onRoundTrip(clock.now() - sentMs));
     return true;
   }
 
-  /** The caller has counted itself in `users`; this counts it out. */
+  /** The caller must first add 1 to `users`. It is subtracted again when the request ends. */
   send(request: UpstreamRequest): Promise<UpstreamReply> {
     return new Promise((resolve, reject) => {
       const { signal } = request;
@@ -172,7 +181,7 @@ export class Connection {
           if (body?.push(chunk) === false) started.pause();
         },
         onResponseEnd: () => {
-          // Node ends, and does not fail, the streams of an HTTP/2 session whose socket dies.
+          // When the socket of an HTTP/2 session dies, Node ends its streams as if their bodies were whole.
           if (this.multiplexes && this.#socket.destroyed) fail('the connection was lost');
           else if (finish()) body?.push(null);
         },
@@ -192,10 +201,11 @@ export class Connection {
   }
 
   #reset(stream: Dispatcher.DispatchController, error: LinkError, linger: boolean): void {
-    // undici is about to settle it, and over HTTP/1.1 would fail an assertion on finding it aborted.
+    // undici will fail the request itself once the socket is gone. Over HTTP/1.1, an abort now would break one of its
+    // assertions.
     if (this.#socket.destroyed) return;
     if (linger) {
-      // It still counts against the server's limit of streams.
+      // Until it is reset, the stream still counts against the server's limit.
       this.users++;
       stream.pause();
       setTimeout(() => {
@@ -203,7 +213,7 @@ export class Connection {
         this.#reset(stream, error, false);
       }, LINGER_MS).unref();
     } else {
-      // A paused stream would keep its buffered data, and with it the stream, for as long as the connection.
+      // A stream that stayed paused would hold its buffered data in memory until the connection closed.
       stream.resume();
       stream.abort(error);
     }
@@ -212,9 +222,9 @@ export class Connection {
   #options({ method, url, headers, body }: UpstreamRequest): Dispatcher.DispatchOptions {
     const path = this.plan.url.pathname.replace(/\/$/, '') + url;
     const usual = method === 'POST' || method === 'PUT' || method === 'PATCH';
-    // Over HTTP/2, undici fails an assertion on a Buffer as the body of any other method. An iterable passes.
+    // Over HTTP/2, undici takes a Buffer as the body of only POST, PUT and PATCH. A DELETE's must be an iterable.
     const content = !usual && Buffer.isBuffer(body) ? ([body] as unknown as Readable) : body;
-    // Anything but idempotent and non-blocking would wait for every watch on the connection to end.
+    // Unless a request is marked idempotent and non-blocking, undici holds it until every watch here has ended.
     return { method, path, headers, body: content ?? null, idempotent: true, blocking: false, reset: false };
   }
 
@@ -223,7 +233,7 @@ export class Connection {
     return new Client(this.plan.url.origin, {
       allowH2: true,
       pipelining: this.#socket.alpnProtocol === 'h2' ? 10 * STREAMS_PER_CONNECTION : 1,
-      // Liveness is judged in one place, by the server's health, and a quiet watch must outlive any timeout.
+      // undici's timeouts would end a quiet watch. `SilenceDetector` decides when a connection is dead.
       headersTimeout: 0,
       bodyTimeout: 0,
       pingInterval: 0,

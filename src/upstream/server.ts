@@ -1,5 +1,6 @@
 import { type ConnectionOptions, checkServerIdentity } from 'node:tls';
 import { Backoff } from '../base/backoff.js';
+import { type Clock, systemClock } from './clock.js';
 import { Connection, tlsOptions } from './connection.js';
 import {
   type Lane,
@@ -11,18 +12,23 @@ import {
 } from './exchange.js';
 import { type LinkTimings, SilenceDetector, TICK_MS } from './silence.js';
 
-// For each lane, so that pods cannot use up the node's. Only HTTP/1.1 servers come near it.
+// Each lane has this limit to itself, so that pods cannot use up the node's. Only HTTP/1.1 servers come near it.
 const MAX_CONNECTIONS = 1024;
-// Long enough for TCP, TLS and a request over a 3 s round trip. Attempts overlap, so it delays no recovery.
+// This allows for TCP, TLS and a request over a 3 s round trip. Attempts overlap, so a slow one delays no recovery.
 const ATTEMPT_TIMEOUT_MS = 20_000;
-// Headers that HTTP/2 cannot send would close a connection that others share, so large ones get their own.
+// A health check fails when it stays unanswered for a whole period in which the server sends less than this. While
+// more is arriving, the answer may only be queued behind a long list on a slow link.
+const CHECK_PERIOD_MS = 20_000;
+const BUSY_BYTES_PER_PERIOD = 16 * 1024;
+// Headers too large for HTTP/2 would close a connection that other requests share, so they are sent over HTTP/1.1.
 const MAX_SHARED_HEADER_BYTES = 16 * 1024;
-// Generous, so that the same limit keeps their number under Node's 128.
+// Each header counts as this much extra, so that the limit on bytes also keeps their number under Node's 128.
 const BYTES_PER_HEADER = 160;
 // API servers answer a bad token with GOAWAY, which turns away what other pods have just sent on that connection.
 const MAX_SENDS = 8;
+// In a short outage, the gap between attempts to reconnect stops growing here.
 const SHORT_OUTAGE_GAP_MS = 3000;
-// The gap grows to this share of the outage so far.
+// In a long outage, the gap between attempts grows to this share of the time that the outage has lasted.
 const GAP_SHARE = 1 / 100;
 // A link that was up for less than this is flapping, and its backoff goes on growing.
 const STABLE_AFTER_MS = 30_000;
@@ -34,6 +40,7 @@ export type Health =
 export interface ServerOptions {
   readonly timings: LinkTimings;
   readonly userAgent: string;
+  readonly clock?: Clock;
   identity(): TlsIdentity;
   onHealth(server: Server): void;
 }
@@ -46,10 +53,12 @@ export class Server {
   readonly #attempts = new Set<Connection>();
   readonly #closedTraffic = { received: 0, sent: 0 };
   readonly #backoff: Backoff;
-  readonly #ticker = setInterval(() => this.#tick(), TICK_MS).unref();
-  #changedMs = performance.now();
-  #retry: NodeJS.Timeout | undefined;
-  #checking = false;
+  readonly #clock: Clock;
+  #changedMs: number;
+  #cancelTick: () => void;
+  #cancelRetry: (() => void) | undefined;
+  /** The health check that is under way: how long its current period has run, and the bytes received before that. */
+  #check: { waitedMs: number; received: number } | undefined;
   #offersHttp2 = true;
   #stopped = false;
 
@@ -59,6 +68,9 @@ export class Server {
   ) {
     this.silence = new SilenceDetector(options.timings, () => this.check());
     this.#backoff = new Backoff(250, options.timings.maxReconnectMs);
+    this.#clock = options.clock ?? systemClock;
+    this.#changedMs = this.#clock.now();
+    this.#cancelTick = this.#clock.after(TICK_MS, () => this.#tick());
   }
 
   get traffic(): { received: number; sent: number } {
@@ -70,7 +82,7 @@ export class Server {
     return total;
   }
 
-  /** For a connection that is made elsewhere. */
+  /** For upgraded requests such as exec, which open a connection of their own. */
   tlsOptions(lane: Lane): ConnectionOptions {
     const { host: name = '', ...options } = tlsOptions(this.url, this.options.identity(), lane);
     return { ...options, checkServerIdentity: (_, certificate) => checkServerIdentity(name, certificate) };
@@ -91,8 +103,8 @@ export class Server {
 
   /** Asks the server itself whether it is well: one failed request may only mean a broken aggregated API. */
   check(): void {
-    if (this.#checking || this.health.state === 'down') return;
-    this.#checking = true;
+    if (this.#check || this.health.state === 'down') return;
+    this.#check = { waitedMs: 0, received: this.traffic.received };
     this.send(this.#probe())
       .then(discardProbe)
       .then(
@@ -100,7 +112,7 @@ export class Server {
         (error: Error) => this.#down(error.message),
       )
       .finally(() => {
-        this.#checking = false;
+        this.#check = undefined;
       });
   }
 
@@ -110,14 +122,14 @@ export class Server {
 
   stop(): void {
     this.#stopped = true;
-    clearInterval(this.#ticker);
-    clearTimeout(this.#retry);
+    this.#cancelTick();
+    this.#cancelRetry?.();
     for (const connection of [...this.#connections, ...this.#attempts]) connection.close('the hub is stopping');
   }
 
   #probe(): UpstreamRequest {
     const headers = { 'user-agent': this.options.userAgent };
-    return { lane: 'node', method: 'GET', url: '/livez', headers, signal: AbortSignal.timeout(ATTEMPT_TIMEOUT_MS) };
+    return { lane: 'node', method: 'GET', url: '/livez', headers };
   }
 
   async #acquire(request: UpstreamRequest): Promise<Connection> {
@@ -154,6 +166,7 @@ export class Server {
       identity: this.options.identity(),
       lane,
       http2,
+      clock: this.#clock,
       onRoundTrip: (ms) => this.silence.measured(ms),
       onClose: (closed) => {
         this.#closedTraffic.received += closed.traffic.received;
@@ -168,50 +181,61 @@ export class Server {
   }
 
   #tick(): void {
-    if (this.health.state === 'down' || this.silence.tick(this.#connections)) return;
-    this.#down(`no answer for ${(this.silence.patienceMs / 1000).toFixed(1)} s`);
+    this.#cancelTick = this.#clock.after(TICK_MS, () => this.#tick());
+    if (this.health.state === 'down') return;
+    if (!this.silence.tick(this.#connections)) {
+      this.#down(`no answer for ${(this.silence.patienceMs / 1000).toFixed(1)} s`);
+    } else this.#tickCheck();
+  }
+
+  /** Time is counted in ticks, so a pause of this process does not count against the server. */
+  #tickCheck(): void {
+    if (!this.#check) return;
+    this.#check.waitedMs += TICK_MS;
+    if (this.#check.waitedMs < CHECK_PERIOD_MS) return;
+    const { received } = this.traffic;
+    if (received - this.#check.received >= BUSY_BYTES_PER_PERIOD) this.#check = { waitedMs: 0, received };
+    else this.#down(`the server has not answered its health check in ${CHECK_PERIOD_MS / 1000} s`);
   }
 
   #become(health: Health): void {
     this.health = health;
-    this.#changedMs = performance.now();
+    this.#changedMs = this.#clock.now();
     this.options.onHealth(this);
   }
 
   #down(reason: string): void {
     if (this.health.state === 'down' || this.#stopped) return;
-    if (performance.now() - this.#changedMs > STABLE_AFTER_MS) this.#backoff.reset();
+    if (this.#clock.now() - this.#changedMs > STABLE_AFTER_MS) this.#backoff.reset();
     this.#become({ state: 'down', sinceMs: Date.now(), reason });
     for (const connection of [...this.#connections]) connection.close(reason);
     this.#scheduleAttempt();
   }
 
   #scheduleAttempt(): void {
-    const gapMs = Math.max(SHORT_OUTAGE_GAP_MS, (performance.now() - this.#changedMs) * GAP_SHARE);
-    this.#retry = setTimeout(
-      () => {
-        this.#scheduleAttempt();
-        void this.#attempt();
-      },
-      this.#backoff.nextMs(Math.min(gapMs, this.options.timings.maxReconnectMs)),
-    ).unref();
+    const gapMs = Math.max(SHORT_OUTAGE_GAP_MS, (this.#clock.now() - this.#changedMs) * GAP_SHARE);
+    const delayMs = this.#backoff.nextMs(Math.min(gapMs, this.options.timings.maxReconnectMs));
+    this.#cancelRetry = this.#clock.after(delayMs, () => {
+      this.#scheduleAttempt();
+      void this.#attempt();
+    });
   }
 
-  /** Always on a new socket: an old one may be dead in a way that takes TCP minutes to notice. */
+  /** Tries to reconnect on a new socket, because an old one may be dead in a way that takes TCP minutes to notice. */
   async #attempt(): Promise<void> {
     const connection = this.#connect('node', true, this.#attempts);
-    const timeout = setTimeout(() => connection.close('no answer'), ATTEMPT_TIMEOUT_MS).unref();
+    const cancelTimeout = this.#clock.after(ATTEMPT_TIMEOUT_MS, () => connection.close('no answer'));
     connection.users++;
     const problem = await connection.ready
       .then(() => connection.send(this.#probe()))
       .then(discardProbe)
       .catch((error: Error) => error.message);
-    clearTimeout(timeout);
+    cancelTimeout();
     if (this.health.state !== 'down' || problem) {
       if (this.health.state === 'down' && problem) this.health = { ...this.health, reason: problem };
       return connection.close('not needed');
     }
-    clearTimeout(this.#retry);
+    this.#cancelRetry?.();
     if (this.#attempts.delete(connection)) this.#connections.add(connection);
     this.silence.reset();
     this.#become({ state: 'up', sinceMs: Date.now() });
@@ -219,7 +243,10 @@ export class Server {
   }
 }
 
-/** Over HTTP/2, undici joins repeated headers (such as Impersonate-Group) and queues streamed bodies. */
+/**
+ * Some requests need HTTP/1.1. Over HTTP/2, undici joins repeated headers such as Impersonate-Group into one, and holds
+ * back a streamed body until every other request on the connection has ended.
+ */
 function suitsHttp2({ url, headers, body }: UpstreamRequest): boolean {
   let bytes = url.length;
   for (const [name, value = ''] of Object.entries(headers)) {
@@ -229,7 +256,7 @@ function suitsHttp2({ url, headers, body }: UpstreamRequest): boolean {
   return bytes <= MAX_SHARED_HEADER_BYTES && (body === undefined || Buffer.isBuffer(body));
 }
 
-/** A 401 or 403 is the server's own word, and so a sign of life. */
+/** Returns the problem, if there is one. A 401 or 403 is none, because it shows that the server is running. */
 async function discardProbe({ status, body }: UpstreamReply): Promise<string | undefined> {
   for await (const _ of body);
   return status >= 500 ? `the server answers its health check with ${status}` : undefined;

@@ -3,7 +3,7 @@ import type { Connection } from './connection.js';
 export interface LinkTimings {
   /** A request that has had no bytes for this long causes a probe. */
   readonly probeAfterMs: number;
-  /** So does a server that has been silent for this long. */
+  /** A server that has been silent for this long is probed even if no request is waiting. */
   readonly idleProbeMs: number;
   /** How long a probe may go unanswered: three round trips, within these bounds. */
   readonly minPatienceMs: number;
@@ -13,7 +13,7 @@ export interface LinkTimings {
 }
 
 export const TICK_MS = 250;
-// A NAT can forget one connection while the others live.
+// A NAT can forget one connection while the others live, so each quiet connection gets a probe of its own.
 const PROBE_CONNECTION_AFTER_MS = 5 * 60_000;
 const CONNECTION_TIMEOUT_MS = 20_000;
 const CLOSE_UNUSED_AFTER_MS = 2 * 60_000;
@@ -36,7 +36,7 @@ export class SilenceDetector {
   #probedMs: number | undefined;
   readonly #clocks = new WeakMap<Connection, Clocks>();
 
-  /** @param request Probes with a request, where no connection can be pinged. */
+  /** @param request Sends a health check, which is the probe when no connection can be pinged. */
   constructor(
     private readonly timings: LinkTimings,
     private readonly request: () => void,
@@ -47,7 +47,7 @@ export class SilenceDetector {
     return Math.min(Math.max(3 * (this.roundTripMs ?? maxPatienceMs), minPatienceMs), maxPatienceMs);
   }
 
-  /** Rises at once and falls by halves: being too patient is the smaller mistake. */
+  /** The estimate rises at once but falls gradually, because waiting too long does less harm than a false outage. */
   measured(ms: number): void {
     this.roundTripMs = Math.max(ms, ((this.roundTripMs ?? ms) + ms) / 2);
   }
@@ -57,7 +57,7 @@ export class SilenceDetector {
     this.#probedMs = undefined;
   }
 
-  /** False once a probe has gone unanswered for too long. */
+  /** Call this every `TICK_MS`. It returns false once a probe has gone unanswered for too long. */
   tick(connections: ReadonlySet<Connection>): boolean {
     this.#silentMs += TICK_MS;
     if (this.#probedMs !== undefined) this.#probedMs += TICK_MS;
@@ -99,12 +99,12 @@ export class SilenceDetector {
     return clocks;
   }
 
-  /** A PING costs a third of the smallest request, which is what keeps an idle link under a megabyte a day. */
+  /** Prefers a PING, which costs a third of the smallest request and so keeps an idle link under a megabyte a day. */
   #probe(connection: Connection | undefined, clocks: Clocks | undefined): void {
     if (clocks?.pingedMs === undefined) {
       if (clocks && connection?.ping()) clocks.pingedMs = 0;
       else if (this.#probedMs === undefined) {
-        // The answer comes on another connection, so nothing else would restart this one's wait.
+        // The health check is answered on another connection, so this one's timers must be restarted here.
         if (clocks) Object.assign(clocks, { waitedMs: 0, silentMs: 0 });
         this.request();
       }

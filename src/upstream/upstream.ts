@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
 import { collect, inflated } from './body.js';
+import type { Clock } from './clock.js';
 import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
 import { Server } from './server.js';
 import type { LinkTimings } from './silence.js';
@@ -12,13 +13,15 @@ export interface UpstreamOptions {
   readonly servers: readonly URL[];
   readonly lbMode: 'rr' | 'priority';
   readonly timings: LinkTimings;
-  /** For the hub's own requests. */
+  /** The system's clock, unless a test supplies another. */
+  readonly clock?: Clock;
+  /** The User-Agent of the hub's own requests. */
   readonly userAgent: string;
   readonly log: Logger;
   identity(): TlsIdentity;
 }
 
-/** For whom the hub makes a request of its own. */
+/** Whose credential the hub uses for a request of its own. */
 export interface Principal {
   readonly lane: Lane;
   readonly authorization?: string | undefined;
@@ -43,12 +46,12 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
 
   constructor(private readonly options: UpstreamOptions) {
     super();
-    // Every offline watch waits for `online`; admission bounds their number.
+    // Every offline watch listens for `online`, and the proxy's quotas already limit how many there are.
     this.setMaxListeners(0);
     this.servers = options.servers.map((url) => new Server(url, { ...options, onHealth: (s) => this.#changed(s) }));
   }
 
-  /** True also at start, before anything is known. */
+  /** Also true at start, when no server has answered or failed yet. */
   get online(): boolean {
     return this.#online;
   }
@@ -87,7 +90,7 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
     return this.#sendTo(next, authorized);
   }
 
-  /** Adds the node's token, where its credential is one. */
+  /** Adds the node's bearer token to its requests, if the node has no client certificate. */
   authorize<T extends Pick<UpstreamRequest, 'lane' | 'headers'>>(request: T): T {
     if (request.lane !== 'node') return request;
     const { certificate, token } = this.options.identity();
