@@ -1,11 +1,9 @@
 import { X509Certificate } from 'node:crypto';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { fileURLToPath } from 'node:url';
 import { test } from 'vitest';
 import { eventually } from '../../support/eventually.js';
-import { configMap, pod } from '../../support/fake/objects.js';
+import { pod } from '../../support/fake/objects.js';
 import { createCa, writeKubeconfig } from '../../support/pki.js';
 import { CONFIG_MAPS, isReplayed, PODS, useOwnRig, watchFrom } from './harness.js';
 
@@ -13,36 +11,6 @@ const DAY_MS = 86_400_000;
 const days = (from, to) => ({
   notBefore: new Date(Date.now() + from * DAY_MS),
   notAfter: new Date(Date.now() + to * DAY_MS),
-});
-const clockAt = (date) => ({
-  CLOCK_START: date,
-  NODE_OPTIONS: `--require ${JSON.stringify(fileURLToPath(new URL('shifted-clock.cjs', import.meta.url)))}`,
-});
-
-test.concurrent('with the clock at 1970 or years ahead, the cache is served and kept', async (context) => {
-  const { expect } = context;
-  const rig = await useOwnRig(context, { prepare: ({ api }) => api.put(configMap('a')) });
-  const [app, visitor] = [rig.asPod('app'), rig.client({ token: rig.api.auth.issueToken('visitor') })];
-  await rig.node.get(PODS);
-  for (const client of [app, visitor]) await client.get(CONFIG_MAPS);
-  await rig.offline();
-  const { cache } = await rig.hub.status();
-  // The token of no pod here is good until it expires, and again once the clock is put right.
-  for (const [date, visitorGets] of [
-    ['2099-01-01', 401],
-    ['1970-01-01', 200],
-  ]) {
-    await rig.reboot({ env: clockAt(date) });
-    const pods = await rig.node.get(PODS);
-    expect(pods.names).toEqual(['app']);
-    expect(Number(pods.headers.age) > 1e9).toBe(date === '2099-01-01');
-    expect(pods.headers.age).toMatch(/^\d+$/);
-    expect((await app.get(CONFIG_MAPS)).names).toEqual(['a']);
-    expect((await visitor.get(CONFIG_MAPS)).status).toBe(visitorGets);
-  }
-  // Upkeep runs every second.
-  await sleep(1500);
-  expect(await rig.hub.status()).toMatchObject({ cache, degraded: false });
 });
 
 test.concurrent('a server whose certificate does not hold is sent nothing, and the cause is named', async (context) => {

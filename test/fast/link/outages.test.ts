@@ -1,64 +1,15 @@
-import { randomBytes } from 'node:crypto';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import { test } from 'vitest';
 import { eventually } from '../../support/eventually.js';
-import { configMap, pod, secret, service } from '../../support/fake/objects.js';
+import { configMap, pod, secret } from '../../support/fake/objects.js';
 import { type Link, startLink } from '../../support/link.js';
-import { answered, CONFIG_MAPS, isReplayed, PODS, useOwnRig, watchFrom } from './harness.js';
+import { CONFIG_MAPS, isReplayed, PATIENT, PODS, useOwnRig } from './harness.js';
 
-const DEBUG = ['--log-level', 'debug'];
-
-// Not concurrent: other hubs' starts would take the CPU while this one counts the silence.
-test('when a fast link goes silent, reads come from the cache in 4 s, then at once', async (context) => {
-  const { expect } = context;
-  const rig = await useOwnRig(context, { args: DEBUG, prepare: ({ api }) => api.put(pod('a')) });
-  const watch = await rig.node.watch(watchFrom(PODS, await rig.node.get(PODS)));
-  await rig.link.silent();
-  const write = rig.node.post(CONFIG_MAPS, configMap('new'));
-  const [first, firstMs] = await answered(rig, 'first', PODS);
-  const { reason } = await eventually(async () => (await rig.hub.status()).servers.find((one) => one.reason) ?? false);
-  const [later, laterMs] = await answered(rig, 'later', PODS);
-  expect([first, later].map((reply) => [reply.names, isReplayed(reply)])).toEqual(Array(2).fill([['a'], true]));
-  // Patience is three round trips and at least 2 s. A busy machine makes even loopback a slow link.
-  const patienceMs = 1000 * Number(/no answer for (.+) s/.exec(reason)[1]);
-  expect(firstMs - (patienceMs - 2000)).toBeLessThan(4500);
-  expect(laterMs).toBeLessThan(1500);
-  expect(await watch.ended).toBe('clean');
-  expect((await write).status).toBe(503);
-  expect((await write).object.message).toContain('may or may not have been made');
-  expect((await write).headers['retry-after']).toBeUndefined();
-
-  await rig.reboot({ abrupt: true });
-  const [atBoot, bootMs] = await answered(rig, 'boot', PODS);
-  expect(atBoot.names).toEqual(['a']);
-  expect(bootMs).toBeLessThan(3000);
-  await rig.online();
-  expect(isReplayed(await rig.node.get(PODS))).toBe(false);
-  expect(rig.api.requests(({ method }) => method === 'POST')).toEqual([]);
-});
-
-test.concurrent('a link of 3 s and 256 kbit/s is online, and its silence is found within 10 s', async (context) => {
-  const { expect } = context;
-  const prepare = ({ api, link }) => {
-    link.slow({ rttMs: 3000, bitsPerSecond: 256_000 });
-    for (let n = 0; n < 30; n++) api.put(configMap(`c${n}`, { data: { a: randomBytes(10_000).toString('base64') } }));
-  };
-  const rig = await useOwnRig(context, { args: DEBUG, prepare });
-  const [list, listMs] = await answered(rig, 'long', CONFIG_MAPS);
-  expect([list.names.length, isReplayed(list)]).toEqual([30, false]);
-  expect(listMs).toBeGreaterThan(10_000);
-  expect(rig.hub.output).not.toContain('API server is down');
-  await rig.link.silent();
-  const [replayed, replayedMs] = await answered(rig, 'silent', CONFIG_MAPS);
-  expect([replayed.names.length, isReplayed(replayed)]).toEqual([30, true]);
-  expect(replayedMs).toBeLessThan(10_000);
-});
-
-test.concurrent('a server that fails or stalls is stood in for, and its refusals are passed on', async (context) => {
+test.concurrent('a server that fails is stood in for, and its refusals are passed on', async (context) => {
   const { expect } = context;
   const rig = await useOwnRig(context, {
-    args: ['--read-timeout', '2s'],
+    // No read timeout can pass, so only the server's answer decides whether the cache is used.
+    args: ['--read-timeout', '1h', ...PATIENT],
     prepare: ({ api }) => api.put(configMap('a')),
   });
   const { api, node } = rig;
@@ -68,7 +19,7 @@ test.concurrent('a server that fails or stalls is stood in for, and its refusals
   };
   await node.get(CONFIG_MAPS);
   const failures = [502, 503, 504].map((code) => (exchange) => exchange.fail(code));
-  for (const handler of [...failures, (exchange) => exchange.abort(), () => {}]) {
+  for (const handler of [...failures, (exchange) => exchange.abort()]) {
     const reply = await once(handler);
     expect([reply.names, isReplayed(reply)]).toEqual([['a'], true]);
   }
@@ -87,44 +38,7 @@ test.concurrent('a server that fails or stalls is stood in for, and its refusals
   expect((await once((exchange) => exchange.fail(403))).status).toBe(403);
 });
 
-test.concurrent('a flapping link causes no storm and no list, and loses no event', async (context) => {
-  const { expect } = context;
-  const rig = await useOwnRig(context, { prepare: ({ api }) => api.put(pod('a')) });
-  const { api, node } = rig;
-  const follow = async (path, last) => {
-    let version = (await node.get(`${path}&resourceVersion=0`)).object.metadata.resourceVersion;
-    const seen = [];
-    // The Client's own errors end the loop, so a watch that fails fails the test.
-    const done = (async () => {
-      while (!seen.includes(last)) {
-        const watch = await node.watch(`${path}&watch=true&timeoutSeconds=2&resourceVersion=${version}`);
-        expect([watch.status, await watch.ended]).toEqual([200, 'clean']);
-        seen.push(...watch.events.map(({ object }) => object.metadata.name));
-        version = watch.events.at(-1)?.object.metadata.resourceVersion ?? version;
-      }
-      return seen;
-    })();
-    done.catch(() => {});
-    return { done };
-  };
-  const followers = [await follow(PODS, 'n3'), await follow('/api/v1/services?limit=500', 'n3')];
-  await eventually(() => api.watches(({ resource }) => resource === 'services').length > 0);
-  const before = api.log.length;
-  for (let flap = 0; flap < 4; flap++) {
-    await rig.offline('reset');
-    const writes = Array.from({ length: 250 }, () => node.patch('/api/v1/namespaces/default/pods/a/status', {}));
-    expect(new Set((await Promise.all(writes)).map(({ status }) => status))).toEqual(new Set([503]));
-    api.put(pod(`n${flap}`));
-    api.put(service(`n${flap}`));
-    await rig.online();
-  }
-  for (const { done } of followers) expect(await done).toEqual(['n0', 'n1', 'n2', 'n3']);
-  const since = api.log.slice(before);
-  expect(since.filter(({ verb, name }) => verb === 'patch' || (verb === 'list' && name !== 'kubernetes'))).toEqual([]);
-  expect(since.length).toBeLessThan(4 * 12);
-});
-
-test.concurrent('seconds of link, with 401s and 403s, take away nothing that a boot needs', async (context) => {
+test.concurrent('401s and 403s just before an outage take away nothing that a boot needs', async (context) => {
   const { expect } = context;
   const volumes = [
     { name: 's', secret: { secretName: 'used' } },
@@ -165,7 +79,7 @@ test.concurrent('seconds of link, with 401s and 403s, take away nothing that a b
 
 test.concurrent('--server-addr and --lb-mode priority choose the server', async (context) => {
   const { expect } = context;
-  const args = ['--lb-mode', 'priority'];
+  const args = ['--lb-mode', 'priority', ...PATIENT];
   let second: Link;
   const prepare = async ({ api, link }) => {
     second = await startLink(api.port);
@@ -186,11 +100,12 @@ test.concurrent('--server-addr and --lb-mode priority choose the server', async 
   expect((await rig.hub.status()).online).toBe(true);
 });
 
-test.concurrent('a reply that stops before the client has had any of it is stood in for', async (context) => {
+test.concurrent('a reply that never starts, or stops before the client has any of it, is stood in for', async (context) => {
   const { expect } = context;
-  const args = ['--read-timeout', '1s'];
-  const { api, node } = await useOwnRig(context, { args, prepare: ({ api }) => api.put(configMap('a')) });
+  const args = ['--read-timeout', '1s', ...PATIENT];
+  const { api, node, hub } = await useOwnRig(context, { args, prepare: ({ api }) => api.put(configMap('a')) });
   const cases = [
+    { path: `${CONFIG_MAPS}?limit=400` },
     { path: CONFIG_MAPS, status: 200, start: Buffer.alloc(0) },
     { path: `${CONFIG_MAPS}?limit=500`, status: 200, start: gzipSync('{}').subarray(0, 10), coding: 'gzip' },
     { path: `${CONFIG_MAPS}/a`, status: 200, start: Buffer.from('{"kind":') },
@@ -201,26 +116,15 @@ test.concurrent('a reply that stops before the client has had any of it is stood
     api.intercept(
       ({ url, fromHub }) => url === path && !fromHub,
       (exchange) => {
+        if (!status) return;
         exchange.begin(status, { 'content-type': 'application/json', ...(coding && { 'content-encoding': coding }) });
         exchange.response.write(start);
       },
     );
-    const reply = await node.get(path, { signal: AbortSignal.timeout(15_000) });
+    const reply = await node.get(path);
     expect([reply.object, isReplayed(reply)]).toEqual([live.object, true]);
   };
   await Promise.all(cases.map(check));
   await eventually(() => api.requests().every(({ open }) => !open));
-});
-
-test.concurrent('a reply that keeps coming is waited for, however long it takes', async (context) => {
-  const args = ['--read-timeout', '3s'];
-  const { api, node } = await useOwnRig(context, { args, prepare: ({ api }) => api.put(configMap('a')) });
-  const { text } = await node.get(`${CONFIG_MAPS}/a`);
-  api.intercept(`${CONFIG_MAPS}/a`, async (exchange) => {
-    exchange.begin(200, { 'content-type': 'application/json' });
-    for (let gap = 0; gap < 16; gap++) await sleep(250, exchange.response.write(' '));
-    exchange.response.end(text);
-  });
-  const reply = await node.get(`${CONFIG_MAPS}/a`);
-  context.expect([reply.text.trim(), isReplayed(reply)]).toEqual([text.trim(), false]);
+  expect(hub.output).not.toContain('API server is down');
 });

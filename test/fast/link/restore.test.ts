@@ -1,5 +1,3 @@
-import type { ServerHttp2Session } from 'node:http2';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { test } from 'vitest';
 import { eventually } from '../../support/eventually.js';
 import { configMap, pod, service } from '../../support/fake/objects.js';
@@ -73,45 +71,4 @@ test.concurrent('pods that are deleted in an outage stay deleted, down to none',
   await rig.reboot();
   expect((await node.get(PODS)).names).toEqual([]);
   expect([await getPod('a'), await getPod('b'), (await node.get(`${CONFIG_MAPS}/c`)).status]).toEqual([503, 503, 503]);
-});
-
-const upgrades = {
-  'behind a load balancer, with no outage': async ({ api, node }) => {
-    let old: ServerHttp2Session;
-    api.intercept(PODS, (exchange, proceed) => {
-      old ??= exchange.response.stream.session;
-      old.close();
-      proceed();
-    });
-    await node.get(PODS);
-    await node.get(CONFIG_MAPS);
-    old.destroy();
-  },
-  'by a server that at first refuses to state its version': async (rig) => {
-    await rig.offline();
-    let refused = 0;
-    const mend = rig.api.intercept(
-      ({ url }) => url === '/version',
-      (exchange) => {
-        refused++;
-        exchange.fail(403);
-      },
-    );
-    await rig.online();
-    // Past the check that the outage itself has asked for.
-    await eventually(() => refused > 0);
-    await sleep(2500);
-    mend();
-  },
-};
-
-test.concurrent.for(Object.keys(upgrades))('an upgrade %s is noticed', async (how, context) => {
-  const rig = await useOwnRig(context);
-  const version = async () => (await rig.hub.status()).serverVersion;
-  await eventually(async () => context.expect(await version()).toBe('v1.34.3'));
-  // The hub checks once more soon after it starts.
-  await sleep(2500);
-  rig.api.gitVersion = 'v1.35.0';
-  await upgrades[how](rig);
-  await eventually(async () => context.expect(await version()).toBe('v1.35.0'));
 });

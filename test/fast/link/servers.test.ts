@@ -14,7 +14,8 @@ describe.concurrent('several servers', () => {
     };
     context.expect(await sixReads()).toEqual([2, 2, 2]);
     await links[1].refuse();
-    context.expect((await sixReads())[1]).toBe(0);
+    const [first, , third] = await sixReads();
+    context.expect(first + third).toBe(6);
     await eventually(() => upstream.servers[1].health.state === 'down');
     context.expect(await sixReads()).toEqual([3, 0, 3]);
     await links[1].up();
@@ -23,16 +24,18 @@ describe.concurrent('several servers', () => {
   });
 
   test.for(['refuse', 'reset', 'silent'])('priority leaves the first only while it is %s', async (mode, context) => {
-    const timings = { minPatienceMs: 4000, maxPatienceMs: 4000 };
-    const rig = await useUpstream(context, { servers: 2, lbMode: 'priority', timings });
+    const rig = await useUpstream(context, { servers: 2, lbMode: 'priority' });
     const { apis, links, upstream, send } = rig;
     let outages = 0;
     upstream.on('offline', () => outages++);
     await Promise.all([send(PODS), send(PODS)]);
     context.expect(counts(apis)).toEqual([2, 0]);
     await links[0].set(mode);
-    context.expect((await send(PODS)).status).toBe(200);
+    const read = send(PODS);
+    if (mode === 'silent') await rig.waitOutSilence();
+    context.expect((await read).status).toBe(200);
     context.expect(counts(apis)).toEqual([2, 1]);
+    await eventually(() => upstream.servers[0].health.state === 'down');
     await links[0].up();
     await rig.allUp();
     await send(PODS);
@@ -61,20 +64,20 @@ describe.concurrent.each([false, true])('a write is never sent twice (HTTP/1.1 %
   const failures = {
     'the connection is reset': ({ link }) => link.dropConnections(),
     'the server closes it': ({ api }) => api.listener.dropConnections(),
-    'the link goes silent': ({ link }) => link.silent(),
+    'the link goes silent': ({ link, waitOutSilence }) => link.silent().then(waitOutSilence),
     'the request is aborted': (_, exchange) => exchange.abort(),
     'the answer is 503': (_, exchange) => exchange.fail(503),
     ...(!http1Only && { 'the server goes away': (_, exchange) => exchange.response.stream.session.destroy() }),
   };
   test.for(Object.keys(failures))('when %s', async (failure, context) => {
-    const timings = { minPatienceMs: 4000, maxPatienceMs: 4000 };
-    const rig = await useUpstream(context, { servers: 2, lbMode: 'priority', http1Only, timings });
+    const rig = await useUpstream(context, { servers: 2, lbMode: 'priority', http1Only });
     const held = [];
     const release = rig.api.intercept(CONFIG_MAPS, (exchange) => held.push(exchange));
     const writes = ['a', 'b', 'c'].map((name) => rig.create(name).catch((error) => error));
     await eventually(() => held.length === 3);
     release();
-    for (const exchange of failure.includes('goes away') ? held.slice(0, 1) : held) failures[failure](rig, exchange);
+    const victims = failure.includes('goes away') ? held.slice(0, 1) : held;
+    await Promise.all(victims.map((exchange) => failures[failure](rig, exchange)));
     for (const outcome of await Promise.all(writes)) context.expect(outcome.sent ?? outcome.status === 503).toBe(true);
     await rig.link.up();
     await rig.allUp();
