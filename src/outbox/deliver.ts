@@ -5,20 +5,13 @@ import { MAX_ITEM_BYTES } from '../kube/limits.js';
 import { collectionUrl, wholeResource } from '../kube/scope.js';
 import { collect, inflated } from '../upstream/body.js';
 import type { Upstream } from '../upstream/upstream.js';
-import type { Target, Write } from './write.js';
+import { kindOf } from './kinds.js';
+import type { Pending } from './log.js';
 
 const TIMEOUT_MS = 30_000;
-
-/** What waits for the link: one patch that stands for all of an identity's writes to the target. */
-export interface Pending extends Target, Pick<Write, 'verb'> {
-  readonly patch: string;
-  /** Of the object that was written to. Another of the same name must not be given the write. */
-  readonly uid: string;
-  readonly authorization: string;
-  readonly sinceMs: number;
-  /** Orders the writes across restarts. */
-  readonly sequence: number;
-}
+// An update gets 409 if it loses a race with another writer, and is then tried again. The tries are limited
+// because a write to an object that was deleted and created again gets 409 every time.
+const MAX_CONFLICTS = 5;
 
 export interface Delivery {
   readonly url: string;
@@ -26,8 +19,16 @@ export interface Delivery {
   readonly body: Buffer;
 }
 
-/** With the caller's own token, and with the verb that it used: Cilium may update its CiliumNode but not patch it. */
-export async function deliver(upstream: Upstream, pending: Pending, patchType: string): Promise<Delivery> {
+export async function deliver(upstream: Upstream, pending: Pending): Promise<Delivery> {
+  let delivery = await attempt(upstream, pending);
+  for (let conflicts = 1; delivery.status === 409 && conflicts < MAX_CONFLICTS; conflicts++) {
+    delivery = await attempt(upstream, pending);
+  }
+  return delivery;
+}
+
+/** Uses the caller's own token and verb, because Cilium may update its CiliumNode but may not patch it. */
+async function attempt(upstream: Upstream, pending: Pending): Promise<Delivery> {
   const { namespace, name, subresource, authorization, uid } = pending;
   const url = `${collectionUrl({ ...wholeResource(pending), namespace })}/${name}`;
   const send = async (method: string, contentType?: string, body?: Buffer): Promise<Delivery> => {
@@ -37,11 +38,11 @@ export async function deliver(upstream: Upstream, pending: Pending, patchType: s
     const reply = await upstream.open({ lane: 'caller', authorization }, request);
     return { url, status: reply.status, body: await collect(inflated(reply), MAX_ITEM_BYTES) };
   };
-  // The API server refuses a write that would change the uid.
+  // With the uid in the patch, the API server refuses to apply it to another object of the same name.
   const patch = new Document({ metadata }, 'json', Buffer.from(pending.patch)).update('metadata', (meta) =>
     uid ? meta.with({ uid }) : meta,
   ).bytes;
-  if (pending.verb === 'patch') return send('PATCH', patchType, patch);
+  if (pending.verb === 'patch') return send('PATCH', kindOf(pending).patchType, patch);
   const current = await send('GET');
   return current.status === 200 ? send('PUT', 'application/json', applyPatch(current.body, patch)) : current;
 }

@@ -1,5 +1,6 @@
 import { Document } from '../kube/document/document.js';
 import { message, metadata, repeated, string, time } from '../kube/document/fields.js';
+import { fieldsOf } from './fields.js';
 import { MERGE_PATCH, STRATEGIC_PATCH, type WriteKind } from './write.js';
 
 const CONDITION = {
@@ -32,7 +33,7 @@ function isCondition(value: unknown): boolean {
   );
 }
 
-/** Annotations and conditions only. Labels and taints steer the scheduler, and must not arrive a week late. */
+/** Only annotations and conditions are taken. Labels and taints steer the scheduler, and must not arrive a week late. */
 function isNodePatch(value: unknown, mergesConditions: boolean): value is NodePatch {
   const inMetadata = (key: string, member: unknown): boolean =>
     key === 'annotations' && isObjectOf(member, (name, text) => !name.startsWith('$') && isText(text));
@@ -46,24 +47,37 @@ function isNodePatch(value: unknown, mergesConditions: boolean): value is NodePa
   );
 }
 
+/** Conditions are merged by their type, as in a strategic merge patch. */
+function joined(...patches: NodePatch[]): string {
+  const annotations = Object.fromEntries(
+    patches.flatMap(({ metadata }) => Object.entries(metadata?.annotations ?? {})),
+  );
+  const conditions = new Map<unknown, Strings>();
+  for (const one of patches.flatMap(({ status }) => status?.conditions ?? [])) {
+    conditions.set(one.type, { ...conditions.get(one.type), ...one });
+  }
+  const status = conditions.size > 0 ? { conditions: [...conditions.values()] } : undefined;
+  return JSON.stringify({ metadata: { annotations }, status });
+}
+
 /** Patches of a Node, as flannel and Cilium send them. */
 export const nodeWrites: WriteKind = {
   patchType: STRATEGIC_PATCH,
 
-  merge(earlier, { verb, contentType, subresource, body }) {
+  read({ verb, contentType, subresource, body }) {
     if (verb !== 'patch' || (contentType !== STRATEGIC_PATCH && contentType !== MERGE_PATCH)) return undefined;
     const patch: unknown = JSON.parse(body.toString());
     if (!isNodePatch(patch, subresource === 'status' && contentType === STRATEGIC_PATCH)) return undefined;
-    const before: NodePatch = JSON.parse(earlier);
-    const conditions = new Map<unknown, Strings>();
-    for (const one of [before, patch].flatMap(({ status }) => status?.conditions ?? [])) {
-      conditions.set(one.type, { ...conditions.get(one.type), ...one });
-    }
-    const merged: NodePatch = {
-      metadata: { annotations: { ...before.metadata?.annotations, ...patch.metadata?.annotations } },
-      status: conditions.size > 0 ? { conditions: [...conditions.values()] } : undefined,
-    };
-    return JSON.stringify(merged);
+    return { patch: joined(patch) };
+  },
+
+  join: (first, second) => joined(JSON.parse(first), JSON.parse(second)),
+
+  fields(text) {
+    const { metadata, status }: NodePatch = JSON.parse(text);
+    const annotations = Object.entries(metadata?.annotations ?? {}).map(([key, value]) => [`annotation ${key}`, value]);
+    const conditions = (status?.conditions ?? []).map((one) => [`condition ${one.type}`, one]);
+    return fieldsOf(Buffer.from(JSON.stringify(Object.fromEntries([...annotations, ...conditions]))));
   },
 
   apply(text, encoding, item) {

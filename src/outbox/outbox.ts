@@ -6,22 +6,32 @@ import { Document } from '../kube/document/document.js';
 import { metadata } from '../kube/document/fields.js';
 import { type Resource, resourceName } from '../kube/scope.js';
 import { Refusal } from '../kube/status.js';
-import type { Store, StoreClient } from '../storage/store.js';
+import type { Store } from '../storage/store.js';
+import { Table } from '../storage/table.js';
 import type { Upstream } from '../upstream/upstream.js';
-import { customWrites } from './custom-writes.js';
-import { type Delivery, deliver, type Pending } from './deliver.js';
-import { nodeWrites } from './node-writes.js';
-import type { Target, Write, WriteKind } from './write.js';
+import { type Delivery, deliver } from './deliver.js';
+import { overlap } from './fields.js';
+import { kindOf } from './kinds.js';
+import {
+  appended,
+  fieldsIdOf,
+  fieldsSetBy,
+  fitsInPatch,
+  inOrder,
+  keyOf,
+  logOf,
+  type Pending,
+  type Row,
+  runsOf,
+} from './log.js';
+import type { Change, Target, Write } from './write.js';
 
 export const ROWS = 'outbox/';
-// Past a limit a write gets the 503 that any other gets.
-const MAX_PENDING = 64;
-const MAX_PATCH_BYTES = 256 * 1024;
-// An update can lose a race with another writer, and is then tried again. So is one for an object that was replaced.
-const MAX_CONFLICTS = 5;
+// A write that does not fit gets 503, like any other write while offline.
+const MAX_TARGETS = 64;
 
 export interface OutboxOptions {
-  /** As kubectl spells them. */
+  /** The resources whose writes are taken, as kubectl spells them. */
   readonly resources: readonly string[];
   readonly store: Store;
   readonly upstream: Upstream;
@@ -31,8 +41,9 @@ export interface OutboxOptions {
 }
 
 export interface OutboxReport {
+  /** Neighbouring writes to the same fields count as one, because only the last is normally sent. */
   readonly pending: number;
-  /** Since the hub started, as is `refused`. */
+  /** `delivered` and `refused` count from the hub's start. */
   readonly delivered: number;
   readonly refused: number;
   readonly oldestMs: number | undefined;
@@ -40,17 +51,12 @@ export interface OutboxReport {
   readonly problem: string | undefined;
 }
 
-const keyOf = ({ identity, group, version, resource, namespace, name, subresource }: Target): string =>
-  JSON.stringify([identity, group, version, resource, namespace, name, subresource]);
+const objectKeyOf = (target: Target): string => keyOf({ ...target, identity: '', version: '', subresource: '' });
 
-const kindOf = (resource: Resource): WriteKind => (resourceName(resource) === 'nodes' ? nodeWrites : customWrites);
-
-/** Writes that were accepted offline, on disk until the API server has taken or refused them. */
-export class Outbox
-  extends EventEmitter<{ change: []; delivered: [identity: string, Delivery] }>
-  implements StoreClient
-{
-  readonly #pending = new Map<string, Pending>();
+/** An ordered log of the writes that were accepted offline. Each stays on disk until the API server takes or refuses it. */
+export class Outbox extends EventEmitter<{ change: []; delivered: [identity: string, Delivery] }> {
+  readonly #rows: Table<Row>;
+  #sequence = 0;
   readonly #backoff = new Backoff(1000, 5 * 60_000);
   readonly #counts = { delivered: 0, refused: 0 };
   #problem: string | undefined;
@@ -60,7 +66,20 @@ export class Outbox
 
   constructor(private readonly options: OutboxOptions) {
     super();
-    options.store.attach(this);
+    this.#rows = new Table(options.store, {
+      prefix: ROWS,
+      maxRows: MAX_TARGETS,
+      whenFull: 'refuse',
+      // A client that got 202 does not send its write again.
+      outlivesStore: true,
+      // Rows hold bearer tokens.
+      secret: true,
+      afterLoad: () => {
+        this.#sequence = Math.max(this.#sequence, ...this.#rows.values().map(({ sequence }) => sequence));
+        this.emit('change');
+        this.#retryLater();
+      },
+    });
     options.upstream.on('reconnect', () => this.flush());
   }
 
@@ -70,10 +89,9 @@ export class Outbox
 
   /** One identity's writes to a resource, in the order in which they apply. */
   of(identity: string, resource: Resource): Pending[] {
-    return this.#inOrder().filter(
-      (one) =>
-        one.identity === identity && one.version === resource.version && resourceName(one) === resourceName(resource),
-    );
+    const isWanted = (row: Row): boolean =>
+      row.identity === identity && row.version === resource.version && resourceName(row) === resourceName(resource);
+    return inOrder(this.#rows.values().filter(isWanted));
   }
 
   /** The object as it will be once these have been delivered. */
@@ -89,31 +107,39 @@ export class Outbox
    */
   async accept(write: Write, authorization: string, encoding: Encoding, cached: Buffer): Promise<boolean> {
     const { store } = this.options;
-    const { contentType: _type, body: _body, ...target } = write;
+    const { contentType: _type, body: _body, verb, ...target } = write;
     const key = keyOf(target);
     const uid = uidOf(encoding, cached);
-    const held = this.#pending.get(key);
-    const earlier = held?.uid === uid ? held : undefined;
-    const patch = merged(earlier?.patch ?? '{}', write, encoding, cached);
-    const full = (!held && this.#pending.size >= MAX_PENDING) || Buffer.byteLength(patch ?? '') > MAX_PATCH_BYTES;
-    if (patch === undefined || full || store.problem) return false;
-    const sequence = (this.#inOrder().at(-1)?.sequence ?? 0) + 1;
-    const pending = { ...target, patch, uid, authorization, sinceMs: earlier?.sinceMs ?? Date.now(), sequence };
-    this.#set(key, pending);
+    const earlier = this.of(write.identity, write).filter((one) => one.uid === uid);
+    const change = readChange(write, encoding, cached, earlier);
+    if (!change || !fitsInPatch(change.patch) || store.problem) return false;
+    const stale = this.#rows.get(key);
+    if (stale && stale.uid !== uid) this.#refused(inOrder([stale]), 'its object was deleted and created again');
+
+    const held = this.#rows.get(key);
+    const [sequence, sinceMs] = [++this.#sequence, Date.now()];
+    const entry = { ...change, verb, fieldsId: fieldsIdOf({ ...write, ...change }), sinceMs, sequence };
+    const log = appended(held ? logOf(held) : [], entry);
+    const patch = kindOf(write).join(held?.patch ?? '{}', change.patch, cached);
+    if (!log || !fitsInPatch(patch)) return false;
+    const row: Row = { ...target, verb, patch, uid, authorization, sinceMs: held?.sinceMs ?? sinceMs, sequence, log };
+    if (!this.#save(key, row)) return false;
     this.#retryLater();
-    const durable = await store.flushed();
-    if (!durable && this.#pending.get(key) === pending) this.#set(key, held);
-    return durable;
+    if (await store.flushed()) return true;
+    // The client is told that the write failed, so it must not be delivered.
+    if (this.#rows.get(key) === row) this.#save(key, held);
+    else this.#remove([{ ...row, ...entry }]);
+    return false;
   }
 
-  /** The token that a write came with has usually expired by the time that the link returns. */
+  /** Gives an identity's writes a newer token, since the one that they came with usually expires during an outage. */
   offer(identity: string, authorization: string): void {
-    const stale = this.#inOrder().filter((one) => one.identity === identity && one.authorization !== authorization);
-    for (const pending of stale) this.#set(keyOf(pending), { ...pending, authorization });
+    const stale = this.#rows.values().filter((row) => row.identity === identity && row.authorization !== authorization);
+    for (const row of stale) this.#save(keyOf(row), { ...row, authorization });
     if (stale.length > 0) void this.flush();
   }
 
-  /** Tries each write once. Never rejects. */
+  /** Tries to deliver the pending writes, in order. Never rejects. */
   flush(): Promise<void> {
     if (!this.#flushWaits) {
       this.#flushWaits = true;
@@ -122,112 +148,125 @@ export class Outbox
     return this.#flushing;
   }
 
-  /** Nothing can deliver one identity's writes any more, or with no identity, anyone's. */
+  /** Drops writes that can never be delivered: those of one identity, or all if none is given. */
   abandon(why: string, identity?: string): void {
-    for (const pending of this.#inOrder()) {
-      if (pending.identity === (identity ?? pending.identity)) this.#refused(pending, why);
-    }
+    const matches = (write: Target): boolean => write.identity === (identity ?? write.identity);
+    for (const run of this.#runs()) if (run.some(matches)) this.#refused(run, why);
+    // While the store is closed, more of them may be on disk.
+    this.#rows.deleteWhere(identity ?? '', matches);
   }
 
   report(): OutboxReport {
-    const times = this.#inOrder().map(({ sinceMs }) => sinceMs);
-    const waiting = times.length > 0;
-    const oldestMs = waiting ? Math.min(...times) : undefined;
-    return { pending: times.length, ...this.#counts, oldestMs, problem: waiting ? this.#problem : undefined };
+    const runs = this.#runs();
+    const [oldest] = runs[0] ?? [];
+    return { pending: runs.length, ...this.#counts, oldestMs: oldest?.sinceMs, problem: oldest && this.#problem };
   }
 
-  async load(): Promise<void> {
-    await this.options.store.scanJson<Pending>(ROWS, (key, pending) => {
-      if (!this.#pending.has(key)) this.#pending.set(key, pending);
-    });
-    for (const [key, pending] of this.#pending) this.#set(key, pending);
-    this.#retryLater();
+  #runs(): Pending[][] {
+    return runsOf(inOrder(this.#rows.values()));
   }
 
-  /** A 202 was a promise, so what is pending outlives the store and is written again by `load`. */
-  clear(): void {}
-
-  #inOrder(): Pending[] {
-    return [...this.#pending.values()].sort((a, b) => a.sequence - b.sequence);
-  }
-
-  #set(key: string, pending: Pending | undefined): void {
-    const { store } = this.options;
-    if (pending) {
-      this.#pending.set(key, pending);
-      store.putJson(ROWS + key, pending, true);
-    } else {
-      this.#pending.delete(key);
-      store.delete(ROWS + key);
-    }
+  /** Returns false if there is no room for another target. */
+  #save(key: string, row: Row | undefined): boolean {
+    if (!row) this.#rows.delete(key);
+    else if (!this.#rows.set(key, row)) return false;
     this.emit('change');
+    return true;
+  }
+
+  /** The writes must all have the same target. */
+  #remove(writes: readonly Pending[]): void {
+    const row = writes[0] && this.#rows.get(keyOf(writes[0]));
+    if (!row) return;
+    const log = logOf(row).filter((entry) => !writes.some(({ sequence }) => sequence === entry.sequence));
+    this.#save(keyOf(row), log.length > 0 ? { ...row, log } : undefined);
   }
 
   #retryLater(): void {
     clearTimeout(this.#retry);
-    if (this.#pending.size === 0) this.#backoff.reset();
+    if (this.#rows.size === 0) this.#backoff.reset();
     else if (this.options.upstream.online) this.#retry = setTimeout(() => this.flush(), this.#backoff.nextMs()).unref();
   }
 
   async #flush(): Promise<void> {
-    const ready = this.#pending.size > 0 && (await this.options.sameCluster());
+    const ready = this.#rows.size > 0 && (await this.options.sameCluster());
     this.#flushWaits = false;
-    // One that has to wait holds up that identity's later ones, which may set the same field.
-    const waiting = new Set<string>();
-    for (const pending of ready ? this.#inOrder() : []) {
-      if (waiting.has(pending.identity)) continue;
-      const problem = await this.#deliver(pending).catch((error: Error) => error.message);
-      if (problem !== undefined) waiting.add(pending.identity);
-      this.#problem = problem ?? this.#problem;
+    const waiting: Pending[] = [];
+    for (const run of ready ? this.#runs() : []) {
+      if (run.some((write) => waiting.some((earlier) => mustFollow(write, earlier)))) waiting.push(...run);
+      else {
+        await this.#deliverRun(run).catch((error: Error) => {
+          this.#problem = error.message;
+          waiting.push(...run);
+        });
+      }
     }
     this.#retryLater();
   }
 
-  /** Why it stays pending, if it does. */
-  async #deliver(pending: Pending): Promise<string | undefined> {
-    const attempt = (): Promise<Delivery> => deliver(this.options.upstream, pending, kindOf(pending).patchType);
-    let delivery = await attempt();
-    for (let conflicts = 1; delivery.status === 409 && conflicts < MAX_CONFLICTS; conflicts++)
-      delivery = await attempt();
-    const { status } = delivery;
-    if (status === 401) return "its token has expired; it waits for the pod's next one";
-    if (status === 429 || status >= 500) return `the API server answered ${status}`;
-    if (status >= 300) this.#refused(pending, `the API server answered ${status}`);
-    else {
-      this.#counts.delivered++;
-      this.options.log.info({ resource: resourceName(pending) }, 'delivered a write that was accepted offline');
-      this.emit('delivered', pending.identity, delivery);
-      this.#done(pending);
+  /** Sends only the last write of the run, unless that is refused. Rejects if the writes have to wait. */
+  async #deliverRun(run: readonly Pending[]): Promise<void> {
+    const last = run.length > 1 && run.at(-1);
+    const shortcut = last && (await this.#send(last));
+    if (shortcut && shortcut.status < 300) return this.#delivered(run, last.identity, shortcut);
+    for (const write of run) {
+      let delivery = await this.#send(write);
+      if (delivery && delivery.status >= 300 && write.ownChange) delivery = await this.#send(write, write.ownChange);
+      if (!delivery) continue;
+      if (delivery.status < 300) this.#delivered([write], write.identity, delivery);
+      else this.#refused([write], `the API server answered ${delivery.status}`);
     }
-    return undefined;
   }
 
-  #refused(pending: Pending, why: string): void {
+  /** Resolves to undefined if the write has left the log meanwhile. Rejects if it should be sent again later. */
+  async #send(write: Pending, patch = write.patch): Promise<Delivery | undefined> {
+    const row = this.#rows.get(keyOf(write));
+    if (!row || !logOf(row).some(({ sequence }) => sequence === write.sequence)) return undefined;
+    const delivery = await deliver(this.options.upstream, { ...write, patch, authorization: row.authorization });
+    const { status } = delivery;
+    if (status === 401) throw new Error("its token has expired; it waits for the pod's next one");
+    if (status === 429 || status >= 500) throw new Error(`the API server answered ${status}`);
+    return delivery;
+  }
+
+  #delivered(writes: readonly Pending[], identity: string, delivery: Delivery): void {
+    this.#counts.delivered++;
+    const resource = writes[0] && resourceName(writes[0]);
+    this.options.log.info({ resource }, 'delivered a write that was accepted offline');
+    this.emit('delivered', identity, delivery);
+    this.#remove(writes);
+  }
+
+  #refused(writes: readonly Pending[], why: string): void {
     this.#counts.refused++;
-    const about = { resource: resourceName(pending), identity: pending.identity, why };
+    const about = { resource: writes[0] && resourceName(writes[0]), identity: writes[0]?.identity, why };
     this.options.log.error(about, 'a write that was accepted offline cannot be delivered, and is dropped');
-    this.#done(pending);
+    this.#remove(writes);
   }
+}
 
-  /** Unless another write has been merged into it meanwhile. */
-  #done(pending: Pending): void {
-    const key = keyOf(pending);
-    if (this.#pending.get(key)?.sequence === pending.sequence) this.#set(key, undefined);
-  }
+/** A write that has to wait holds up its identity's later writes, and other identities' writes to the same field. */
+function mustFollow(write: Pending, earlier: Pending): boolean {
+  if (write.identity === earlier.identity) return true;
+  return objectKeyOf(write) === objectKeyOf(earlier) && overlap(fieldsSetBy(write), fieldsSetBy(earlier));
 }
 
 function uidOf(encoding: Encoding, item: Buffer): string {
   return new Document({ metadata }, encoding, item).get('metadata').get('uid');
 }
 
-function merged(earlier: string, write: Write, encoding: Encoding, cached: Buffer): string | undefined {
+function readChange(write: Write, encoding: Encoding, cached: Buffer, earlier: readonly Pending[]): Change | undefined {
   const kind = kindOf(write);
-  if (kind === customWrites && encoding !== 'json') return undefined;
   try {
-    const patch = kind.merge(earlier, write, cached);
-    // What cannot be applied, such as a time that is none, must fail now and not in every later read.
-    if (patch !== undefined) kind.apply(patch, encoding, cached);
-    return patch;
+    const change = kind.read(
+      write,
+      encoding,
+      cached,
+      earlier.map(({ patch }) => patch),
+    );
+    // A patch that cannot be applied, such as one with a malformed time, must fail now and not in every later read.
+    if (change) kind.apply(change.patch, encoding, cached);
+    return change;
   } catch (error) {
     if (error instanceof Refusal) throw error;
     const why = error instanceof SyntaxError ? 'it is not JSON' : (error as Error).message;

@@ -12,20 +12,35 @@ export interface Target extends Resource {
   readonly subresource: string;
 }
 
-/** A write as it came. */
+/** A write as the client sent it. */
 export interface Write extends Target {
   readonly verb: 'patch' | 'update';
   readonly contentType: string;
   readonly body: Buffer;
 }
 
-/** How the writes to one kind of object are merged, shown and delivered. A patch is JSON text. */
+/** What the outbox keeps of a write. Patches are JSON text. */
+export interface Change {
+  readonly patch: string;
+  /**
+   * Only for an update that repeats what earlier pending writes set: the part that is new. It is sent if `patch` is
+   * refused, because the client may have copied an invalid value from the object that the hub showed it.
+   */
+  readonly ownChange?: string | undefined;
+}
+
+/** How the writes to one kind of object are read, shown and delivered. */
 export interface WriteKind {
   readonly patchType: string;
   /**
-   * `earlier` and the write as one patch. `cached` is the object without either. Undefined if the outbox does not
-   * take such a write. Throws if it is malformed.
+   * Returns undefined if the outbox does not take such a write, and throws if it is malformed.
+   * @param cached The object as the API server last gave it.
+   * @param earlier The patches that this identity has pending for the object, oldest first.
    */
-  merge(earlier: string, write: Write, cached: Buffer): string | undefined;
+  read(write: Write, encoding: Encoding, cached: Buffer, earlier: readonly string[]): Change | undefined;
+  /** One patch that has the effect on `cached` of the two in turn. */
+  join(first: string, second: string, cached: Buffer): string;
+  /** The fields that a patch sets, as `fieldsOf` spells them. */
+  fields(patch: string): string[];
   apply(patch: string, encoding: Encoding, item: Buffer): Buffer;
 }

@@ -51,18 +51,18 @@ test.each([ACCEPT.json, ACCEPT.protobuf])(
     );
 
     await rig.reboot({ abrupt: true });
-    await outboxIs(rig, { pending: 1 });
+    await outboxIs(rig, { pending: 2 });
     const [own, neighbour] = (await flannel.get('/api/v1/nodes')).object.items;
     expect([own.metadata.annotations.ip, neighbour.metadata.annotations.ip]).toEqual(['3', 'old']);
     expect(own.status.conditions).toMatchObject([{ type: 'Ready' }, condition]);
     expect((await other.get(NODE)).object.metadata.annotations.ip).toBe('old');
 
     await rig.online();
-    await outboxIs(rig, { pending: 0, delivered: 1 });
+    await outboxIs(rig, { pending: 0, delivered: 2 });
     expect(rig.api.get('nodes', 'n1').metadata.annotations).toEqual({ ip: '3', kept: 'yes' });
-    expect(rig.api.requests(isWrite).map(({ user }) => user.username)).toEqual([
-      'system:serviceaccount:default:flannel',
-    ]);
+    // One request for the three annotation patches, and one for the condition.
+    const writers = rig.api.requests(isWrite).map(({ user }) => user.username);
+    expect(writers).toEqual(Array(2).fill('system:serviceaccount:default:flannel'));
   },
 );
 
@@ -101,7 +101,7 @@ test('takes no other write, and counts one that the API server then refuses', as
   expect((await agent.get(NODE)).object.metadata.annotations.ip).toBe('old');
 });
 
-test('holds 64 writes, and then takes only those that merge into one of them', async () => {
+test('holds writes for 64 targets, and then takes only writes to those', async () => {
   const rig = await rigWithNodes(['--outbox-resources', 'nodes']);
   const agents = Array.from({ length: 65 }, (_, at) => rig.asPod(`agent-${at}`));
   for (const agent of agents) await agent.get(NODE);
