@@ -2,10 +2,10 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { gzipSync } from 'node:zlib';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { from, KUBE_PROXY, services, sharedRig } from '../../fast/hub/harness.js';
 import { encodeProtobuf, PROTOBUF } from '../../support/client.js';
 import { service } from '../../support/fake/objects.js';
 import { encodeFrame } from '../../support/fake/protobuf.js';
-import { from, KUBE_PROXY, services, sharedRig } from './harness.js';
 
 const rig = sharedRig({ args: ['--shared-resources', ''] });
 const RUNS = { seed: 20_240_229, numRuns: 60, endOnFailure: true };

@@ -2,12 +2,12 @@ import { readdir, readFile, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Level } from 'level';
 import { expect, test, vi } from 'vitest';
+import { cache, follow, named, obstacles, startKubelet, tokenRequest } from '../../fast/admin/operator.js';
 import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, node, pod, secret } from '../../support/fake/objects.js';
 import { runHoldfast } from '../../support/hub.js';
 import { useRig } from '../../support/use-rig.js';
-import { cache, follow, named, obstacles, startKubelet, tokenRequest } from './operator.js';
 
 // Each test runs a dozen commands, which on a busy machine take seconds apiece.
 vi.setConfig({ testTimeout: 180_000 });

@@ -3,11 +3,11 @@ import { readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
+import { cloudFiles, connectThrough, named, startRig } from '../../fast/tunnel/harness.js';
 import { eventually } from '../../support/eventually.js';
 import { HOLDFAST_BIN, runHoldfast, startHub } from '../../support/hub.js';
 import { writeKubeconfig } from '../../support/pki.js';
 import { Daemon } from '../../support/real/processes.js';
-import { cloudFiles, connectThrough, named, startRig } from './harness.js';
 
 const environment = (files: Awaited<ReturnType<typeof cloudFiles>>['files']) => ({
   HOLDFAST_KUBECONFIG: files.kubeconfig,

@@ -5,8 +5,8 @@ import { Readable } from 'node:stream';
 import { buffer, text } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { MAX_STREAMS } from '../../../src/tunnel/session.js';
+import { serve, startRig } from '../../fast/tunnel/harness.js';
 import { eventually } from '../../support/eventually.js';
-import { serve, startRig } from './harness.js';
 
 const MIB = 1024 * 1024;
 

@@ -1,7 +1,17 @@
 import type { ServerResponse } from 'node:http';
 import { describe, expect, test } from 'vitest';
+import {
+  acrossOutage,
+  brief,
+  ENCODINGS,
+  from,
+  KUBE_PROXY,
+  services,
+  sharedRig,
+  take,
+  versionOf,
+} from '../../fast/hub/harness.js';
 import { service } from '../../support/fake/objects.js';
-import { acrossOutage, brief, ENCODINGS, from, KUBE_PROXY, services, sharedRig, take, versionOf } from './harness.js';
 
 const DISCARD = { 'svc.openyurt.io/discard': 'true' };
 // Longer than the address that it replaces, so that kubelet's lists grow. kube-proxy's shrink.

@@ -3,11 +3,11 @@ import { mkdir, readFile, writeFile } from 'node:fs/promises';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { configMaps, from, sharedRig, versionOf } from '../../fast/hub/harness.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap } from '../../support/fake/objects.js';
 import { runHoldfast } from '../../support/hub.js';
 import { useRig } from '../../support/use-rig.js';
-import { configMaps, from, sharedRig, versionOf } from './harness.js';
 
 test('--version and --help', async () => {
   const { version } = JSON.parse(await readFile(new URL('../../../package.json', import.meta.url), 'utf8'));
