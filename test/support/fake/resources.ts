@@ -7,6 +7,8 @@ export interface Resource {
   name: string;
   namespaced: boolean;
   custom: boolean;
+  /** The version of its CustomResourceDefinition. No watch can start before that. */
+  definedAt?: bigint;
 }
 
 /** A trailing `*` marks the kinds that have no namespace. */
@@ -53,6 +55,15 @@ export class Resources {
     const resource = { apiVersion, kind, name: plural(kind), namespaced: true, custom: !BUILT_IN[apiVersion], ...rest };
     this.#all.push(resource);
     return resource;
+  }
+
+  /** Adds the resources that a CustomResourceDefinition describes. */
+  defineCustom({ metadata, spec }: KubeObject): void {
+    for (const { name: version } of spec?.versions ?? []) {
+      const { kind, plural: name } = spec.names;
+      const [namespaced, definedAt] = [spec.scope === 'Namespaced', BigInt(`${metadata.resourceVersion}`)];
+      this.define({ apiVersion: `${spec.group}/${version}`, kind, name, namespaced, definedAt });
+    }
   }
 
   /** The resource of an object, defined now if this is the first of its kind. */

@@ -62,6 +62,9 @@ export class FakeApiServer {
     this.gzipAboveBytes = options.gzipAboveBytes ?? 128 * 1024;
     this.gitVersion = options.gitVersion ?? 'v1.34.3';
     this.#store = new Store(options.startVersion ?? 100n);
+    this.#store.listeners.add(({ before, after }) => {
+      if (!before && after?.kind === 'CustomResourceDefinition') this.resources.defineCustom(after);
+    });
     this.watchService = new Watches(this.#store);
     this.listener = new Listener({
       ...options,
@@ -128,7 +131,7 @@ export class FakeApiServer {
     this.#store.rewind(BigInt(resourceVersion));
   }
 
-  /** Sends a bookmark on every watch that allows them. There are none otherwise, but for a streaming list's. */
+  /** Sends a bookmark on every watch that allows them. Unlike a real server, this one sends none every minute. */
   bookmark(): void {
     for (const watch of this.watchService.open) watch.bookmark();
   }
@@ -229,8 +232,8 @@ export class FakeApiServer {
       exchange.sendBytes(200, JSON.stringify(document), { 'content-type': AGGREGATED, vary: 'Accept' });
     } else {
       const document = this.resources.discovery(path);
-      if (!document) throw noSuchPath();
-      exchange.sendBytes(200, JSON.stringify(document));
+      if (document) exchange.sendBytes(200, JSON.stringify(document));
+      else exchange.sendBytes(404, '404 page not found\n', { 'content-type': 'text/plain; charset=utf-8' });
     }
   }
 }

@@ -7,6 +7,9 @@ import { matcher } from './selectors.js';
 import { ApiError, versionTooLarge } from './status.js';
 import type { Change, Store } from './store.js';
 
+/** A watch gets a bookmark this long before its timeout, so that its client resumes from a recent version. */
+const LAST_BOOKMARK_MS = 2000;
+
 export interface OpenWatch {
   request: LoggedRequest;
   /** Sends any event, whatever the store holds. */
@@ -56,7 +59,7 @@ export class Watches {
         send({ type: 'DELETED', object: { ...was, metadata: { ...was.metadata, resourceVersion: `${version}` } } });
     };
     const forget = () => {
-      clearTimeout(timer);
+      for (const timer of timers) clearTimeout(timer);
       store.listeners.delete(onChange);
       this.open.delete(watch);
     };
@@ -77,7 +80,9 @@ export class Watches {
         exchange.abort();
       },
     };
-    const timer = setTimeout(watch.end, (Number(query.get('timeoutSeconds')) || 3600) * 1000);
+    const timeoutMs = (Number(query.get('timeoutSeconds')) || 3600) * 1000;
+    const timers = [setTimeout(watch.end, timeoutMs)];
+    if (timeoutMs > LAST_BOOKMARK_MS) timers.push(setTimeout(watch.bookmark, timeoutMs - LAST_BOOKMARK_MS));
     response.on('close', forget);
     store.listeners.add(onChange);
     this.open.add(watch);
@@ -90,6 +95,7 @@ export class Watches {
         for (const object of store.list(resource).filter(matches)) send({ type: 'ADDED', object });
         if (streaming) bookmark({ 'k8s.io/initial-events-end': 'true' });
       } else if (from) {
+        if (from < (resource.definedAt ?? 0n)) throw new ApiError(410, `too old resource version: ${from}`);
         for (const change of store.changesAfter(from)) onChange(change);
       }
     } catch (error) {
