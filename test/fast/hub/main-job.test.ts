@@ -1,16 +1,17 @@
-import { describe, expect, test } from 'vitest';
+import { beforeEach, describe, expect, test } from 'vitest';
 import { ACCEPT } from '../../support/client.js';
 import { configMap, pod, service } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
+import { PODS, QUICK, sharedRig } from './harness.js';
 
-const PODS = '/api/v1/pods?fieldSelector=spec.nodeName%3Dn1';
-
-describe.each([
+const WAYS = [
   { accept: ACCEPT.json, http1: false },
   { accept: ACCEPT.protobuf, http1: true },
-])('$accept, HTTP/1.1 $http1', ({ accept, http1 }) => {
+];
+
+describe.each(WAYS)('$accept, HTTP/1.1 $http1', ({ accept, http1 }) => {
   test('serves what a list and its watch brought, after a reboot with no link', async () => {
-    const rig = await useRig({ prepare: ({ api }) => api.put(pod('a')) });
+    const rig = await useRig({ args: QUICK, prepare: ({ api }) => api.put(pod('a')) });
     const node = rig.node.with({ http1, headers: { accept } });
     const list = await node.get(PODS);
     expect(list.names).toEqual(['a']);
@@ -34,45 +35,52 @@ describe.each([
     expect(offline.events).toEqual([]);
     expect(await rig.hub.stop()).toBe(0);
   });
+});
+
+describe('on one hub', () => {
+  const rig = sharedRig({ args: ['--log-level=debug', '--pod-address', '127.0.0.2', ...QUICK] });
+  beforeEach(() => rig.online());
+
+  test('clients of Services share one watch', async () => {
+    const path = '/api/v1/services?watch=true&resourceVersion=0';
+    const clients = [rig.node, rig.asPod('a'), rig.asPod('b')];
+    const watches = await Promise.all(clients.map((client) => client.watch(path, { accept: ACCEPT.protobuf })));
+    rig.api.put(service('new'));
+    for (const watch of watches) await watch.until((event) => event.object.metadata.name === 'new');
+    expect(rig.api.watches((request) => request.resource === 'services')).toHaveLength(1);
+  });
+
+  test.each(['websocket', 'SPDY/3.1'])('carries a %s upgrade as the caller', async (protocol) => {
+    const { reply, socket } = await rig.asPod('a').upgrade('/api/v1/namespaces/default/pods/a/exec', protocol);
+    expect(reply.status).toBe(101);
+    socket.write('hello');
+    expect(String((await socket[Symbol.asyncIterator]().next()).value)).toBe('hello');
+    socket.destroy();
+    expect(rig.api.requests('/exec').at(-1).user.username).toBe('system:serviceaccount:default:a');
+  });
+
+  test('a watch with no view behind it makes the hub list for itself', async () => {
+    rig.api.put(configMap('a'));
+    await rig.node.watch(`/api/v1/configmaps?watch=true&resourceVersion=${rig.api.resourceVersion}`);
+    await rig.hub.logged({ msg: 'refilled a view', resource: 'configmaps' });
+    expect(rig.api.requests(({ fromHub, resource }) => fromHub && resource === 'configmaps')).toHaveLength(1);
+    await rig.offline();
+    expect((await rig.node.get('/api/v1/configmaps')).names).toEqual(['a']);
+  });
 
   test('shows kubelet, and nobody else, the API Service at the pod address', async () => {
-    const rig = await useRig({ args: ['--pod-address', '127.0.0.2'] });
-    const path = '/api/v1/services?resourceVersion=0';
-    const addressSeenBy = async (client) =>
-      (await client.with({ http1 }).get(path, { accept })).object.items[0].spec.clusterIP;
     const other = rig.asPod('other');
-    expect([await addressSeenBy(rig.node), await addressSeenBy(other)]).toEqual(['127.0.0.2', '10.96.0.1']);
+    const check = async () => {
+      for (const { accept, http1 } of WAYS) {
+        const addressSeenBy = async (client) =>
+          (await client.with({ http1 }).get('/api/v1/services?resourceVersion=0', { accept })).object.items[0].spec
+            .clusterIP;
+        expect([await addressSeenBy(rig.node), await addressSeenBy(other)], accept).toEqual(['127.0.0.2', '10.96.0.1']);
+      }
+    };
+    await check();
     await rig.offline();
     await rig.reboot();
-    expect([await addressSeenBy(rig.node), await addressSeenBy(other)]).toEqual(['127.0.0.2', '10.96.0.1']);
+    await check();
   });
-});
-
-test('a watch with no view behind it makes the hub list for itself', async () => {
-  const rig = await useRig({ args: ['--log-level=debug'], prepare: ({ api }) => api.put(configMap('a')) });
-  await rig.node.watch(`/api/v1/configmaps?watch=true&resourceVersion=${rig.api.resourceVersion}`);
-  await rig.hub.logged({ msg: 'refilled a view', resource: 'configmaps' });
-  expect(rig.api.requests(({ fromHub, resource }) => fromHub && resource === 'configmaps')).toHaveLength(1);
-  await rig.offline();
-  expect((await rig.node.get('/api/v1/configmaps')).names).toEqual(['a']);
-});
-
-test('clients of Services share one watch', async () => {
-  const rig = await useRig();
-  const path = '/api/v1/services?watch=true&resourceVersion=0';
-  const clients = [rig.node, rig.asPod('a'), rig.asPod('b')];
-  const watches = await Promise.all(clients.map((client) => client.watch(path, { accept: ACCEPT.protobuf })));
-  rig.api.put(service('new'));
-  for (const watch of watches) await watch.until((event) => event.object.metadata.name === 'new');
-  expect(rig.api.watches((request) => request.resource === 'services')).toHaveLength(1);
-});
-
-test.each(['websocket', 'SPDY/3.1'])('carries a %s upgrade as the caller', async (protocol) => {
-  const rig = await useRig();
-  const { reply, socket } = await rig.asPod('a').upgrade('/api/v1/namespaces/default/pods/a/exec', protocol);
-  expect(reply.status).toBe(101);
-  socket.write('hello');
-  expect(String((await socket[Symbol.asyncIterator]().next()).value)).toBe('hello');
-  socket.destroy();
-  expect(rig.api.requests('/exec')[0].user.username).toBe('system:serviceaccount:default:a');
 });
