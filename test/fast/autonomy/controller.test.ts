@@ -53,7 +53,9 @@ test('on a tainted node the limit stays lifted for longer', async () => {
   await reaches(api, 'web', undefined);
   api.patch('nodes', 'n2', duration('2h'));
   await reaches(api, 'other', 7200);
-  expect(secondsOf(api, 'web')).toEqual([undefined, undefined]);
+  // Its limit is still lifted, unless this machine is so slow that the ten seconds have passed.
+  const [lifted, limited] = patches(api).filter(({ name }) => name === 'web');
+  expect((limited?.at ?? Infinity) - lifted.at).toBeGreaterThan(9000);
 });
 
 test('what changed during a gap that ends in 410 is caught up, over several pages', async () => {

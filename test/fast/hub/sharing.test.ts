@@ -190,6 +190,7 @@ describe('while feeds are live', () => {
     expect(await slow.ended).toBe('clean');
     expect(brief(slow.events.at(-1))).toBe('ERROR 410');
     const got = slow.events.slice(0, -1).map(({ object }) => object.metadata.resourceVersion);
+    expect(got.length).toBeGreaterThan(0);
     expect(got).toEqual(versions.slice(0, got.length));
     expect(quick.state).toBe('open');
   });

@@ -9,7 +9,11 @@ const CHUNKINGS = [[1], [7, 300], [1_000_000]];
 
 describe.each(['1.16', '1.34'])('replies of a real %s API server', (version) => {
   const files = readdirSync(join(RECORDED, version));
-  const named = (pattern) => files.filter((file) => pattern.test(file));
+  const named = (pattern) => {
+    const found = files.filter((file) => pattern.test(file));
+    if (found.length === 0) throw new Error(`No reply of ${version} is named like ${pattern}`);
+    return found;
+  };
   const read = (file) => readFileSync(join(RECORDED, version, file));
   const codecOf = (file) => (file.endsWith('.pb') ? codecs.protobuf : codecs.json);
   const list = (file, sizes?) => feed(codecOf(file).listDecoder(), read(file), sizes);
@@ -108,7 +112,10 @@ describe.each(['1.16', '1.34'])('replies of a real %s API server', (version) => 
     },
   );
 
-  test.each(named(/^service-streaming-list\./))('%s ends its initial events at the bookmark', (file) => {
-    expect(watch(file).slice(0, 4).map(codecOf(file).endsInitialEvents)).toEqual([false, false, false, true]);
-  });
+  test.each(version === '1.16' ? [] : named(/^service-streaming-list\./))(
+    '%s ends its initial events at the bookmark',
+    (file) => {
+      expect(watch(file).slice(0, 4).map(codecOf(file).endsInitialEvents)).toEqual([false, false, false, true]);
+    },
+  );
 });

@@ -155,6 +155,7 @@ test('a list that stops short is never a clean short answer, and never stored', 
 });
 
 test('a watch that stops short gives whole events only, and the view holds just those', async () => {
+  let delivered = 0;
   const stop = fc.record({ at: fraction, reset: fc.boolean() });
   const property = fc.asyncProperty(
     way,
@@ -173,9 +174,11 @@ test('a watch that stops short gives whole events only, and the view holds just 
       serveInPieces(path, how, Buffer.concat(frames), at);
       const watch = await client.watch(`${from(path, '10')}&timeoutSeconds=1`, options);
       const ended = await watch.ended;
+      expect(watch.status).toBe(200);
       expect(`${watch.error}`).not.toContain('into an event');
       const got = watch.events.map(({ object }) => summary(object));
       expect(got).toEqual(objects.slice(0, got.length).map(summary));
+      delivered += got.length;
       const stored = (await client.get(path, options)).object.items.map(summary);
       expect(stored).toEqual(objects.slice(0, stored.length).map(summary));
       // An abort may discard what the client has not yet read.
@@ -184,4 +187,5 @@ test('a watch that stops short gives whole events only, and the view holds just 
     },
   );
   await fc.assert(property, { ...RUNS, numRuns: 30 });
+  expect(delivered, 'events that came before a stop').toBeGreaterThan(0);
 });

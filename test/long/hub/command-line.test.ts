@@ -142,10 +142,13 @@ test('a variable that is empty, or switches a flag off, counts as not set', asyn
     env: { HOLDFAST_POD_ADDRESS: '', HOLDFAST_TLS_CERT_FILE: '', HOLDFAST_SHARED_RESOURCES: '' },
   });
   await rig.node.get('/api/v1/services?resourceVersion=0');
-  const { filters, feeds } = await rig.hub.status();
+  const { filters } = await rig.hub.status();
   expect(filters[0]).toMatchObject({ name: 'masterservice', reason: '--pod-address is not set' });
   // The list was in JSON, and the filters' own feed of Services is in protobuf.
-  expect(feeds).not.toContainEqual(expect.objectContaining({ resource: 'services', encoding: 'json' }));
+  await eventually(async () => {
+    const ofServices = (await rig.hub.status()).feeds.filter(({ resource }) => resource === 'services');
+    expect(ofServices.map(({ encoding }) => encoding)).toEqual(['protobuf']);
+  });
   const get = ['cache', 'get', 'services', 'kubernetes', '--root-dir', rig.hub.rootDir];
   expect((await runHoldfast(get, { env: { HOLDFAST_RAW: 'false' } })).stdout).toMatch(/^\{\n {2}"/);
 });
