@@ -5,9 +5,9 @@ import { Assembler } from 'stream-json/core/assembler.js';
 import { jsonParser } from 'stream-json/core/parser.js';
 import { WireError } from '../../../src/kube/codec.js';
 
-/** HOLDFAST_FUZZ_RUNS lengthens every property, and HOLDFAST_SEED gives it other inputs. */
+/** HOLDFAST_FUZZ_RUNS lengthens every property, and HOLDFAST_TEST_SEED gives it other inputs. */
 export const runs = (usual) => ({
-  seed: Number(process.env.HOLDFAST_SEED ?? 1),
+  seed: Number(process.env.HOLDFAST_TEST_SEED ?? 1),
   numRuns: Math.max(usual, Number(process.env.HOLDFAST_FUZZ_RUNS ?? 0)),
 });
 
