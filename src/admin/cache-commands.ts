@@ -1,8 +1,8 @@
 import { InputError } from '../base/input-error.js';
-import type { Cache } from '../cache/cache.js';
 import type { Entry } from '../cache/store/entries.js';
 import { readObject, readView } from '../cache/store/snapshot.js';
 import type { View } from '../cache/store/view.js';
+import type { Cache } from '../hub/wire-cache.js';
 import type { Encoding, TypedItem } from '../kube/codec.js';
 import { codecs, readAnnotations, readLabels } from '../kube/codecs.js';
 import { encodingOf } from '../kube/media.js';

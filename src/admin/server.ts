@@ -4,8 +4,8 @@ import { within } from '../base/timeout.js';
 import { BootCheck } from '../node/verdict/boot-check.js';
 import { withoutNames } from '../node/verdict/findings.js';
 import { KubeletPresence } from '../node/verdict/kubelet-presence.js';
+import { NodeCondition } from '../sync/node-condition.js';
 import { ControlSocket } from './control-socket.js';
-import { NodeCondition } from './node-condition.js';
 import { RequestTally } from './request-tally.js';
 import { type Observed, statusOf } from './status.js';
 

@@ -1,4 +1,4 @@
-import type { BootNeeds } from '../node/needs.js';
+import type { BootNeeds } from '../node/boot-needs.js';
 import type { NodeIdentity } from '../node/pod-list.js';
 import type { Entries } from './store/entries.js';
 import type { Allowance } from './store/staged-list.js';

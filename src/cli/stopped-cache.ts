@@ -2,7 +2,7 @@ import { access, constants } from 'node:fs/promises';
 import { inspectCache, refuseLoss, WAITING_WRITES } from '../admin/cache-commands.js';
 import { InputError } from '../base/input-error.js';
 import { openLog } from '../base/open-log.js';
-import { Cache } from '../cache/cache.js';
+import { Cache } from '../hub/wire-cache.js';
 import { ROWS as OUTBOX_ROWS } from '../outbox/outbox.js';
 import { Database } from '../storage/database.js';
 import { eraseStore, formatFile, type StoreLocation, storeDirectory } from '../storage/format.js';

@@ -13,10 +13,10 @@ import { Listener } from '../proxy/listener.js';
 import { type Outcome, Pipeline } from '../proxy/pipeline.js';
 import type { StoreError } from '../storage/store-error.js';
 import { TunnelClient } from '../tunnel/tunnel-client.js';
-import { assemble, type HubParts } from './assemble.js';
 import { bind, refuseSelfAsUpstream } from './ports.js';
 import type { ServeOptions } from './settings.js';
 import { isEveryAddress } from './settings.js';
+import { assemble, type HubParts } from './wire-hub.js';
 
 // A disk that takes longer than this is not waited for: the hub proxies uncached until the store opens.
 const OPEN_TIMEOUT_MS = 5000;

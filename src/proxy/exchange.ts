@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import type { Cache } from '../cache/cache.js';
+import type { Cache } from '../hub/wire-cache.js';
 import type { Authenticator, Caller } from '../identity/authenticator.js';
 import type { KnownTokens } from '../identity/known-tokens.js';
 import type { Rights } from '../identity/rights.js';

@@ -19,7 +19,7 @@ import { type Gathered, gather } from './gather.js';
 import { headersForUpstream } from './headers.js';
 import { type Quota, Quotas, take } from './quotas.js';
 import { Downstream } from './respond/downstream.js';
-import { route } from './route.js';
+import { route } from './router.js';
 
 // A body up to this size can be sent again to another server. A larger one is streamed.
 const MAX_BUFFERED_BODY_BYTES = 256 * 1024;

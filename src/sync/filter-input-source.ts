@@ -1,8 +1,8 @@
 import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
-import type { Cache } from '../cache/cache.js';
 import { type FilterInputs, POOL_LABEL, TOPOLOGY_ANNOTATION } from '../filters/filter.js';
 import type { FilterSet } from '../filters/filter-set.js';
+import type { Cache } from '../hub/wire-cache.js';
 import { readAnnotations, readLabels } from '../kube/codecs.js';
 import type { PodAddress } from '../kube/pod.js';
 import { addressAfterPatch } from '../kube/pod-status-patch.js';

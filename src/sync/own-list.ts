@@ -1,6 +1,6 @@
 import { TIMED_OUT, within } from '../base/timeout.js';
-import type { Cache } from '../cache/cache.js';
 import type { View } from '../cache/store/view.js';
+import type { Cache } from '../hub/wire-cache.js';
 import { acceptHeader, encodingOf, formOf } from '../kube/media.js';
 import { collectionUrl } from '../kube/scope.js';
 import { inflated } from '../upstream/body.js';

@@ -1,10 +1,10 @@
 import { LRUCache } from 'lru-cache';
 import { shortId } from '../../base/short-id.js';
 import { TIMED_OUT, within } from '../../base/timeout.js';
+import type { Cache } from '../../hub/wire-cache.js';
 import type { ListMeta } from '../../kube/codec.js';
 import { formOf } from '../../kube/media.js';
 import { isNewer } from '../../kube/resource-version.js';
-import type { Cache } from '../cache.js';
 import type { StagedList } from '../store/staged-list.js';
 import type { View } from '../store/view.js';
 import type { ViewKey } from '../store/view-rows.js';

@@ -1,5 +1,6 @@
 import { crc32 } from 'node:zlib';
 import { LRUCache } from 'lru-cache';
+import type { Cache } from '../../hub/wire-cache.js';
 import { codecs } from '../../kube/codecs.js';
 import { encodingOf, formOf } from '../../kube/media.js';
 import { isTokenRequest, type KubeRequest, type ListRequest, type ObjectRequest } from '../../kube/request.js';
@@ -7,7 +8,6 @@ import { isExplicitVersion, isNewer, newest } from '../../kube/resource-version.
 import { objectKey, splitKey } from '../../kube/scope.js';
 import { readTokenRequest, type TokenRequest } from '../../kube/token-request.js';
 import { objectVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
-import type { Cache } from '../cache.js';
 import { type EntryContent, type Subject, subjectKey } from '../store/entries.js';
 import type { View, ViewEvent } from '../store/view.js';
 

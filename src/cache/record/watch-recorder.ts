@@ -1,9 +1,9 @@
 import { Bell } from '../../base/bell.js';
+import type { Cache } from '../../hub/wire-cache.js';
 import type { WatchEvent } from '../../kube/codec.js';
 import type { WatchRequest } from '../../kube/request.js';
 import { isExplicitVersion, isNewer, newest } from '../../kube/resource-version.js';
 import { isPodView } from '../../node/pod-list.js';
-import type { Cache } from '../cache.js';
 import { type Change, changesIn } from '../store/history.js';
 import type { View, ViewEvent } from '../store/view.js';
 import type { ViewKey } from '../store/view-rows.js';

@@ -2,11 +2,11 @@ import { certificatesOf, type Observed } from '../../admin/status.js';
 import { shortId } from '../../base/short-id.js';
 import { TIMED_OUT, within } from '../../base/timeout.js';
 import { message, stringMap } from '../../kube/document/fields.js';
+import { KubeletReplay } from '../kubelet-replay.js';
 import { type BootPod, readBootPod } from './boot-pod.js';
 import { type Finding, finding, type Verdict, verdictFrom } from './findings.js';
 import type { KubeletPresence } from './kubelet-presence.js';
-import { KubeletReplay } from './kubelet-replay.js';
-import { PodCheck } from './pod-check.js';
+import { PodCheck } from './need-check.js';
 
 const EXPIRY_WARNING_MS = 30 * 24 * 3_600_000;
 const DISK_TIMEOUT_MS = 5000;

@@ -1,8 +1,8 @@
 import type { KubeRequest } from '../../kube/request.js';
 import type { Parts } from '../../proxy/exchange.js';
 import type { Outcome } from '../../proxy/pipeline.js';
+import { KUBELET_ACCEPT } from '../kubelet-replay.js';
 import { isPodView } from '../pod-list.js';
-import { KUBELET_ACCEPT } from './kubelet-replay.js';
 
 // kubelet renews a watch at once, and that moment is no absence.
 const RENEWAL_MS = 1000;

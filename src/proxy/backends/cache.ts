@@ -1,5 +1,5 @@
 import type { Source } from '../../cache/lookup/local-watch.js';
-import type { Replayed } from '../../cache/lookup/lookups.js';
+import type { Replayed } from '../../cache/lookup/reply-lookups.js';
 import type { ListRequest, ObjectRequest, WatchRequest } from '../../kube/request.js';
 import { selectedName } from '../../kube/scope.js';
 import { Refusal } from '../../kube/status.js';

@@ -1,7 +1,7 @@
 import { Bell } from '../../base/bell.js';
 import { within } from '../../base/timeout.js';
 import type { Source } from '../../cache/lookup/local-watch.js';
-import { satisfiesVersion } from '../../cache/lookup/lookups.js';
+import { satisfiesVersion } from '../../cache/lookup/reply-lookups.js';
 import { predatesField } from '../../kube/field-values.js';
 import type { ListRequest, WatchRequest } from '../../kube/request.js';
 import { resourceName, selectedName, sliceOf, wholeResource } from '../../kube/scope.js';

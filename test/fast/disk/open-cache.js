@@ -1,6 +1,7 @@
 // Plain JavaScript over dist/, so that the process that gets killed starts quickly.
-import { Cache } from '../../../dist/cache/cache.js';
+
 import { readView } from '../../../dist/cache/store/snapshot.js';
+import { Cache } from '../../../dist/hub/wire-cache.js';
 import { codecs } from '../../../dist/kube/codecs.js';
 import { parseScope } from '../../../dist/kube/scope.js';
 import { Store } from '../../../dist/storage/store.js';

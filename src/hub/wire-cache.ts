@@ -1,23 +1,23 @@
 import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
+import { subjectOf } from '../cache/admission.js';
+import { Eviction, type EvictionOptions } from '../cache/eviction.js';
+import { Replay } from '../cache/lookup/reply-lookups.js';
+import { PagedLists } from '../cache/record/list-recorder.js';
+import { ReplyRecorder } from '../cache/record/reply-recorder.js';
+import { Entries } from '../cache/store/entries.js';
+import { readView } from '../cache/store/snapshot.js';
+import { StagedList } from '../cache/store/staged-list.js';
+import type { View } from '../cache/store/view.js';
+import { Views } from '../cache/store/views.js';
 import { isTokenRequest, type KubeRequest } from '../kube/request.js';
 import { namedIn, objectKey, sliceOf } from '../kube/scope.js';
-import { BootNeeds } from '../node/needs.js';
+import { BootNeeds } from '../node/boot-needs.js';
 import { NodePods } from '../node/node-pods.js';
 import { PodCleanup } from '../node/pod-cleanup.js';
 import { PodGuard } from '../node/pod-guard.js';
 import type { NodeIdentity } from '../node/pod-list.js';
 import type { Store } from '../storage/store.js';
-import { subjectOf } from './admission.js';
-import { Eviction, type EvictionOptions } from './eviction.js';
-import { Replay } from './lookup/lookups.js';
-import { PagedLists } from './record/list-recorder.js';
-import { ReplyRecorder } from './record/reply-recorder.js';
-import { Entries } from './store/entries.js';
-import { readView } from './store/snapshot.js';
-import { StagedList } from './store/staged-list.js';
-import type { View } from './store/view.js';
-import { Views } from './store/views.js';
 
 const UPKEEP_MS = 1000;
 // Bookmarks and last-use times wait this long for the disk.

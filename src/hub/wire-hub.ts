@@ -1,7 +1,6 @@
 import type { Logger } from 'pino';
 import { InputError } from '../base/input-error.js';
 import { shortId } from '../base/short-id.js';
-import { Cache } from '../cache/cache.js';
 import type { FilterInputs } from '../filters/filter.js';
 import { FilterSet } from '../filters/filter-set.js';
 import { Authenticator } from '../identity/authenticator.js';
@@ -24,6 +23,7 @@ import { Refills } from '../sync/refills/view-refills.js';
 import { reviewToken } from '../upstream/reviews.js';
 import { Upstream } from '../upstream/upstream.js';
 import type { ServeOptions } from './settings.js';
+import { Cache } from './wire-cache.js';
 
 export interface Surroundings {
   readonly version: string;

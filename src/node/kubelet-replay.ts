@@ -1,16 +1,16 @@
-import type { Cache } from '../../cache/cache.js';
-import type { Source } from '../../cache/lookup/local-watch.js';
-import { Replay } from '../../cache/lookup/lookups.js';
-import { readView } from '../../cache/store/snapshot.js';
-import type { Encoding } from '../../kube/codec.js';
-import { codecs } from '../../kube/codecs.js';
-import { Document, type Schema } from '../../kube/document/document.js';
-import { encodingOf } from '../../kube/media.js';
-import type { Pod } from '../../kube/pod.js';
-import { parseRequest } from '../../kube/request.js';
-import { Refusal } from '../../kube/status.js';
-import { StoreError } from '../../storage/store-error.js';
-import { feedIdentity } from '../pod-list.js';
+import type { Source } from '../cache/lookup/local-watch.js';
+import { Replay } from '../cache/lookup/reply-lookups.js';
+import { readView } from '../cache/store/snapshot.js';
+import type { Cache } from '../hub/wire-cache.js';
+import type { Encoding } from '../kube/codec.js';
+import { codecs } from '../kube/codecs.js';
+import { Document, type Schema } from '../kube/document/document.js';
+import { encodingOf } from '../kube/media.js';
+import type { Pod } from '../kube/pod.js';
+import { parseRequest } from '../kube/request.js';
+import { Refusal } from '../kube/status.js';
+import { StoreError } from '../storage/store-error.js';
+import { feedIdentity } from './pod-list.js';
 
 export const KUBELET_ACCEPT = 'application/vnd.kubernetes.protobuf,application/json';
 

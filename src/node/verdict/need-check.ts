@@ -1,9 +1,9 @@
 import { bytesMap, inlined, message, string, stringMap } from '../../kube/document/fields.js';
 import type { PodReference } from '../../kube/pod.js';
 import { objectKey } from '../../kube/scope.js';
+import type { KubeletReplay } from '../kubelet-replay.js';
 import type { BootPod, KeyNeed } from './boot-pod.js';
 import { type Finding, finding, type Reason } from './findings.js';
-import type { KubeletReplay } from './kubelet-replay.js';
 
 // Numbers are from core/v1/generated.proto.
 const CONFIG_MAP = { data: stringMap(2), binaryData: bytesMap(3) };

@@ -1,3 +1,4 @@
+import type { Cache } from '../../hub/wire-cache.js';
 import type { Encoding } from '../../kube/codec.js';
 import { type Representation, sameRepresentation } from '../../kube/media.js';
 import type { KubeRequest, ListRequest, ObjectRequest, WatchRequest } from '../../kube/request.js';
@@ -7,7 +8,6 @@ import { Refusal } from '../../kube/status.js';
 import type { TokenRequest } from '../../kube/token-request.js';
 import { isPodView } from '../../node/pod-list.js';
 import { objectVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
-import type { Cache } from '../cache.js';
 import type { WholeReply } from '../record/reply-recorder.js';
 import type { Entry } from '../store/entries.js';
 import { readObject } from '../store/snapshot.js';

@@ -1,9 +1,9 @@
 import { Backoff } from '../base/backoff.js';
 import { Document } from '../kube/document/document.js';
 import { message, metadata, repeated, string } from '../kube/document/fields.js';
+import { KUBELET_ACCEPT, KubeletReplay } from '../node/kubelet-replay.js';
 import type { BootCheck } from '../node/verdict/boot-check.js';
 import { type Verdict, withoutNames } from '../node/verdict/findings.js';
-import { KUBELET_ACCEPT, KubeletReplay } from '../node/verdict/kubelet-replay.js';
 import type { Parts } from '../proxy/exchange.js';
 import { AS_NODE } from '../upstream/upstream.js';
 
