@@ -1,14 +1,19 @@
+import type { Logger } from 'pino';
 import { InputError } from '../base/input-error.js';
-import type { Entry } from '../cache/store/entries.js';
-import { readObject, readView } from '../cache/store/snapshot.js';
+import type { Availability } from '../cache/availability.js';
+import type { Entries, Entry } from '../cache/store/entries.js';
+import { isSoundEntry, isSoundView } from '../cache/store/scrub.js';
+import { readObject } from '../cache/store/snapshot.js';
 import type { View } from '../cache/store/view.js';
-import type { Cache } from '../hub/wire-cache.js';
+import type { Views } from '../cache/store/views.js';
 import type { Encoding, TypedItem } from '../kube/codec.js';
 import { codecs, readAnnotations, readLabels } from '../kube/codecs.js';
 import { encodingOf } from '../kube/media.js';
 import { isNewer } from '../kube/resource-version.js';
 import { resourceName, scopeText, splitKey } from '../kube/scope.js';
-import type { Observed } from './status.js';
+import type { Outbox } from '../outbox/outbox.js';
+import type { Store } from '../storage/store.js';
+import type { Upstream } from '../upstream/upstream.js';
 
 /** A view or an entry. */
 export interface RecordRow {
@@ -52,13 +57,27 @@ export interface Verification {
   readonly damageAtOpen?: string | undefined;
 }
 
+interface Contents {
+  readonly store: Store;
+  readonly views: Views;
+  readonly entries: Entries;
+}
+
+interface PurgeOptions {
+  readonly store: Store;
+  readonly availability: Availability;
+  readonly upstream: Upstream;
+  readonly outbox: Outbox;
+  readonly log: Logger;
+}
+
 interface Copy {
   readonly row: ObjectRow;
   read(): Promise<TypedItem | undefined>;
 }
 
 /** Secrets are held back here, so that they never leave the process that read them. */
-export async function inspectCache(cache: Cache, command: string, query: URLSearchParams): Promise<unknown> {
+export async function inspectCache(cache: Contents, command: string, query: URLSearchParams): Promise<unknown> {
   if (cache.store.problem && !cache.store.loaded)
     throw new InputError(`the cache cannot be read: ${cache.store.problem}`);
   if (command === 'verify') return verify(cache);
@@ -74,16 +93,18 @@ export function refuseLoss(why: string, query: URLSearchParams): void {
   if (!query.has('force')) throw new InputError(`${why}; add --force to purge anyway`);
 }
 
-export async function answerWhileRunning(hub: Observed, command: string, query: URLSearchParams): Promise<unknown> {
-  const { cache, upstream, outbox, log } = hub;
-  if (command !== 'purge') return inspectCache(cache, command, query);
+/** Empties the store of a running hub. */
+export async function purge(
+  { store, availability, upstream, outbox, log }: PurgeOptions,
+  query: URLSearchParams,
+): Promise<object> {
   if (outbox.report().pending > 0) refuseLoss(WAITING_WRITES, query);
-  if (cache.serving && !(upstream.online && upstream.confirmed)) {
+  if (availability.serving && !(upstream.online && upstream.confirmed)) {
     refuseLoss('the link is down, so the cache is all that this node has', query);
   }
   log.warn('purging the cache, as the operator asked');
-  await cache.store.reset();
-  if (!cache.store.loaded) throw new InputError(`the cache could not be started again: ${cache.store.problem}`);
+  await store.reset();
+  if (!store.loaded) throw new InputError(`the cache could not be started again: ${store.problem}`);
   return {};
 }
 
@@ -119,13 +140,13 @@ function matches(
 }
 
 /** Tokens and Tables are entries of other kinds, so neither is ever among these. */
-function copies({ views, entries }: Cache, query: URLSearchParams): Copy[] {
+function copies({ views, entries }: Contents, query: URLSearchParams): Copy[] {
   const found: Copy[] = [];
   for (const view of views.all) {
     const { identity, scope, representation } = view.key;
     const common = { identity, resource: resourceName(scope), ...representation };
-    for (const [key, { version, size }] of view.index) {
-      const row = { ...common, ...splitKey(key), resourceVersion: version, bytes: size };
+    for (const [key, { resourceVersion, size }] of view.index) {
+      const row = { ...common, ...splitKey(key), resourceVersion, bytes: size };
       const read = async (): Promise<TypedItem | undefined> => {
         const item = await readObject(view, key);
         return item && { type: view.itemType, item };
@@ -134,7 +155,7 @@ function copies({ views, entries }: Cache, query: URLSearchParams): Copy[] {
     }
   }
   for (const entry of entries.all) {
-    const { identity, namespace, name, version: resourceVersion, size: bytes } = entry;
+    const { identity, namespace, name, resourceVersion, size: bytes } = entry;
     const encoding = encodingOf(entry.contentType);
     if (entry.kind !== 'object' || !encoding) continue;
     const form = entry.variant.endsWith('metadata') ? 'metadata' : 'full';
@@ -181,7 +202,7 @@ async function show(found: Copy[], query: URLSearchParams): Promise<ShownObject>
 }
 
 /** Reading checks every checksum, and drops what fails so that it fills again. */
-async function verify({ views, entries }: Cache): Promise<Verification> {
+async function verify({ views, entries }: Contents): Promise<Verification> {
   const rows: RecordRow[] = [];
   const damaged: RecordRow[] = [];
   const check = async (row: RecordRow, isSound: () => Promise<boolean>): Promise<void> => {
@@ -190,19 +211,11 @@ async function verify({ views, entries }: Cache): Promise<Verification> {
   };
   for (const view of views.all) {
     if (!view.state) continue;
-    await check(viewRow(view), async () => {
-      try {
-        for await (const _ of readView(view));
-        return true;
-      } catch (error) {
-        if (view.state) throw error;
-        return false;
-      }
-    });
+    await check(viewRow(view), () => isSoundView(view));
   }
   for (const entry of entries.all) {
     if (entries.find(entry, entry.variant) !== entry) continue;
-    await check(entryRow(entry), async () => (await entries.read(entry)) !== undefined);
+    await check(entryRow(entry), () => isSoundEntry(entries, entry));
   }
   return { records: rows.length, objects: rows.reduce((sum, row) => sum + row.objects, 0), damaged };
 }

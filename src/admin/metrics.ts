@@ -1,9 +1,18 @@
 import { AggregatorRegistry, prometheusContentType } from 'prom-client';
-import { REASONS, type Verdict } from '../node/verdict/findings.js';
+import { REASONS } from '../node/verdict/findings.js';
+import type { Server } from '../upstream/server.js';
 import { LATENCY_BOUNDS_SECONDS, type RequestTally } from './request-tally.js';
-import { type Observed, type Status, statusOf } from './status.js';
+import type { Status } from './status.js';
 
 export const CONTENT_TYPE = prometheusContentType;
+
+/** What the metrics show beyond the status. */
+export interface Traffic {
+  readonly tally: RequestTally;
+  readonly servers: readonly Pick<Server, 'url' | 'traffic'>[];
+  readonly openRequests: number;
+  readonly openWatches: number;
+}
 
 interface Sample {
   readonly value: number;
@@ -24,12 +33,11 @@ const oneOf = (label: string, states: readonly string[], current: string, labels
   states.map((state) => sample(state === current, { ...labels, [label]: state }));
 
 /** Everything is read at the scrape. Label values come from closed sets and from flags, never from the cluster. */
-export function renderMetrics(hub: Observed, tally: RequestTally, verdict: Verdict): Promise<string> {
-  const status = statusOf(hub, verdict);
+export function renderMetrics(status: Status, traffic: Traffic): Promise<string> {
   const families = [
     ofReadiness(status),
-    ofRequests(hub, tally),
-    ofLink(hub, status),
+    ofRequests(traffic),
+    ofLink(traffic, status),
     ofCache(status),
     ofOutbox(status),
     ofProcess(status),
@@ -70,7 +78,7 @@ function ofReadiness({ verdict, degraded, certificates, filters }: Status) {
   ];
 }
 
-function ofRequests({ pipeline, watches }: Observed, tally: RequestTally) {
+function ofRequests({ tally, openRequests, openWatches }: Traffic) {
   const sources = Object.entries(tally.sources);
   const requests = sources.flatMap(([source, { requests: verbs }]) =>
     [...verbs].flatMap(([verb, results]) =>
@@ -92,6 +100,11 @@ function ofRequests({ pipeline, watches }: Observed, tally: RequestTally) {
   });
   return [
     counter('holdfast_requests_total', 'Requests that have ended, by who made the answer.', requests),
+    counter(
+      'holdfast_declined_requests_total',
+      'Times that a backend could not answer a request, by the reason that it gave.',
+      Array.from(tally.declines.values(), ({ count, ...labels }) => sample(count, labels)),
+    ),
     histogram(latency, 'Time to the end of the answer, without watches, logs and other streams.', durations),
     counter(
       'holdfast_response_bytes_total',
@@ -103,13 +116,13 @@ function ofRequests({ pipeline, watches }: Observed, tally: RequestTally) {
       'Body bytes sent to clients from a shared feed or the cache, and so not fetched for them.',
       tally.sources.shared.bytes + tally.sources.cache.bytes,
     ),
-    gauge('holdfast_open_requests', 'Requests that have not ended, watches included.', pipeline.open),
-    gauge('holdfast_open_watches', 'Watches that are being sent to clients.', watches.size),
+    gauge('holdfast_open_requests', 'Requests that have not ended, watches included.', openRequests),
+    gauge('holdfast_open_watches', 'Watches that are being sent to clients.', openWatches),
   ];
 }
 
-function ofLink({ upstream }: Observed, { online, servers, tunnels }: Status) {
-  const traffic = upstream.servers.flatMap(({ url, traffic: { sent, received } }) => [
+function ofLink({ servers: counted }: Traffic, { online, servers, tunnels }: Status) {
+  const traffic = counted.flatMap(({ url, traffic: { sent, received } }) => [
     sample(sent, { server: url.origin, direction: 'sent' }),
     sample(received, { server: url.origin, direction: 'received' }),
   ]);

@@ -1,7 +1,7 @@
-import type { KubeRequest } from '../kube/request.js';
-import { isLongRunning } from '../proxy/backends/api-server.js';
+import { isLongRunning, type KubeRequest } from '../kube/request.js';
 import type { AnswerSource } from '../proxy/exchange.js';
 import type { Outcome } from '../proxy/pipeline.js';
+import type { Reason } from '../proxy/reasons.js';
 
 export const LATENCY_BOUNDS_SECONDS = [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10];
 
@@ -32,9 +32,17 @@ export class RequestTally {
     cache: new SourceTally(),
     hub: new SourceTally(),
   };
+  // The usual series exists from the start here too.
+  readonly declines = new Map<string, { backend: string; reason: Reason; count: number }>([
+    ['cache never-seen', { backend: 'cache', reason: 'never-seen', count: 0 }],
+  ]);
 
   note(outcome: Outcome): void {
     const { request } = outcome;
+    for (const { backend, reason } of outcome.declines) {
+      const key = `${backend} ${reason}`;
+      this.declines.set(key, { backend, reason, count: (this.declines.get(key)?.count ?? 0) + 1 });
+    }
     const tally = this.sources[outcome.source];
     const results = tally.requests.get(request.verb) ?? {};
     const result = resultOf(outcome);

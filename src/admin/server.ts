@@ -1,23 +1,22 @@
 import type { AddressInfo } from 'node:net';
 import fastify from 'fastify';
+import type { Logger } from 'pino';
 import { within } from '../base/timeout.js';
-import { BootCheck } from '../node/verdict/boot-check.js';
-import { withoutNames } from '../node/verdict/findings.js';
-import { KubeletPresence } from '../node/verdict/kubelet-presence.js';
-import { NodeCondition } from '../sync/node-condition.js';
-import { ControlSocket } from './control-socket.js';
-import { RequestTally } from './request-tally.js';
-import { type Observed, statusOf } from './status.js';
+import type { BootCheck } from '../node/verdict/boot-check.js';
+import { type Verdict, withoutNames } from '../node/verdict/findings.js';
+import { type Answerer, ControlSocket } from './control-socket.js';
+import type { Traffic } from './metrics.js';
+import type { Status } from './status.js';
 
-// By default a minute, in which kubelet would have renewed its lease six times.
-const KUBELET_PATIENCE_INTERVALS = 2;
 const SOCKET_TIMEOUT_MS = 1000;
 
 export interface AdminOptions {
   readonly rootDir: string;
-  readonly nodeCondition: boolean;
-  /** In milliseconds. */
-  readonly verdictInterval: number;
+  readonly check: BootCheck;
+  readonly log: Logger;
+  readonly cacheCommand: Answerer;
+  status(verdict: Verdict): Status;
+  traffic(): Traffic;
 }
 
 export interface Admin {
@@ -26,38 +25,26 @@ export interface Admin {
 }
 
 /** What operators see. Host-network pods can reach the port, so it changes nothing and names no object. */
-export function createAdmin(hub: Observed, { rootDir, nodeCondition, verdictInterval }: AdminOptions): Admin {
-  const tally = new RequestTally();
-  const presence = new KubeletPresence(hub, KUBELET_PATIENCE_INTERVALS * verdictInterval);
-  const judge = new BootCheck(hub, presence);
-  hub.pipeline.on('answered', (outcome) => {
-    tally.note(outcome);
-    presence.note(outcome);
-  });
-
+export function createAdmin({ rootDir, check, log, cacheCommand, status, traffic }: AdminOptions): Admin {
   const app = fastify();
   // Both hold from the moment that the proxy listens: a hub with no link or no cache is still needed.
   app.get('/v1/healthz', async () => 'ok\n');
   app.get('/v1/readyz', async () => 'ok\n');
-  app.get('/v1/status', async () => statusOf(hub, withoutNames(await judge.recent())));
+  app.get('/v1/status', async () => status(withoutNames(await check.recent())));
   app.get('/metrics', async (_, reply) => {
     const { CONTENT_TYPE, renderMetrics } = await import('./metrics.js');
-    return reply.type(CONTENT_TYPE).send(await renderMetrics(hub, tally, await judge.recent()));
+    return reply.type(CONTENT_TYPE).send(await renderMetrics(status(await check.recent()), traffic()));
   });
 
   const control = new ControlSocket(
     rootDir,
-    async (command, query) => {
-      if (command === 'status') return statusOf(hub, await judge.verdict(true));
-      return (await import('./cache-commands.js')).answerWhileRunning(hub, command, query);
-    },
-    hub.log,
+    async (command, query) => (command === 'status' ? status(await check.verdict(true)) : cacheCommand(command, query)),
+    log,
   );
   return {
     async listen(host, port) {
       await within(SOCKET_TIMEOUT_MS, control.keepListening());
       await app.listen({ host, port });
-      if (nodeCondition) new NodeCondition(hub, judge, verdictInterval).start();
       return (app.server.address() as AddressInfo).port;
     },
   };

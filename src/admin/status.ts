@@ -1,72 +1,83 @@
-import type { FilterSet } from '../filters/filter-set.js';
+import type { Availability } from '../cache/availability.js';
+import type { Eviction } from '../cache/eviction.js';
+import type { NodeIdentity } from '../cache/owner.js';
+import type { Entries } from '../cache/store/entries.js';
+import type { Views } from '../cache/store/views.js';
+import type { FilterReport } from '../filters/filter-set.js';
 import { resourceName } from '../kube/scope.js';
+import type { NodePods } from '../node/node-pods.js';
+import type { PodGuard } from '../node/pod-guard.js';
+import type { Certificate } from '../node/verdict/boot-check.js';
 import type { Verdict } from '../node/verdict/findings.js';
-import type { CredentialSource } from '../pki/credential.js';
-import type { ServingCertificate } from '../pki/serving-certificate.js';
-import type { Parts } from '../proxy/exchange.js';
-import type { Listener } from '../proxy/listener.js';
-import type { Pipeline } from '../proxy/pipeline.js';
+import type { Outbox } from '../outbox/outbox.js';
+import type { Store } from '../storage/store.js';
+import type { Feeds } from '../sync/feeds/feeds.js';
 import type { TunnelClient } from '../tunnel/tunnel-client.js';
+import type { Upstream } from '../upstream/upstream.js';
 
-/** What the admin server reports on. */
-export interface Observed extends Parts {
+/** What `holdfast status` reads, and no more. */
+export interface StatusSources {
   readonly version: string;
-  readonly credentials: CredentialSource;
-  readonly filters: FilterSet;
-  readonly listener: Listener;
-  readonly pipeline: Pipeline;
-  readonly tunnels: readonly TunnelClient[];
-  certificate(): ServingCertificate | undefined;
+  readonly node: NodeIdentity;
+  readonly upstream: Pick<Upstream, 'online' | 'confirmed' | 'servers'>;
+  readonly tunnels: readonly Pick<TunnelClient, 'status'>[];
+  readonly feeds: Pick<Feeds, 'all'>;
+  readonly outbox: Pick<Outbox, 'report'>;
+  readonly cache: {
+    readonly store: Pick<Store, 'problem' | 'damage'>;
+    readonly views: Pick<Views, 'all'>;
+    readonly entries: Pick<Entries, 'all'>;
+    readonly availability: Pick<Availability, 'withheld'>;
+    readonly pods: Pick<NodePods, 'view'>;
+    readonly guard: Pick<PodGuard, 'intact'>;
+    readonly eviction: Pick<Eviction, 'bytes' | 'limitBytes' | 'evicted'>;
+  };
+  certificates(): Certificate[];
+  otherProblems(): (string | undefined)[];
+  serverVersion(): string | undefined;
+  filters(): FilterReport[];
 }
 
 export type Status = ReturnType<typeof statusOf>;
 
-/** `node` is the one that kubelet shows, and `serving` the one that it checks. */
-export function certificatesOf(hub: Observed): { name: string; expiresAtMs: number }[] {
-  const held = { node: hub.credentials.current.certificate, serving: hub.certificate() };
-  return Object.entries(held).flatMap(([name, one]) => (one ? { name, expiresAtMs: one.expiresAtMs } : []));
-}
-
 /** Host-network pods can read all of this but the verdict's details, so it holds nothing of any object's content. */
-export function statusOf(hub: Observed, verdict: Verdict) {
-  const { upstream, cache, filters, filterInputs, feeds, credentials } = hub;
+export function statusOf(hub: StatusSources, verdict: Verdict) {
+  const { upstream, cache, feeds } = hub;
   const { store } = cache;
   const problems = [
     store.problem,
-    cache.withheld
+    cache.availability.withheld
       ? "the cache may be another cluster's, and is withheld until the API server has answered"
       : undefined,
     cache.guard.intact ? undefined : 'the cached pod list is behind kubelet',
-    credentials.problem,
-    hub.certificate()?.problem,
-    hub.listener.problem,
+    ...hub.otherProblems(),
   ].filter((problem) => problem !== undefined);
   return {
     verdict,
     version: hub.version,
-    node: hub.authenticator.name,
+    node: hub.node.name,
     online: upstream.online && upstream.confirmed,
     degraded: problems.length > 0,
     problems,
     servers: upstream.servers.map(({ url, health }) => ({ url: url.origin, ...health })),
     tunnels: hub.tunnels.map((tunnel) => tunnel.status),
-    serverVersion: hub.clusterCheck.facts?.gitVersion,
+    serverVersion: hub.serverVersion(),
     cache: {
-      bytes: cache.bytes,
-      limitBytes: cache.limitBytes,
+      bytes: cache.eviction.bytes,
+      limitBytes: cache.eviction.limitBytes,
       confirmedAtMs: cache.pods.view?.state?.confirmedAtMs,
       views: cache.views.all.length,
       entries: cache.entries.all.length,
       evicted: cache.eviction.evicted,
       damage: store.damage,
     },
-    certificates: certificatesOf(hub),
+    certificates: hub.certificates(),
     feeds: feeds.all.map(({ view: { key }, state }) => ({
       resource: resourceName(key.scope),
       ...key.representation,
       ...state,
     })),
     outbox: hub.outbox.report(),
-    filters: filters.report(filterInputs.current),
+    filters: hub.filters(),
   };
 }

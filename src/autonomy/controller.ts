@@ -1,6 +1,7 @@
 import { Backoff } from '../base/backoff.js';
 import type { Log } from '../base/log.js';
-import { ApiError, type ClusterApi } from './cluster-api.js';
+import { ApiError } from '../upstream/api-error.js';
+import { type ClusterApi, explain } from './cluster-api.js';
 import { Mirror } from './mirror.js';
 import { DURATION_ANNOTATION, type NodeRecord } from './node-record.js';
 import { nextStep, ORIGINALS_ANNOTATION, type PodRecord, readPod, type Step } from './tolerations.js';
@@ -128,7 +129,7 @@ export class AutonomyController {
       return false;
     } catch (error) {
       const overtaken = error instanceof ApiError && (error.code === 409 || error.code === 404);
-      if (!overtaken) log.warn({ pod: key, reason: (error as Error).message }, 'could not change tolerations');
+      if (!overtaken) log.warn({ pod: key, reason: explain(error as Error) }, 'could not change tolerations');
       return true;
     }
   }

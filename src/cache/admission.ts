@@ -13,13 +13,24 @@ const NEVER_STORED = new Set([
 ]);
 const REVIEW_GROUPS = new Set(['authentication.k8s.io', 'authorization.k8s.io']);
 
-/** Whether the cache has anything to do with this request. */
-export function admits(request: KubeRequest): boolean {
-  if (!request.cacheable || !('scope' in request)) return request.cacheable;
-  if (NEVER_STORED.has(resourceName(request.scope)) || REVIEW_GROUPS.has(request.scope.group)) return false;
-  if (!('subresource' in request)) return true;
+/** Why the cache has nothing to do with a request. proxy/reasons.ts puts each one in words. */
+export type Bypass = 'impersonated' | 'not-understood' | 'never-stored' | 'unknown-caller';
+
+/** Whose part of the cache a request reads and writes, or why it bypasses the cache. */
+export type Admission =
+  | { readonly identity: string; readonly bypass?: undefined }
+  | { readonly identity?: undefined; readonly bypass: Bypass };
+
+/** Why this request bypasses the cache, whoever makes it. */
+export function bypassOf(request: KubeRequest): Bypass | undefined {
+  if (request.impersonated) return 'impersonated';
+  if (request.verb === 'other') return 'never-stored';
+  if (!request.cacheable) return 'not-understood';
+  if (!('scope' in request)) return undefined;
+  if (NEVER_STORED.has(resourceName(request.scope)) || REVIEW_GROUPS.has(request.scope.group)) return 'never-stored';
   // Of the subresources, only `status` answers with the object itself.
-  return request.subresource === '' || request.subresource === 'status' || isTokenRequest(request);
+  const subresource = 'subresource' in request ? request.subresource : '';
+  return subresource === '' || subresource === 'status' || isTokenRequest(request) ? undefined : 'never-stored';
 }
 
 export function subjectOf(identity: string, request: KubeRequest): Subject {

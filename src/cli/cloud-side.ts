@@ -10,12 +10,11 @@ import { CredentialFiles } from '../pki/credential-files.js';
 import { reasonOf } from '../pki/files.js';
 import { certificatesIn, keyPairIn } from '../pki/pem.js';
 import { readOperatorFile } from '../pki/serving-certificate.js';
-import { addressText } from '../tunnel/address.js';
+import { type Address, addressText } from '../tunnel/address.js';
 import { Egress } from '../tunnel/egress.js';
 import { route } from '../tunnel/router.js';
 import { type ServerTls, TunnelServer } from '../tunnel/tunnel-server.js';
 import { Upstream } from '../upstream/upstream.js';
-import type { CloudFlags } from './cloud.js';
 
 const TLS_POLL_MS = 2000;
 // The API server is next door, and may be slow when it is busy.
@@ -26,6 +25,19 @@ const TIMINGS = {
   maxPatienceMs: 15_000,
   maxReconnectMs: 3000,
 };
+
+export interface CloudFlags {
+  readonly kubeconfig: string;
+  readonly tunnelListen: Address;
+  readonly egressSocket: string;
+  readonly tlsCertFile: string;
+  readonly tlsPrivateKeyFile: string;
+  readonly clientCaFile?: string | undefined;
+  readonly edgeCidr?: BlockList | undefined;
+  readonly kubeletPort: number;
+  readonly enableAutonomy: boolean;
+  readonly logLevel: string;
+}
 
 export interface CloudSide {
   readonly tunnelPort: number;

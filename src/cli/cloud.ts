@@ -1,21 +1,8 @@
 import { BlockList, isIP } from 'node:net';
 import { type Command, InvalidArgumentError } from 'commander';
 import { exitOnSignal } from '../base/stop-signal.js';
-import type { Address } from '../tunnel/address.js';
+import type { CloudFlags } from './cloud-side.js';
 import { flag, hostPort, list, logLevelFlag, port, toggle } from './flags.js';
-
-export interface CloudFlags {
-  readonly kubeconfig: string;
-  readonly tunnelListen: Address;
-  readonly egressSocket: string;
-  readonly tlsCertFile: string;
-  readonly tlsPrivateKeyFile: string;
-  readonly clientCaFile?: string | undefined;
-  readonly edgeCidr?: BlockList | undefined;
-  readonly kubeletPort: number;
-  readonly enableAutonomy: boolean;
-  readonly logLevel: string;
-}
 
 export function edgeRanges(text: string): BlockList {
   const ranges = new BlockList();

@@ -2,7 +2,7 @@ import { access, constants } from 'node:fs/promises';
 import { inspectCache, refuseLoss, WAITING_WRITES } from '../admin/cache-commands.js';
 import { InputError } from '../base/input-error.js';
 import { openLog } from '../base/open-log.js';
-import { Cache } from '../hub/wire-cache.js';
+import { wireCache } from '../hub/wire-cache.js';
 import { ROWS as OUTBOX_ROWS } from '../outbox/outbox.js';
 import { Database } from '../storage/database.js';
 import { eraseStore, formatFile, type StoreLocation, storeDirectory } from '../storage/format.js';
@@ -52,8 +52,8 @@ async function inspect(location: StoreLocation, command: string, query: URLSearc
   const log = openLog('silent');
   const store = new Store(location, log);
   const node = { identity: undefined, name: undefined };
-  // It is never started, so nothing is evicted.
-  const cache = new Cache(store, { rootDir: location.rootDir, log, node, maxBytes: 0, isResident: () => false });
+  // Its upkeep is never started, so nothing is evicted.
+  const cache = wireCache(store, { rootDir: location.rootDir, log, node, maxBytes: 0 });
   await store.open();
   try {
     const damageAtOpen = store.damage?.what;

@@ -6,17 +6,17 @@ import { InputError } from '../base/input-error.js';
 import { openLog } from '../base/open-log.js';
 import { exitOnSignal } from '../base/stop-signal.js';
 import { within } from '../base/timeout.js';
-import { resourceName } from '../kube/scope.js';
 import { CredentialFiles } from '../pki/credential-files.js';
 import { loadServingCertificate, type ServingCertificate } from '../pki/serving-certificate.js';
 import { Listener } from '../proxy/listener.js';
-import { type Outcome, Pipeline } from '../proxy/pipeline.js';
 import type { StoreError } from '../storage/store-error.js';
 import { TunnelClient } from '../tunnel/tunnel-client.js';
 import { bind, refuseSelfAsUpstream } from './ports.js';
+import { requestLog } from './request-log.js';
 import type { ServeOptions } from './settings.js';
 import { isEveryAddress } from './settings.js';
-import { assemble, type HubParts } from './wire-hub.js';
+import { type WiredHub, wireHub } from './wire-hub.js';
+import { type WiredProxy, wireProxy } from './wire-proxy.js';
 
 // A disk that takes longer than this is not waited for: the hub proxies uncached until the store opens.
 const OPEN_TIMEOUT_MS = 5000;
@@ -43,12 +43,13 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
 
   let proxyPort = options.proxySecurePort;
   let certificate: ServingCertificate | undefined;
-  const hub = () => ({
+  const addresses = () => ({
     podAddress: podAddress ? { ip: podAddress, port: proxyPort } : undefined,
     hubCa: certificate?.ca,
   });
-  const parts = assemble(options, { version, log, credentials, servers, hub });
-  const { store, cache, upstream, clusterCheck, filterInputs } = parts;
+  const hub = wireHub(options, { version, log, credentials, servers, hub: addresses });
+  const proxy = wireProxy(options, hub, log);
+  const { cache, upstream, clusterCheck, filterInputs, authenticator } = hub;
   const loadCertificate = async (): Promise<SecureContextOptions> => {
     const names = [bindProxyAddress, podAddress ?? [], clusterCheck.facts?.clusterIps ?? []].flat();
     const files = { certFile: options.tlsCertFile, keyFile: options.tlsPrivateKeyFile };
@@ -61,15 +62,15 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
     return { cert: certificate.cert, key: certificate.key, ca: credentials.current.ca };
   };
 
-  await within(OPEN_TIMEOUT_MS, store.open()).catch((error: StoreError) => {
+  await within(OPEN_TIMEOUT_MS, cache.store.open()).catch((error: StoreError) => {
     if (error.code !== 'LOCKED') throw error;
     throw new InputError(`another hub holds ${options.rootDir}; stop it, or give this one another --root-dir`);
   });
-  const pipeline = new Pipeline(parts);
-  if (log.isLevelEnabled('debug')) pipeline.on('answered', (outcome) => logOutcome(log, outcome));
-  const listener = new Listener(await loadCertificate(), pipeline, parts.authenticator, log);
+  proxy.pipeline.on('answered', requestLog(log));
+  const listener = new Listener(await loadCertificate(), proxy.pipeline, authenticator, log);
   proxyPort = await bind('--proxy-secure-port', bindProxyAddress, proxyPort, (...at) => listener.listen(...at));
-  cache.start();
+  cache.upkeep.start();
+  hub.needRefills.start();
   upstream.start();
   filterInputs.follow();
   filterInputs.update();
@@ -95,37 +96,40 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
     credentials.onChange(() => tunnel.retry());
   }
 
-  // After the proxy listens: kubelet is waiting, and this is the largest thing left to load.
-  const { createAdmin } = await import('../admin/server.js');
-  const observed = { ...parts, version, credentials, listener, pipeline, tunnels, certificate: () => certificate };
-  const admin = createAdmin(observed, options);
+  // This is the largest thing left to load, so it waits until the proxy listens: kubelet is waiting.
+  const { wireAdmin } = await import('./wire-admin.js');
+  const running = {
+    version,
+    log,
+    credentials,
+    tunnels,
+    certificate: () => certificate,
+    listenerProblem: () => listener.problem,
+  };
+  const admin = wireAdmin(options, hub, proxy, running);
   const adminPort = await bind('--serve-port', options.bindAddress, options.servePort, admin.listen);
 
-  exitOnSignal(() => stop(parts, listener, pipeline));
-  log.info({ proxyPort, adminPort, version, node: parts.authenticator.name }, 'listening');
+  exitOnSignal(() => stop(hub, proxy, listener, log));
+  log.info({ proxyPort, adminPort, version, node: authenticator.name }, 'listening');
 }
 
 /** Watches end cleanly, so that their clients resume at the next hub without listing. */
-async function stop(parts: HubParts, listener: Listener, pipeline: Pipeline): Promise<void> {
-  parts.log.info('stopping');
+async function stop(
+  { feeds, upstream, cache }: WiredHub,
+  { pipeline, watches }: WiredProxy,
+  listener: Listener,
+  log: Logger,
+): Promise<void> {
+  log.info('stopping');
   listener.stopAccepting();
   const deadlineMs = performance.now() + DRAIN_TIMEOUT_MS;
   do {
-    for (const watch of parts.watches) watch.end();
+    for (const watch of watches) watch.end();
     await sleep(DRAIN_POLL_MS);
   } while (pipeline.open > 0 && performance.now() < deadlineMs);
   await within(FLUSH_TIMEOUT_MS, listener.disconnect());
-  parts.feeds.stop();
-  parts.upstream.stop();
-  parts.cache.stop();
-  await within(CLOSE_TIMEOUT_MS, parts.store.close());
-}
-
-/** Not the URL, whose query may hold a command line or a token. */
-function logOutcome(log: Logger, { request, elapsedMs, ...outcome }: Outcome): void {
-  const about = 'scope' in request && { resource: resourceName(request.scope), namespace: request.scope.namespace };
-  log.debug(
-    { verb: request.verb, ...about, client: request.client, ...outcome, ms: Math.round(elapsedMs) },
-    'answered',
-  );
+  feeds.stop();
+  upstream.stop();
+  cache.upkeep.stop();
+  await within(CLOSE_TIMEOUT_MS, cache.store.close());
 }

@@ -11,19 +11,16 @@ import { parseRequest } from '../kube/request.js';
 import { Outbox } from '../outbox/outbox.js';
 import type { CredentialSource } from '../pki/credential.js';
 import { caKeyIds } from '../pki/pem.js';
-import type { Parts } from '../proxy/exchange.js';
-import { Filtering } from '../proxy/request-filters.js';
-import type { OpenWatches } from '../proxy/respond/watch-writer.js';
 import { Store } from '../storage/store.js';
 import { ClusterCheck } from '../sync/cluster-check.js';
 import { Feeds } from '../sync/feeds/feeds.js';
 import { FilterInputSource } from '../sync/filter-input-source.js';
-import { refillTokens } from '../sync/refills/need-refills.js';
-import { Refills } from '../sync/refills/view-refills.js';
+import { NeedRefills } from '../sync/refills/need-refills.js';
+import { ViewRefills } from '../sync/refills/view-refills.js';
 import { reviewToken } from '../upstream/reviews.js';
 import { Upstream } from '../upstream/upstream.js';
 import type { ServeOptions } from './settings.js';
-import { Cache } from './wire-cache.js';
+import { wireCache } from './wire-cache.js';
 
 export interface Surroundings {
   readonly version: string;
@@ -33,13 +30,8 @@ export interface Surroundings {
   hub(): Pick<FilterInputs, 'podAddress' | 'hubCa'>;
 }
 
-export interface HubParts extends Parts {
-  readonly store: Store;
-  readonly filters: FilterSet;
-}
-
-/** Makes the hub's parts and connects them. Nothing is opened or started. */
-export function assemble(options: ServeOptions, { version, log, credentials, servers, hub }: Surroundings): HubParts {
+/** Makes the parts that work without a client, and connects them. Nothing is opened or started. */
+export function wireHub(options: ServeOptions, { version, log, credentials, servers, hub }: Surroundings) {
   const { rootDir, reviewInterval: reviewIntervalMs } = options;
   const filters = filterSet(options, log);
   const authenticator = new Authenticator(credentials, options.nodeName);
@@ -59,9 +51,8 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
   });
 
   const store = new Store({ rootDir, keyFile: options.encryptionKeyFile }, log);
-  const isResident = (identity: string): boolean =>
-    cache.pods.all.some((pod) => isAccountIdentity(identity, pod.namespace, pod.serviceAccount));
-  const cache: Cache = new Cache(store, { rootDir, log, maxBytes: options.cacheSize, node: authenticator, isResident });
+  const cache = wireCache(store, { rootDir, log, maxBytes: options.cacheSize, node: authenticator });
+  const { views, availability, pods, needs, lists, replies, invalidation, isResident, replayAs } = cache;
   const rights = new Rights(store, reviewIntervalMs);
   const tokens = new KnownTokens(store, {
     reviewIntervalMs,
@@ -70,52 +61,55 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
       log.debug({ tokenId: shortId(token), verdict: verdict.is }, 'reviewed a token');
       return verdict;
     },
-    podIsHere: (uid) => cache.pods.has(uid),
+    podIsHere: (uid) => pods.has(uid),
   });
   upstream.on('reconnect', () => tokens.reconnected());
   const abandon = (identity: string): void => {
     if (isResident(identity)) return;
-    cache.forgetIdentity(identity);
+    invalidation.forgetIdentity(identity);
     rights.forget(identity);
     outbox.abandon('its pod has left this node', identity);
   };
   tokens.on('abandoned', abandon);
-  cache.pods.on('departed', ({ uid, namespace, serviceAccount }) => {
+  pods.on('deleted', ({ uid, namespace, serviceAccount }) => {
     tokens.podDeparted(uid);
     // A 401 may have taken the account's last token while the pod was still here.
-    for (const identity of cache.identities) {
+    for (const identity of invalidation.identities) {
       if (isAccountIdentity(identity, namespace, serviceAccount) && !tokens.hasTokenOf(identity)) abandon(identity);
     }
   });
 
-  const clusterCheck = new ClusterCheck({ cache, upstream }, () => caKeyIds(credentials.current.ca), log);
-  const feeds = new Feeds({ cache, upstream, clusterCheck, log });
-  const refills = new Refills({ cache, upstream }, log);
-  refillTokens({ cache, upstream }, (token) => tokens.review(new BearerToken(token)), log);
+  const clusterCheck = new ClusterCheck({
+    ...{ upstream, store, availability, log },
+    caKeyIds: () => caKeyIds(credentials.current.ca),
+    heldVersions: (groups) => invalidation.heldVersions(groups),
+  });
+  lists.on('olderList', () => clusterCheck.scheduleCheck());
+  clusterCheck.on('restored', cache.etcdRestored);
+  const feeds = new Feeds(views, authenticator, { upstream, lists, availability, clusterCheck, log });
+  const refills = new ViewRefills(upstream, lists, availability, log);
+  /** A pod's new token is reviewed at once, and may deliver the writes that its last one could not. */
+  const issued = async (text: string): Promise<void> => {
+    const token = new BearerToken(text);
+    if (await tokens.review(token)) outbox.offer(tokens.identityOf(token), `Bearer ${text}`);
+  };
+  const node = authenticator;
+  const needRefills = new NeedRefills({ upstream, availability, node, pods, needs, replies, log, replayAs, issued });
   const filterInputs = new FilterInputSource({
-    ...{ filters, cache, upstream, feeds, clusterCheck, hub },
+    ...{ filters, node, pods, upstream, feeds, clusterCheck, hub },
     pool: options.nodepoolName,
     handoverMs: options.endpointHandover,
   });
-  const watches: OpenWatches = new Set();
   const outbox = new Outbox({
     ...{ store, upstream, log },
     resources: options.outboxResources,
-    sameCluster: () => clusterCheck.settled().then(() => !cache.withheld),
+    sameCluster: () => clusterCheck.settled().then(() => !availability.withheld),
   });
   outbox.on('delivered', (identity, { url, status, body }) => {
     const asked = { identity, request: parseRequest('GET', url, {}), startedMs: performance.now() };
-    cache.replies.record(asked, { status, contentType: 'application/json', body });
+    replies.record(asked, { status, contentType: 'application/json', body });
   });
   clusterCheck.on('clusterChanged', () => outbox.abandon('it was made for another cluster'));
-  const refilter = (): void => {
-    for (const watch of watches) watch.inputsChanged();
-  };
-  filterInputs.on('change', refilter);
-  outbox.on('change', refilter);
-  clusterCheck.on('historyLost', () => {
-    for (const watch of watches) watch.expire('the API server has lost the history that this watch was following');
-  });
   credentials.onChange(() => {
     upstream.credentialChanged();
     clusterCheck.credentialChanged();
@@ -123,13 +117,23 @@ export function assemble(options: ServeOptions, { version, log, credentials, ser
   });
 
   return {
-    ...{ log, store, cache, upstream, authenticator, tokens, rights, clusterCheck, feeds, refills },
-    ...{ outbox, filters, filterInputs, watches, reviewIntervalMs },
-    filtering: new Filtering(filters, filterInputs, store),
-    sharedResources: new Set(options.sharedResources),
-    readTimeoutMs: options.readTimeout,
+    cache,
+    upstream,
+    authenticator,
+    tokens,
+    rights,
+    clusterCheck,
+    feeds,
+    refills,
+    needRefills,
+    outbox,
+    filters,
+    filterInputs,
+    issued,
   };
 }
+
+export type WiredHub = ReturnType<typeof wireHub>;
 
 function filterSet(options: ServeOptions, log: Logger): FilterSet {
   try {

@@ -1,6 +1,12 @@
 import type { Encoding } from './codec.js';
 import { Document } from './document/document.js';
-import { CONTAINER_LISTS, type OptionalReference, POD } from './document/pod-schema.js';
+import {
+  CONTAINER_LISTS,
+  type KEY_AS_VARIABLE,
+  type KEYS_AS_FILES,
+  type OptionalReference,
+  POD,
+} from './document/pod-schema.js';
 
 export interface PodAddress {
   /** The primary address first. */
@@ -17,6 +23,13 @@ export interface PodReference {
   readonly pullOnly?: boolean;
 }
 
+/** A key of a ConfigMap or Secret without which the pod does not start. */
+export interface RequiredKey {
+  readonly resource: 'configmaps' | 'secrets';
+  readonly name: string;
+  readonly key: string;
+}
+
 /** What a pod needs in order to start, and where it can be reached. */
 export interface Pod {
   readonly namespace: string;
@@ -30,6 +43,8 @@ export interface Pod {
   /** Each name once, here and in `secrets`. */
   readonly configMaps: readonly PodReference[];
   readonly secrets: readonly PodReference[];
+  readonly keys: readonly RequiredKey[];
+  readonly runtimeClass: string;
   /** One for each projected token; '' is the API server's own audience. */
   readonly tokenAudiences: readonly string[];
   /** The lifetime that each of those asks for. */
@@ -114,6 +129,8 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     hostNetwork: spec.get('hostNetwork'),
     configMaps: [...configMaps.byName.values()],
     secrets: [...secrets.byName.values()],
+    keys: requiredKeys(pod),
+    runtimeClass: spec.get('runtimeClassName'),
     tokenAudiences,
     tokenSeconds,
     claims: [...claims],
@@ -126,6 +143,32 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
       ready: status.get('conditions').some((each) => each.get('type') === 'Ready' && each.get('status') === 'True'),
     },
   };
+}
+
+function requiredKeys(pod: Document<typeof POD>): RequiredKey[] {
+  const spec = pod.get('spec');
+  const keys: RequiredKey[] = [];
+  const addItems = (resource: RequiredKey['resource'], name: string, source: Document<typeof KEYS_AS_FILES>): void => {
+    if (!name || source.get('optional')) return;
+    keys.push(...source.get('items').map((one) => ({ resource, name, key: one.get('key') })));
+  };
+  const addKey = (resource: RequiredKey['resource'], source: Document<typeof KEY_AS_VARIABLE>): void => {
+    const name = source.get('name');
+    if (name && !source.get('optional')) keys.push({ resource, name, key: source.get('key') });
+  };
+  for (const volume of spec.get('volumes')) {
+    addItems('secrets', volume.get('secret').get('secretName'), volume.get('secret'));
+    addItems('configmaps', volume.get('configMap').get('name'), volume.get('configMap'));
+    for (const source of volume.get('projected').get('sources')) {
+      addItems('secrets', source.get('secret').get('name'), source.get('secret'));
+      addItems('configmaps', source.get('configMap').get('name'), source.get('configMap'));
+    }
+  }
+  for (const variable of [...spec.get('initContainers'), ...spec.get('containers')].flatMap((one) => one.get('env'))) {
+    addKey('secrets', variable.get('valueFrom').get('secretKeyRef'));
+    addKey('configmaps', variable.get('valueFrom').get('configMapKeyRef'));
+  }
+  return keys;
 }
 
 /** Where `podIP` and `podIPs` disagree, the API server believes `podIP`. */

@@ -13,6 +13,7 @@ interface Common {
   readonly acceptsGzip: boolean;
   /** False if the hub cannot be sure for whom or what the API server would answer. */
   readonly cacheable: boolean;
+  readonly impersonated: boolean;
   readonly timeoutMs: number | undefined;
   /** How much of each object a Table's rows carry. */
   readonly includeObject: string | null;
@@ -45,6 +46,8 @@ export interface ObjectRequest extends Common {
   /** "" when an object is created or a collection deleted. */
   readonly name: string;
   readonly subresource: string;
+  /** "" demands a consistent read. */
+  readonly resourceVersion: string;
 }
 
 export interface PathRequest extends Common {
@@ -109,6 +112,7 @@ export function parseRequest(method: string, url: string, headers: Headers): Kub
   const query = new URLSearchParams(`?${search}`);
   const names = [...query.keys()];
   const resourceVersion = query.get('resourceVersion') ?? '';
+  const impersonated = Object.keys(headers).some((name) => name.startsWith('impersonate-'));
   const common: Common = {
     method,
     url,
@@ -119,8 +123,9 @@ export function parseRequest(method: string, url: string, headers: Headers): Kub
     ),
     timeoutMs: timeoutMs(query),
     includeObject: query.get('includeObject'),
+    impersonated,
     cacheable:
-      !Object.keys(headers).some((name) => name.startsWith('impersonate-')) &&
+      !impersonated &&
       // Go drops a parameter that has a semicolon or a broken escape; URLSearchParams keeps it.
       !/[;#]|%(?![\da-f]{2})/i.test(search) &&
       names.every((name, at) => UNDERSTOOD.has(name) && names.indexOf(name) === at) &&
@@ -148,7 +153,8 @@ export function parseRequest(method: string, url: string, headers: Headers): Kub
 
   const verb = method === 'GET' ? 'get' : WRITES.get(method);
   if (!verb || (legacyWatch && (verb !== 'get' || subresource))) return other();
-  if (verb !== 'get' || (name && !legacyWatch)) return { verb, scope: unselected, name, subresource, ...common };
+  if (verb !== 'get' || (name && !legacyWatch))
+    return { verb, scope: unselected, name, subresource, resourceVersion, ...common };
 
   const labels = query.get('labelSelector') ?? '';
   const fields = query.get('fieldSelector') ?? '';
@@ -167,4 +173,11 @@ export function parseRequest(method: string, url: string, headers: Headers): Kub
 
 export function isTokenRequest(request: KubeRequest): boolean {
   return request.verb === 'create' && request.scope.resource === 'serviceaccounts' && request.subresource === 'token';
+}
+
+/** Whether the answer may rightly be quiet for any length of time. */
+export function isLongRunning(request: KubeRequest): boolean {
+  return (
+    request.verb === 'watch' || request.verb === 'other' || (request.verb === 'get' && request.subresource === 'log')
+  );
 }

@@ -10,6 +10,8 @@ export interface Resource {
   readonly resource: string;
 }
 
+export type GroupResource = Pick<Resource, 'group' | 'resource'>;
+
 /** A collection: which objects a list or watch is about. An empty namespace means all, or none. */
 export interface Scope extends Resource {
   readonly namespace: string;
@@ -45,7 +47,7 @@ export function splitKey(key: string): { namespace: string; name: string } {
 }
 
 /** As kubectl spells it: `pods`, `endpointslices.discovery.k8s.io`. */
-export function resourceName({ group, resource }: Pick<Resource, 'group' | 'resource'>): string {
+export function resourceName({ group, resource }: GroupResource): string {
   return group ? `${resource}.${group}` : resource;
 }
 

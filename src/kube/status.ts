@@ -1,3 +1,5 @@
+import { type GroupResource, resourceName } from './scope.js';
+
 const REASONS = {
   400: 'BadRequest',
   401: 'Unauthorized',
@@ -29,4 +31,10 @@ export class Refusal extends Error {
     const status = { kind: 'Status', apiVersion: 'v1', metadata: {}, status: 'Failure' };
     return Buffer.from(`${JSON.stringify({ ...status, message, reason: REASONS[code], details, code })}\n`);
   }
+}
+
+/** Worded as the API server words it. */
+export function notFound({ group, resource }: GroupResource, name: string): Refusal {
+  const message = `${resourceName({ group, resource })} ${JSON.stringify(name)} not found`;
+  return new Refusal(404, message, { name, group: group || undefined, kind: resource });
 }

@@ -1,48 +1,56 @@
-import type { Source } from '../cache/lookup/local-watch.js';
-import { Replay } from '../cache/lookup/reply-lookups.js';
+import type { Absent, Lookup, Reader } from '../cache/lookup/lookup.js';
+import type { ReplyLookups } from '../cache/lookup/reply-lookups.js';
+import type { ViewLookups } from '../cache/lookup/view-lookups.js';
 import { readView } from '../cache/store/snapshot.js';
-import type { Cache } from '../hub/wire-cache.js';
-import type { Encoding } from '../kube/codec.js';
 import { codecs } from '../kube/codecs.js';
-import { Document, type Schema } from '../kube/document/document.js';
 import { encodingOf } from '../kube/media.js';
-import type { Pod } from '../kube/pod.js';
-import { parseRequest } from '../kube/request.js';
-import { Refusal } from '../kube/status.js';
+import { type KubeRequest, parseRequest } from '../kube/request.js';
+import { collectionUrl, type Resource, wholeResource } from '../kube/scope.js';
+import type { TokenRequest } from '../kube/token-request.js';
 import { StoreError } from '../storage/store-error.js';
-import { feedIdentity } from './pod-list.js';
+import type { CachedObject, Need, Target } from './needs.js';
 
 export const KUBELET_ACCEPT = 'application/vnd.kubernetes.protobuf,application/json';
 
-/** What kubelet would be told about one object. `uncached` is a 503. */
-export type Lookup<S extends Schema> = Document<S> | 'absent' | 'uncached';
+const NOT_ANSWERED = { miss: 'never-seen' } as const;
 
-/** Makes the requests of a kubelet that boots offline, through the lookups that would answer them. */
+export function pathOf(resource: Resource, { namespace = '', name = '' }: Target): string {
+  return `${collectionUrl({ ...wholeResource(resource), namespace })}${name && `/${name}`}`;
+}
+
+export function tokenRequestOf({ pod, audience }: Need): TokenRequest {
+  return { boundUid: pod?.uid ?? '', audiences: audience ? [audience] : [], token: '' };
+}
+
+/** Makes the requests of a kubelet that boots offline, through the lookups that would really answer them. */
 export class KubeletReplay {
-  readonly #replay: Replay;
-  readonly #identities: readonly [string, string];
+  readonly #reader: Reader;
 
   constructor(
-    cache: Cache,
+    private readonly views: ViewLookups,
+    private readonly replies: ReplyLookups,
     identity: string,
     private readonly accept: string | undefined,
   ) {
-    this.#replay = new Replay(cache, { countsAsUse: false });
-    this.#identities = [identity, feedIdentity(cache.node)];
+    this.#reader = { identity, mayReadFeeds: true, onlyChecking: true };
   }
 
-  /** Whether a list would be answered, going by the index alone. */
-  holds(path: string, fieldSelector: string): boolean {
-    return this.#source(path, fieldSelector) !== undefined;
+  /** Whether a list or a token request would be answered, going by the index alone. */
+  holds(need: Need): boolean {
+    const request = this.#requestFor(need);
+    if (request.verb === 'create') return this.replies.holdsToken(this.#reader, request, tokenRequestOf(need));
+    return request.verb === 'list' && request.cacheable && 'found' in this.views.find(this.#reader, request);
   }
 
   /** Reads a list from the disk. False where kubelet would get a 503, or a broken stream. */
-  async list(path: string, fieldSelector: string, visit: (encoding: Encoding, item: Buffer) => void): Promise<boolean> {
-    const source = this.#source(path, fieldSelector);
-    if (!source) return false;
-    const { view, slice } = source;
+  async list(need: Need, visit: (object: CachedObject) => void): Promise<boolean> {
+    const request = this.#requestFor(need);
+    const lookup = request.verb === 'list' && request.cacheable ? this.views.find(this.#reader, request) : NOT_ANSWERED;
+    if ('miss' in lookup) return false;
+    const { view, slice } = lookup.found;
+    const { encoding } = view.codec;
     try {
-      for await (const items of readView(view, slice)) for (const item of items) visit(view.codec.encoding, item);
+      for await (const items of readView(view, slice)) for (const item of items) visit({ encoding, item });
       return true;
     } catch (error) {
       if (error instanceof StoreError) return false;
@@ -50,40 +58,45 @@ export class KubeletReplay {
     }
   }
 
-  /** kubelet reads its Node, and each ConfigMap and Secret, as a list of one. */
-  async listOne<S extends Schema>(schema: S, path: string, name: string): Promise<Lookup<S>> {
-    let found: Lookup<S> = 'absent';
-    const answered = await this.list(path, `metadata.name=${name}`, (encoding, item) => {
-      found = new Document(schema, encoding, item);
-    });
-    return answered ? found : 'uncached';
-  }
-
-  async get<S extends Schema>(schema: S, path: string, name: string): Promise<Lookup<S>> {
-    const request = parseRequest('GET', `${path}/${name}`, { accept: this.accept });
-    if (request.verb !== 'get' || !request.cacheable) return 'uncached';
-    try {
-      const reply = await this.#replay.get(this.#identities, request);
-      const encoding = encodingOf(reply?.contentType);
-      return reply && encoding ? new Document(schema, encoding, codecs[encoding].unwrap(reply.body).item) : 'uncached';
-    } catch (error) {
-      if (error instanceof Refusal && error.code === 404) return 'absent';
-      if (error instanceof StoreError) return 'uncached';
-      throw error;
+  /** Reads the one object that a need names, in the way that kubelet does. */
+  async read(need: Need): Promise<Lookup<CachedObject> | Absent> {
+    if (need.rule.verb === 'get') return this.get(need.rule.resource, need);
+    if (need.rule.verb === 'token') {
+      const request = this.#requestFor(need);
+      if (request.verb !== 'create') return NOT_ANSWERED;
+      return unwrapped(this.replies.token(this.#reader, request, tokenRequestOf(need)));
     }
+    let result: Lookup<CachedObject> | Absent = { absent: true };
+    const answered = await this.list(need, (found) => {
+      result = { found };
+    });
+    return answered ? result : NOT_ANSWERED;
   }
 
-  async hasToken({ namespace, serviceAccount, uid }: Pod, audience: string): Promise<boolean> {
-    const path = `/api/v1/namespaces/${namespace}/serviceaccounts/${serviceAccount}/token`;
-    const request = parseRequest('POST', path, { accept: this.accept });
-    const asked = { boundUid: uid, audiences: audience ? [audience] : [], token: '' };
-    if (request.verb !== 'create') return false;
-    return (await this.#replay.token(this.#identities[0], request, asked)) !== undefined;
+  async get(resource: Resource, target: Target): Promise<Lookup<CachedObject> | Absent> {
+    const request = parseRequest('GET', pathOf(resource, target), { accept: this.accept });
+    if (request.verb !== 'get' || !request.cacheable) return NOT_ANSWERED;
+    return unwrapped(this.replies.get(this.#reader, request));
   }
 
-  #source(path: string, fieldSelector: string): Source | undefined {
+  #requestFor(need: Need): KubeRequest {
+    const { rule, name, namespace } = need;
+    const headers = { accept: this.accept };
+    if (rule.verb === 'token') return parseRequest('POST', `${pathOf(rule.resource, need)}/token`, headers);
+    const fieldSelector = name ? `metadata.name=${name}` : (need.fieldSelector ?? '');
     const query = new URLSearchParams({ fieldSelector, limit: '500', resourceVersion: '0' });
-    const request = parseRequest('GET', `${path}?${query}`, { accept: this.accept });
-    return request.verb === 'list' && request.cacheable ? this.#replay.list(this.#identities, request) : undefined;
+    return parseRequest('GET', `${pathOf(rule.resource, { namespace })}?${query}`, headers);
+  }
+}
+
+async function unwrapped(looking: ReturnType<ReplyLookups['get']>): Promise<Lookup<CachedObject> | Absent> {
+  try {
+    const lookup = await looking;
+    if (!('found' in lookup)) return lookup;
+    const encoding = encodingOf(lookup.found.contentType);
+    return encoding ? { found: { encoding, item: codecs[encoding].unwrap(lookup.found.body).item } } : NOT_ANSWERED;
+  } catch (error) {
+    if (error instanceof StoreError) return { miss: 'damaged' };
+    throw error;
   }
 }

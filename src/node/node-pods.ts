@@ -1,16 +1,16 @@
 import { EventEmitter } from 'node:events';
+import type { NodeIdentity } from '../cache/owner.js';
 import { Projection } from '../cache/store/projection.js';
 import type { View } from '../cache/store/view.js';
 import type { Views } from '../cache/store/views.js';
 import { type Pod, readPod } from '../kube/pod.js';
 import type { StoreClient } from '../storage/store.js';
-import { isPodView, type NodeIdentity } from './pod-list.js';
+import { isPodView } from './pod-list.js';
 
 /** The pods of this node, as its pod view last showed them. */
-export class NodePods extends EventEmitter<{ departed: [Pod] }> implements StoreClient {
+export class NodePods extends EventEmitter<{ change: []; deleted: [Pod] }> implements StoreClient {
   #projection: Projection<Pod> | undefined;
   #byUid = new Map<string, Pod>();
-  #references = new Set<string>();
 
   constructor(
     private readonly views: Views,
@@ -41,11 +41,6 @@ export class NodePods extends EventEmitter<{ departed: [Pod] }> implements Store
 
   named(namespace: string, name: string): Pod | undefined {
     return this.#projection?.values?.get(`${namespace}/${name}`);
-  }
-
-  /** Whether some pod here uses this Secret, ConfigMap or claim. */
-  use(resource: string, namespace: string, name: string): boolean {
-    return this.#references.has(`${resource}/${namespace}/${name}`);
   }
 
   async settled(): Promise<void> {
@@ -86,16 +81,7 @@ export class NodePods extends EventEmitter<{ departed: [Pod] }> implements Store
     if (!pods) return;
     const before = this.#byUid;
     this.#byUid = new Map(Array.from(pods.values(), (pod) => [pod.uid, pod]));
-    this.#references = new Set(this.all.flatMap(referencesOf).map((r) => `${r.resource}/${r.namespace}/${r.name}`));
-    for (const pod of before.values()) if (!this.has(pod.uid)) this.emit('departed', pod);
+    this.emit('change');
+    for (const pod of before.values()) if (!this.has(pod.uid)) this.emit('deleted', pod);
   }
-}
-
-export function referencesOf(pod: Pod): { resource: string; namespace: string; name: string }[] {
-  const { namespace } = pod;
-  return [
-    ...pod.secrets.map(({ name }) => ({ resource: 'secrets', namespace, name })),
-    ...pod.configMaps.map(({ name }) => ({ resource: 'configmaps', namespace, name })),
-    ...pod.claims.map((name) => ({ resource: 'persistentvolumeclaims', namespace, name })),
-  ];
 }

@@ -1,52 +1,50 @@
+import type { NodeIdentity } from '../cache/owner.js';
 import { type Entries, type Subject, subjectKey } from '../cache/store/entries.js';
 import type { Views } from '../cache/store/views.js';
 import type { Pod } from '../kube/pod.js';
 import { selectedName } from '../kube/scope.js';
-import { type NodePods, referencesOf } from './node-pods.js';
-import type { NodeIdentity } from './pod-list.js';
+import type { BootNeeds } from './boot-needs.js';
+import { needsOfPod } from './needs.js';
 
-// Beyond this many, what a departed pod used is left to eviction.
+// Beyond this many, what a deleted pod used is left to eviction.
 const MAX_WAITING = 20_000;
 
-/** Deletes what the node held only for a pod that has left it: tokens, Secrets, ConfigMaps, claims. */
+/** Deletes what the node held only for a pod that has left it, such as its tokens and Secrets. */
 export class PodCleanup {
   readonly #waiting = new Map<string, Subject>();
 
   constructor(
     private readonly views: Views,
     private readonly entries: Entries,
-    private readonly pods: NodePods,
+    private readonly needs: BootNeeds,
     private readonly node: NodeIdentity,
-  ) {
-    pods.on('departed', (pod) => this.#departed(pod));
+  ) {}
+
+  /** Tokens go at once. The rest waits for `run`, because another pod may use it too. */
+  podDeleted(pod: Pod): void {
+    const { identity } = this.node;
+    if (!identity) return;
+    for (const { rule, namespace = '', name = '' } of needsOfPod(pod)) {
+      const subject = { identity, group: rule.resource.group, resource: rule.resource.resource, namespace, name };
+      if (rule.verb === 'token') {
+        for (const token of this.entries.about(subject)) if (token.podUid === pod.uid) this.entries.delete(token);
+      } else if (this.#waiting.size < MAX_WAITING) this.#waiting.set(subjectKey(subject), subject);
+    }
   }
 
-  /** kubelet stops watching only once the containers have ended, and may keep the watch for a new pod. */
   run(): void {
     for (const [key, subject] of this.#waiting) {
-      const { identity, resource, namespace, name } = subject;
-      if (!this.pods.use(resource, namespace, name)) {
+      const { identity, namespace, name } = subject;
+      if (!this.needs.includesObject(subject, namespace, name)) {
         const views = this.views
           .of(identity, subject)
           .filter(({ key: { scope } }) => scope.namespace === namespace && selectedName(scope) === name);
-        if (views.some((view) => view.listeners.size > 0)) continue;
+        // kubelet stops watching only once the containers have ended, and may keep the watch for a new pod.
+        if (views.some((view) => view.followed)) continue;
         for (const view of views) view.drop();
         for (const entry of this.entries.about(subject)) this.entries.delete(entry);
       }
       this.#waiting.delete(key);
-    }
-  }
-
-  #departed(pod: Pod): void {
-    const { identity } = this.node;
-    if (!identity) return;
-    const account = { identity, group: '', resource: 'serviceaccounts', namespace: pod.namespace };
-    for (const token of this.entries.about({ ...account, name: pod.serviceAccount })) {
-      if (token.podUid === pod.uid) this.entries.delete(token);
-    }
-    for (const reference of referencesOf(pod)) {
-      const subject = { identity, group: '', ...reference };
-      if (this.#waiting.size < MAX_WAITING) this.#waiting.set(subjectKey(subject), subject);
     }
   }
 }

@@ -1,26 +1,36 @@
-import { rm, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { readIfPresent, syncDirectory } from '../base/files.js';
 import { within } from '../base/timeout.js';
-import type { View } from '../cache/store/view.js';
+import type { Guard } from '../cache/lookup/view-lookups.js';
+import type { NodeIdentity } from '../cache/owner.js';
+import type { View, ViewEvent } from '../cache/store/view.js';
 import type { Views } from '../cache/store/views.js';
 import { newest } from '../kube/resource-version.js';
+import type { Scope } from '../kube/scope.js';
 import type { Store, StoreClient } from '../storage/store.js';
-import { isPodView, type NodeIdentity } from './pod-list.js';
+import { IntactMarker } from './intact-marker.js';
+import { isPodView } from './pod-list.js';
 
 const DISK_TIMEOUT_MS = 750;
 
+interface Lag {
+  /** What kubelet was sent. The empty string means that any list from now on will do. */
+  resourceVersion: string;
+  release(): void;
+}
+
+const isFull = (view: View): boolean => view.key.representation.form === 'full';
+
 /**
- * The node's pod view must never lack a pod that kubelet was sent, or a restart offline kills that pod. A marker
- * file vouches for the view on disk. It is unlinked, which works on a full disk, before kubelet gets ahead.
+ * The pod list on disk must never lack a pod that kubelet was sent, or an offline boot would kill that pod. So each
+ * change reaches the disk before kubelet sees it. When that fails, the list is withheld until the disk has caught up.
  */
-export class PodGuard implements StoreClient {
-  // The version that each view must durably reach before it is served again. There is one for each encoding.
-  readonly #owed = new Map<View, string>();
-  readonly #marker: string;
-  #marked: boolean | undefined;
-  #marking: Promise<void> | undefined;
+export class PodGuard implements StoreClient, Guard {
+  // The pod views that are behind kubelet. There is at most one for each representation.
+  readonly #behind = new Map<View, Lag>();
+  readonly #saved = new WeakMap<View, Promise<boolean>>();
+  readonly #marker: IntactMarker;
+  #unrecordedAnswers = 0;
+  #droppedAtLoad = false;
   #reviewing = false;
 
   constructor(
@@ -30,74 +40,91 @@ export class PodGuard implements StoreClient {
     private readonly node: NodeIdentity,
     private readonly log: Logger,
   ) {
-    this.#marker = join(rootDir, 'pods-intact');
-    views.on('change', (view) => this.#owed.has(view) && void this.review());
-  }
-
-  trusts(view: View): boolean {
-    return !this.#owed.has(view);
+    // While the store is closed nothing is known of its content, so the marker may be removed but not written.
+    this.#marker = new IntactMarker(rootDir, () => (this.intact ? store.loaded || undefined : false));
+    views.on('change', (view, event) => this.#viewChanged(view, event));
   }
 
   get intact(): boolean {
-    return this.#owed.size === 0;
+    return this.#behind.size === 0 && this.#unrecordedAnswers === 0;
   }
 
-  /** Call after recording, and before the client sees, whatever happened up to `version`. */
-  async beforeSending(view: View, version: string): Promise<void> {
-    if (!isPodView(view.key, this.node)) return;
-    const owed = this.#owed.get(view);
-    const writable = owed === undefined && view.reaches(version) && this.store.accepting;
-    if (writable && (await within(DISK_TIMEOUT_MS, this.store.flushed())) === true) return;
-    if (this.intact) this.log.warn('the cached pod list is behind kubelet, and is withheld until it has caught up');
-    this.#owed.set(view, newest(version, this.#owed.get(view) ?? ''));
-    // Listening keeps an empty view from being forgotten, and so the debt from being lost.
-    view.listeners.add(keepAlive);
-    if (owed === undefined) await within(DISK_TIMEOUT_MS, this.#syncMarker());
+  withholds(identity: string, scope: Scope): boolean {
+    return (!this.intact || this.#droppedAtLoad) && isPodView({ identity, scope }, this.node);
+  }
+
+  /** A wider list of pods may be behind kubelet with nobody noticing, so it never answers for kubelet's own. */
+  trusts(view: View, identity: string, scope: Scope): boolean {
+    if (isPodView(view.key, this.node)) return this.intact;
+    return !isPodView({ identity, scope }, this.node);
+  }
+
+  /**
+   * Call after recording, and before kubelet sees, what happened up to `resourceVersion`.
+   * @param resourceVersion Undefined if kubelet is being answered from the view itself.
+   */
+  async beforeSending(view: View, resourceVersion?: string): Promise<void> {
+    const recorded = !this.#behind.has(view) && (resourceVersion === undefined || view.reaches(resourceVersion));
+    const saved = this.#saved.get(view);
+    if (recorded && (!saved || (await within(DISK_TIMEOUT_MS, saved)) === true)) return;
+    const first = !this.#behind.has(view);
+    this.#warn('the disk has not taken a change');
+    this.#fallBehind(view, resourceVersion ?? view.state?.resourceVersion ?? '');
+    if (first) await within(DISK_TIMEOUT_MS, this.#marker.sync());
     void this.review();
   }
 
-  /** Forgives the debts that the disk has since paid, and retries the marker. */
+  /**
+   * Call before kubelet sees any of an answer that the cache is not recording. Call the result when that answer is
+   * over. What it held is not known, so the pod list is withheld until a later one has been recorded.
+   */
+  async beforeSendingUnrecorded(scope: Scope): Promise<() => void> {
+    this.#warn('kubelet asked for its pods in a way that the hub cannot record');
+    this.#unrecordedAnswers++;
+    await within(DISK_TIMEOUT_MS, this.#marker.sync());
+    return () => {
+      const representation = { encoding: 'protobuf', form: 'full' } as const;
+      for (const view of this.#podViews) view.drop();
+      this.#fallBehind(this.views.open({ identity: this.node.identity ?? '', scope, representation }), '');
+      this.#unrecordedAnswers--;
+    };
+  }
+
+  /** Serves a withheld pod list again once the disk has every change that kubelet was sent. Retries the marker too. */
   async review(): Promise<void> {
-    if (this.#reviewing) return this.#syncMarker();
+    if (this.#reviewing) return this.#marker.sync();
     this.#reviewing = true;
     const podViews = this.intact || !this.store.loaded ? [] : this.#podViews;
-    // Nothing refills the view behind a single list, so a view in another encoding may pay, and take its place.
-    const paid = [...this.#owed].filter(([owing, version]) =>
-      podViews.some((view) => (view === owing || isFull(view)) && view.reaches(version)),
+    // Nothing refills the view behind a single list, so a newer view in another encoding may take its place.
+    const caughtUp = Array.from(this.#behind, ([view, lag]) => ({ view, lag, at: lag.resourceVersion })).filter(
+      ({ view, at }) => podViews.some((other) => (other === view || isFull(other)) && other.reaches(at)),
     );
-    for (const [view, version] of paid) if (!view.reaches(version)) view.drop();
-    if (paid.length > 0 && (await this.store.flushed())) {
-      for (const [view, version] of paid) {
-        if (this.#owed.get(view) !== version) continue;
-        this.#owed.delete(view);
-        view.listeners.delete(keepAlive);
+    for (const { view, at } of caughtUp) if (!view.reaches(at)) view.drop();
+    if (caughtUp.length > 0 && (await this.store.flushed())) {
+      for (const { view, lag } of caughtUp.filter(({ view, lag }) => this.#behind.get(view) === lag)) {
+        this.#behind.delete(view);
+        lag.release();
       }
       if (this.intact) this.log.info('the cached pod list has caught up with kubelet');
     }
     this.#reviewing = false;
-    await this.#syncMarker();
-  }
-
-  /** A list in another encoding that nobody keeps up must not stand in for this one, should this one be lost. */
-  dropOutdatedBy(view: View): void {
-    if (!view.state || !isFull(view) || !isPodView(view.key, this.node)) return;
-    for (const other of this.#podViews) {
-      if (other.listeners.size === 0 && !other.reaches(view.state.changedAt)) other.drop();
-    }
+    await this.#marker.sync();
   }
 
   async load(): Promise<void> {
-    this.#marked = (await readIfPresent(this.#marker)) !== undefined;
-    if (this.#marked && this.intact) return;
-    // By shape, not by identity: the node's credential may not have been read yet.
-    const pods = this.views.all.filter(({ key }) => isPodView(key, { identity: key.identity, name: undefined }));
-    for (const view of pods) if (view.key.identity.startsWith('node:')) view.drop();
-    if ((await this.store.flushed()) && this.intact) await this.#mark(true).catch(() => {});
+    if ((await this.#marker.read()) && this.intact) return;
+    // By shape, not by identity, because the node's credential may not have been read yet.
+    const pods = this.views.all.filter(
+      ({ key }) => key.identity.startsWith('node:') && isPodView(key, { identity: key.identity, name: undefined }),
+    );
+    for (const view of pods) view.drop();
+    this.#droppedAtLoad ||= pods.length > 0;
+    if ((await this.store.flushed()) && this.intact) await this.#marker.write(true).catch(() => {});
   }
 
-  /** What follows may have another history, whose versions never reach these. Any new list then pays. */
+  /** After the store was emptied or etcd restored, resourceVersions may start lower. Any new list then catches up. */
   clear(): void {
-    for (const view of this.#owed.keys()) this.#owed.set(view, '');
+    for (const lag of this.#behind.values()) lag.resourceVersion = '';
   }
 
   get #podViews(): View[] {
@@ -105,29 +132,28 @@ export class PodGuard implements StoreClient {
     return views.filter(({ key }) => isPodView(key, this.node));
   }
 
-  #syncMarker(): Promise<void> {
-    const wanted = (): boolean | undefined => (this.intact ? this.store.loaded || this.#marked : false);
-    const sync = async (): Promise<void> => {
-      for (let mark = wanted(); mark !== undefined && mark !== this.#marked; mark = wanted()) await this.#mark(mark);
-    };
-    if (wanted() === this.#marked) return this.#marking ?? Promise.resolve();
-    this.#marking ??= sync()
-      // The next review tries again.
-      .catch(() => {})
-      .finally(() => {
-        this.#marking = undefined;
-      });
-    return this.#marking;
+  #warn(cause: string): void {
+    if (!this.intact) return;
+    this.log.warn({ cause }, 'the cached pod list is behind kubelet, and is withheld until it has caught up');
   }
 
-  async #mark(intact: boolean): Promise<void> {
-    this.#marked = undefined;
-    await (intact ? writeFile(this.#marker, '') : rm(this.#marker, { force: true }));
-    await syncDirectory(join(this.#marker, '..'));
-    this.#marked = intact;
+  /** Always makes a new record, which tells a review that is under way that it has been overtaken. */
+  #fallBehind(view: View, resourceVersion: string): void {
+    const earlier = this.#behind.get(view);
+    const release = earlier?.release ?? view.retain();
+    this.#behind.set(view, { resourceVersion: newest(resourceVersion, earlier?.resourceVersion ?? ''), release });
+  }
+
+  #viewChanged(view: View, event: ViewEvent): void {
+    if (!isPodView(view.key, this.node)) return;
+    if (view.state && (event.type === 'replaced' || (event.type === 'advanced' && event.changes.length > 0))) {
+      this.#droppedAtLoad = false;
+      // A list in another encoding that nobody keeps up to date must not stand in for this one if this one is lost.
+      for (const other of isFull(view) ? this.#podViews : []) {
+        if (!other.followed && !other.reaches(view.state.changedAt)) other.drop();
+      }
+      this.#saved.set(view, this.store.flushed());
+    }
+    if (this.#behind.size > 0) void this.review();
   }
 }
-
-const isFull = (view: View): boolean => view.key.representation.form === 'full';
-
-function keepAlive(): void {}

@@ -1,17 +1,7 @@
 import { Document } from '../kube/document/document.js';
-import { message, metadata, repeated, string, time } from '../kube/document/fields.js';
+import { CONDITION, NODE } from '../kube/document/node-schema.js';
 import { fieldsOf } from './fields.js';
 import { MERGE_PATCH, STRATEGIC_PATCH, type WriteKind } from './write.js';
-
-const CONDITION = {
-  type: string(1),
-  status: string(2),
-  lastHeartbeatTime: time(3),
-  lastTransitionTime: time(4),
-  reason: string(5),
-  message: string(6),
-};
-const NODE = { metadata, status: message(3, { conditions: repeated(message(4, CONDITION)) }) };
 
 type Strings = Readonly<Record<string, string | null>>;
 

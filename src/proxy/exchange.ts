@@ -1,61 +1,40 @@
-import type { Logger } from 'pino';
-import type { Cache } from '../hub/wire-cache.js';
-import type { Authenticator, Caller } from '../identity/authenticator.js';
-import type { KnownTokens } from '../identity/known-tokens.js';
-import type { Rights } from '../identity/rights.js';
+import type { Admission } from '../cache/admission.js';
+import type { Caller } from '../identity/authenticator.js';
 import type { KubeRequest } from '../kube/request.js';
 import type { TokenRequest } from '../kube/token-request.js';
-import type { Outbox } from '../outbox/outbox.js';
-import type { ClusterCheck } from '../sync/cluster-check.js';
-import type { Feeds } from '../sync/feeds/feeds.js';
-import type { FilterInputSource } from '../sync/filter-input-source.js';
-import type { Refills } from '../sync/refills/view-refills.js';
-import type { Upstream } from '../upstream/upstream.js';
+import type { Feed } from '../sync/feeds/feed.js';
 import type { Gathered } from './gather.js';
 import type { RequestHeaders } from './headers.js';
-import type { Filtering, RequestFilters } from './request-filters.js';
-import type { Downstream } from './respond/downstream.js';
-import type { OpenWatches } from './respond/watch-writer.js';
-
-/** What the pipeline works with. */
-export interface Parts {
-  readonly log: Logger;
-  readonly authenticator: Authenticator;
-  readonly tokens: KnownTokens;
-  readonly rights: Rights;
-  readonly upstream: Upstream;
-  readonly cache: Cache;
-  readonly clusterCheck: ClusterCheck;
-  readonly feeds: Feeds;
-  readonly refills: Refills;
-  readonly outbox: Outbox;
-  readonly filterInputs: FilterInputSource;
-  readonly filtering: Filtering;
-  readonly watches: OpenWatches;
-  /** As kubectl spells them. */
-  readonly sharedResources: ReadonlySet<string>;
-  readonly reviewIntervalMs: number;
-  /** How long a read waits for a server that is up but does not answer, if the cache could. */
-  readonly readTimeoutMs: number;
-}
+import type { Reason } from './reasons.js';
+import type { RequestFilters } from './request-filters.js';
 
 /** Who made the answer. */
 export type AnswerSource = 'upstream' | 'shared' | 'cache' | 'hub';
+
+export interface Decline {
+  readonly backend: string;
+  readonly reason: Reason;
+  readonly detail?: string | undefined;
+}
 
 /** One request, once it has been authenticated and classified. */
 export interface Exchange<Request extends KubeRequest = KubeRequest> {
   readonly request: Request;
   readonly caller: Caller;
-  /** Whose part of the cache it reads and writes. Undefined if it bypasses the cache. */
-  readonly identity: string | undefined;
+  readonly admission: Admission;
+  /** Whether the node is reading the list from which kubelet learns which pods to run. */
+  readonly podList: boolean;
   readonly headers: RequestHeaders;
   readonly body: Gathered | undefined;
   /** What a TokenRequest asks for. */
   readonly token: TokenRequest | undefined;
-  readonly lens: RequestFilters;
-  readonly out: Downstream;
+  readonly filters: RequestFilters;
   /** By `performance.now()`. */
   readonly startedMs: number;
+  /** The backends that have declined it so far, in order. */
+  readonly declines: Decline[];
+  /** A feed that holds the objects of this watch, though it could not serve the watch itself. */
+  feed?: Feed;
   source: AnswerSource;
 }
 
@@ -65,3 +44,6 @@ export function hasVerb<Verb extends KubeRequest['verb']>(
 ): exchange is Exchange<KubeRequest & { readonly verb: Verb }> {
   return exchange.request.verb === verb;
 }
+
+/** Whether this is a request that changes nothing, or one for a token, which the cache can also answer. */
+export const isRead = ({ request, token }: Exchange): boolean => request.method === 'GET' || token !== undefined;

@@ -67,6 +67,9 @@ export function replayHeaders(
   };
 }
 
+/** For a refusal that is based on what the cache holds. */
+export const HIT_HEADERS: OutgoingHttpHeaders = { 'cache-status': 'holdfast; hit' };
+
 export function sharedHeaders(contentType: string): OutgoingHttpHeaders {
   return { 'content-type': contentType, 'cache-status': 'holdfast; hit; detail=shared', age: '0' };
 }

@@ -4,13 +4,14 @@ import { createSecureServer, type Http2SecureServer, type Http2ServerRequest, ty
 import type { AddressInfo, Socket } from 'node:net';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import type { Logger } from 'pino';
+import { Budget, THE_NODE } from '../base/budget.js';
 import { type Authenticator, type Peer, peerOf } from '../identity/authenticator.js';
 import type { Pipeline } from './pipeline.js';
 
 const MAX_HEADER_BYTES = 64 * 1024;
 const MAX_STREAMS_PER_CONNECTION = 1000;
 const MAX_SESSION_MEGABYTES = 64;
-// Connections that show the node's certificate are not counted, so no pod can lock kubelet out.
+// Connections that show the node's certificate are counted apart, so no pod can lock kubelet out.
 const MAX_CONNECTIONS_PER_ADDRESS = 1200;
 const MAX_CONNECTIONS = 8192;
 // Past this the oldest is closed: until it ends, kubelet's handshake cannot be told from a pod's.
@@ -19,7 +20,7 @@ const HANDSHAKE_TIMEOUT_MS = 10_000;
 const KEEPALIVE_MS = 60_000;
 const RETRY_MS = 1000;
 
-// All that a TLS socket and the TCP socket under it are known to share.
+// A TLS socket does not expose the TCP socket under it, so the two are matched by their addresses.
 const endsOf = (socket: Socket): string => `${socket.localAddress} ${socket.remoteAddress} ${socket.remotePort}`;
 
 /** The HTTPS listeners: one for the node, and one for pods whose address may come and go. */
@@ -30,7 +31,7 @@ export class Listener {
   readonly #sockets = new Set<TLSSocket>();
   readonly #sessions = new Set<Http2Session>();
   readonly #handshakes = new Map<string, Socket>();
-  readonly #byAddress = new Map<string, number>();
+  readonly #connections: Budget;
   readonly #peers = new WeakMap<object, Peer | undefined>();
   #retry: NodeJS.Timeout | undefined;
   #stopping = false;
@@ -40,15 +41,17 @@ export class Listener {
     private readonly pipeline: Pipeline,
     private readonly authenticator: Authenticator,
     private readonly log: Logger,
-    private readonly maxPerAddress = MAX_CONNECTIONS_PER_ADDRESS,
-  ) {}
+    maxPerAddress = MAX_CONNECTIONS_PER_ADDRESS,
+  ) {
+    this.#connections = new Budget({ node: MAX_CONNECTIONS, oneCaller: maxPerAddress, allCallers: MAX_CONNECTIONS });
+  }
 
   /** Gives the port. */
   async listen(host: string, port: number): Promise<number> {
     const server = this.#create();
     await once(server.listen({ host, port }), 'listening');
     this.#servers.push(server);
-    // Such as running out of file descriptors, which passes.
+    // An error here, such as running out of file descriptors, passes by itself and must not end the hub.
     server.on('error', (error) => this.log.warn({ cause: error.message }, 'could not accept a connection'));
     return (server.address() as AddressInfo).port;
   }
@@ -74,7 +77,10 @@ export class Listener {
     for (const server of this.#servers) server.setSecureContext(context);
   }
 
-  /** Nor on open connections: client-go lists again after a watch that ends at once, but not after a refused dial. */
+  /**
+   * Refuses new connections, and new requests on open ones. client-go resumes a watch after a refused connection,
+   * but lists again if the watch opens and ends at once.
+   */
   stopAccepting(): void {
     this.#stopping = true;
     clearTimeout(this.#retry);
@@ -92,7 +98,7 @@ export class Listener {
     const server = createSecureServer({
       ...this.context,
       allowHTTP1: true,
-      // Asked for and not demanded: the authenticator judges it, and can say why it refuses one.
+      // A client certificate is optional here, because the authenticator judges it and can say why it refuses one.
       requestCert: true,
       rejectUnauthorized: false,
       handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
@@ -137,22 +143,16 @@ export class Listener {
   #admit(socket: TLSSocket): void {
     this.#handshakes.delete(endsOf(socket));
     const peer = peerOf(socket);
-    const address = peer && this.authenticator.isNode(peer) ? undefined : (socket.remoteAddress ?? '');
-    const count = (amount: number): number => {
-      if (address === undefined) return 0;
-      const open = (this.#byAddress.get(address) ?? 0) + amount;
-      if (open > 0) this.#byAddress.set(address, open);
-      else this.#byAddress.delete(address);
-      return open;
-    };
+    const giveBack = this.#connections.tryTake(
+      peer && this.authenticator.isNode(peer) ? THE_NODE : (socket.remoteAddress ?? ''),
+    );
     this.#peers.set(socket, peer);
     this.#sockets.add(socket);
     socket.once('close', () => {
       this.#sockets.delete(socket);
-      count(-1);
+      giveBack?.();
     });
-    const tooMany = count(1) > this.maxPerAddress || this.#sockets.size > MAX_CONNECTIONS;
-    // Once the HTTP layer has taken the socket, and before it has read a request.
-    if (tooMany && address !== undefined) process.nextTick(() => socket.destroy());
+    // It is closed once the HTTP layer has taken the socket, and before that has read a request.
+    if (!giveBack) process.nextTick(() => socket.destroy());
   }
 }

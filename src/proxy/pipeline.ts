@@ -1,36 +1,42 @@
 import { EventEmitter } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { TIMED_OUT, within } from '../base/timeout.js';
-import { admits } from '../cache/admission.js';
-import type { Caller, Peer } from '../identity/authenticator.js';
+import type { Logger } from 'pino';
+import type { Authenticator, Caller, Peer } from '../identity/authenticator.js';
+import type { KnownTokens } from '../identity/known-tokens.js';
 import { WireError } from '../kube/codec.js';
-import { codecs } from '../kube/codecs.js';
-import { encodingOf } from '../kube/media.js';
-import { isTokenRequest, type KubeRequest, parseRequest } from '../kube/request.js';
+import { isLongRunning, type KubeRequest, parseRequest } from '../kube/request.js';
 import { Refusal } from '../kube/status.js';
-import { readTokenRequest, type TokenRequest } from '../kube/token-request.js';
+import type { PodGuard } from '../node/pod-guard.js';
 import { StoreError } from '../storage/store-error.js';
 import { LinkError } from '../upstream/exchange.js';
-import { isLongRunning } from './backends/api-server.js';
-import { withPendingWrites } from './backends/outbox.js';
-import type { AnswerSource, Exchange, Parts } from './exchange.js';
-import { type Gathered, gather } from './gather.js';
-import { headersForUpstream } from './headers.js';
+import type { Upstream } from '../upstream/upstream.js';
+import { type Classifier, hasBody } from './classifier.js';
+import type { AnswerSource, Decline, Exchange } from './exchange.js';
+import { HIT_HEADERS } from './headers.js';
 import { type Quota, Quotas, take } from './quotas.js';
 import { Downstream } from './respond/downstream.js';
-import { route } from './router.js';
+import type { Router } from './router.js';
 
-// A body up to this size can be sent again to another server. A larger one is streamed.
-const MAX_BUFFERED_BODY_BYTES = 256 * 1024;
-const BODY_TIMEOUT_MS = 30_000;
-const REVIEW_TIMEOUT_MS = 5000;
+export interface PipelineOptions {
+  readonly authenticator: Authenticator;
+  readonly tokens: KnownTokens;
+  readonly classifier: Classifier;
+  readonly router: Router;
+  /** For upgrades, which do not pass through the router. */
+  readonly upstream: Upstream;
+  readonly guard: PodGuard;
+  readonly log: Logger;
+  notePodStatus(exchange: Exchange): void;
+}
 
 /** How one request ended. */
 export interface Outcome {
   readonly request: KubeRequest;
   readonly caller: Caller['kind'] | 'refused';
+  readonly podList: boolean;
   readonly source: AnswerSource;
+  readonly declines: readonly Decline[];
   /** 0 if the client left before any answer. */
   readonly status: number;
   /** The body was cut off after the headers. */
@@ -39,18 +45,19 @@ export interface Outcome {
   readonly elapsedMs: number;
 }
 
-/** A request's life: authenticate, classify, route, then forward and record or replay, filter, respond. */
+/** A request's life: authenticate, classify, route to a backend, and respond. */
 export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
   /** Requests that have not ended. */
   open = 0;
   readonly #quotas = new Quotas();
 
-  constructor(private readonly parts: Parts) {
+  constructor(private readonly options: PipelineOptions) {
     super();
   }
 
   /** Never rejects. */
   async handle(message: IncomingMessage, response: ServerResponse, peer: Peer | undefined): Promise<void> {
+    const { classifier, router, notePodStatus } = this.options;
     const startedMs = performance.now();
     const out = new Downstream(response);
     const request = parseRequest(message.method ?? '', message.url ?? '', message.headers);
@@ -62,13 +69,15 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
       const caller = await this.#authenticate(message, peer);
       out.quota = this.#quotaOf(caller);
       giveBack = take(out.quota, isLongRunning(request) ? 'streams' : 'requests');
-      exchange = await this.#classify(message, { request, caller, out, startedMs });
-      await route(this.parts, exchange);
+      exchange = await classifier.classify(message, request, caller, startedMs);
+      notePodStatus(exchange);
+      await router.route(exchange, out);
     } catch (error) {
+      // The link may have gone down only with this request.
+      if (exchange?.declines.length) notePodStatus(exchange);
       aborted = out.started && !out.over;
       const refusal = out.over ? undefined : this.#refusalFor(error);
-      if (refusal && !aborted)
-        out.refuse(refusal, exchange?.source === 'cache' ? { 'cache-status': 'holdfast; hit' } : {});
+      if (refusal && !aborted) out.refuse(refusal, exchange?.source === 'cache' ? HIT_HEADERS : {});
       else out.abort();
     }
     out.release();
@@ -80,7 +89,9 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     this.emit('answered', {
       request,
       caller,
+      podList: exchange?.podList ?? false,
       source,
+      declines: exchange?.declines ?? [],
       status,
       aborted,
       bytes,
@@ -93,7 +104,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     socket.on('error', () => socket.destroy());
     // Rarely used, so it is loaded only now.
     const loaded = await import('./upgrade.js').catch((error: Error) =>
-      this.parts.log.error({ cause: error.message }, 'could not load the code for upgrades; restart the hub'),
+      this.options.log.error({ cause: error.message }, 'could not load the code for upgrades; restart the hub'),
     );
     if (!loaded) return void socket.destroy();
     const { proxyUpgrade, refuseUpgrade } = loaded;
@@ -101,7 +112,14 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
       const caller = await this.#authenticate(message, peer);
       if (socket.destroyed) return;
       socket.once('close', take(this.#quotaOf(caller), 'streams'));
-      await proxyUpgrade(this.parts, caller, message, socket, head);
+      const { classifier, guard, upstream, tokens } = this.options;
+      const request = parseRequest(message.method ?? '', message.url ?? '', message.headers);
+      // A watch can come over a WebSocket, where the hub cannot record it.
+      if ('scope' in request && classifier.readsPodList(request, caller) && upstream.online) {
+        const closed = new Promise((resolve) => socket.once('close', resolve));
+        void closed.then(await guard.beforeSendingUnrecorded(request.scope));
+      }
+      await proxyUpgrade(upstream, tokens, caller, message, socket, head);
     } catch (error) {
       const refusal = this.#refusalFor(error);
       refuseUpgrade(socket, refusal.code, 'application/json', refusal.body());
@@ -110,36 +128,13 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
 
   #authenticate({ url, headers }: IncomingMessage, peer: Peer | undefined): Promise<Caller> {
     if (!url?.startsWith('/')) throw new Refusal(400, 'holdfast is not a forward proxy; the path must start with "/"');
-    return this.parts.authenticator.authenticate(peer, headers.authorization);
+    return this.options.authenticator.authenticate(peer, headers.authorization);
   }
 
   /** Callers that the API server has never accepted share one quota, since anyone can make up tokens. */
   #quotaOf(caller: Caller): Quota {
     if (caller.kind === 'node') return this.#quotas.node;
-    return this.#quotas.of((caller.kind === 'token' && this.parts.tokens.known(caller.token)) || 'unknown');
-  }
-
-  async #classify(
-    message: IncomingMessage,
-    known: Pick<Exchange, 'request' | 'caller' | 'out' | 'startedMs'>,
-  ): Promise<Exchange> {
-    const { request, caller, out, startedMs } = known;
-    const headers = headersForUpstream(message.rawHeaders, message.headers, caller);
-    const body = await bodyOf(message);
-    const identity = admits(request) ? await this.#identityOf(caller) : undefined;
-    const token = isTokenRequest(request) ? askedToken(message, body) : undefined;
-    const filters = await this.parts.filtering.lens(request, `${identity} ${message.socket.remoteAddress}`);
-    const writes = caller.kind === 'token' && identity !== undefined;
-    const lens = writes ? withPendingWrites(filters, this.parts.outbox, request, identity) : filters;
-    return { request, caller, out, startedMs, headers, body, identity, token, lens, source: 'hub' };
-  }
-
-  async #identityOf(caller: Caller): Promise<string | undefined> {
-    const { authenticator, tokens, upstream } = this.parts;
-    if (caller.kind === 'node') return authenticator.identity;
-    if (caller.kind !== 'token') return caller.kind === 'anonymous' ? 'anonymous' : undefined;
-    if (!tokens.hasUser(caller.token) && upstream.online) await within(REVIEW_TIMEOUT_MS, tokens.confirm(caller.token));
-    return tokens.identityOf(caller.token);
+    return this.#quotas.of((caller.kind === 'token' && this.options.tokens.known(caller.token)) || 'unknown');
   }
 
   /** The one place where an error becomes a Status. */
@@ -149,17 +144,15 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     if (error instanceof LinkError) return new Refusal(503, `holdfast cannot reach the API server (${message})`);
     if (error instanceof StoreError) return new Refusal(503, `holdfast cannot read its cache: ${message}`);
     if (error instanceof WireError || (error as NodeJS.ErrnoException).code?.startsWith('Z_')) {
-      this.parts.log.warn({ cause: message }, 'a reply of the API server could not be decoded');
+      this.options.log.warn({ cause: message }, 'a reply of the API server could not be decoded');
       return new Refusal(502, `holdfast cannot decode the API server's reply: ${message}`);
     }
-    // Not the message, which for a parse error quotes the body.
+    // The error's message is left out, because for a parse error it quotes the body.
     const at = (error as Error).stack?.split('\n').filter((line) => line.startsWith('    at '));
-    this.parts.log.error({ error: (error as Error).name, at }, 'a request failed unexpectedly');
+    this.options.log.error({ error: (error as Error).name, at }, 'a request failed unexpectedly');
     return new Refusal(500, 'holdfast failed unexpectedly; see its log');
   }
 }
-
-const hasBody = ({ method }: IncomingMessage): boolean => method !== 'GET' && method !== 'HEAD';
 
 /** A body that is left half read keeps its sender waiting, and over HTTP/1.1 blocks the connection. */
 async function discardRest(message: IncomingMessage): Promise<void> {
@@ -167,26 +160,5 @@ async function discardRest(message: IncomingMessage): Promise<void> {
     if (!message.readableEnded) for await (const _ of message);
   } catch {
     // The client has left.
-  }
-}
-
-async function bodyOf(message: IncomingMessage): Promise<Gathered | undefined> {
-  if (!hasBody(message)) return undefined;
-  const chunks = message.iterator({ destroyOnReturn: false });
-  const body = await within(BODY_TIMEOUT_MS, gather(chunks, MAX_BUFFERED_BODY_BYTES));
-  if (body === TIMED_OUT) throw new Refusal(408, 'the request body did not arrive in time');
-  // Over HTTP/2 a body that was cut off ends like any other.
-  if (message.aborted) throw new Refusal(400, 'the request body was cut off');
-  return body;
-}
-
-/** Undefined if it cannot be read, which is the API server's to refuse. */
-function askedToken({ headers }: IncomingMessage, body: Gathered | undefined): TokenRequest | undefined {
-  const encoding = encodingOf(headers['content-type'] ?? 'application/json');
-  if (!encoding || !Buffer.isBuffer(body)) return undefined;
-  try {
-    return readTokenRequest(encoding, codecs[encoding].unwrap(body).item);
-  } catch {
-    return undefined;
   }
 }

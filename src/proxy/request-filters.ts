@@ -3,12 +3,13 @@ import { shortId } from '../base/short-id.js';
 import { within } from '../base/timeout.js';
 import type { FilterChain, FilterTarget } from '../filters/filter.js';
 import { type FilterSet, IDLE } from '../filters/filter-set.js';
+import type { Representation } from '../kube/media.js';
 import type { KubeRequest, ResourceRequest } from '../kube/request.js';
 import { scopeText, selectedName } from '../kube/scope.js';
-import type { Store, StoreClient } from '../storage/store.js';
+import type { Store } from '../storage/store.js';
+import { Table } from '../storage/table.js';
 import type { FilterInputSource } from '../sync/filter-input-source.js';
 
-const ROWS = 'shown/';
 // A client that has been forgotten is taken to be up to date.
 const MAX_REMEMBERED = 2048;
 const MAX_HIDDEN_KEYS = 100_000;
@@ -17,9 +18,12 @@ const INPUTS_TIMEOUT_MS = 1000;
 /** How one client was last shown one collection. Only the fingerprint survives a restart. */
 export interface Shown {
   readonly fingerprint: string;
-  /** Keys of objects that the client is known not to have, if it is at `version`. */
-  readonly hidden?: { readonly version: string; readonly keys: ReadonlySet<string> } | undefined;
+  /** Keys of objects that the client is known not to have, if it is at `resourceVersion`. */
+  readonly hidden?: { readonly resourceVersion: string; readonly keys: ReadonlySet<string> } | undefined;
 }
+
+/** As a fingerprint, it lets no watch resume: the client's objects were made under more than one set of inputs. */
+export const MIXED = 'mixed';
 
 /** The filters of one request. */
 export interface RequestFilters {
@@ -33,13 +37,20 @@ export interface RequestFilters {
   remember(shown: Shown): void;
 }
 
-const CLEAR: RequestFilters = {
+const NO_FILTERS: RequestFilters = {
   concerned: false,
   chain: () => IDLE,
   corrects: () => false,
   recall: () => undefined,
   remember() {},
 };
+
+/** The chain to run on objects of this form. Filters need whole objects, and say so when they cannot have them. */
+export function chainFor(filters: RequestFilters, form: Representation['form'] | undefined): FilterChain | undefined {
+  const chain = filters.chain();
+  if (!chain.idle && form !== 'full') chain.skip('representation');
+  return chain.idle || form !== 'full' ? undefined : chain;
+}
 
 function targetOf(request: ResourceRequest): FilterTarget {
   const { group, version, resource, namespace } = request.scope;
@@ -48,59 +59,61 @@ function targetOf(request: ResourceRequest): FilterTarget {
 }
 
 /** Picks each request's filters, and remembers them so that a watch cannot resume across a change in them. */
-export class Filtering implements StoreClient {
-  readonly #shown = new LRUCache<string, Shown>({
+export class Filtering {
+  readonly #fingerprints: Table<string>;
+  readonly #hidden = new LRUCache<string, NonNullable<Shown['hidden']>>({
     max: MAX_REMEMBERED,
     maxSize: MAX_HIDDEN_KEYS,
-    sizeCalculation: ({ hidden }) => 1 + (hidden?.keys.size ?? 0),
-    dispose: (_, key, reason) => reason === 'evict' && this.store.delete(ROWS + key),
+    maxEntrySize: MAX_HIDDEN_KEYS / 10,
+    sizeCalculation: ({ keys }) => 1 + keys.size,
   });
 
   constructor(
     private readonly filters: FilterSet,
     private readonly inputs: FilterInputSource,
-    private readonly store: Store,
+    store: Store,
   ) {
-    store.attach(this);
+    // Clients still hold what they were shown after the store has been emptied.
+    this.#fingerprints = new Table(store, {
+      prefix: 'shown/',
+      maxRows: MAX_REMEMBERED,
+      whenFull: 'evict',
+      outlivesStore: true,
+    });
   }
 
   /** @param who Tells this client from others that make the same request. */
-  async lens(request: KubeRequest, who: string): Promise<RequestFilters> {
+  async forRequest(request: KubeRequest, who: string): Promise<RequestFilters> {
     if (request.verb !== 'list' && request.verb !== 'watch' && (request.verb !== 'get' || request.subresource)) {
-      return CLEAR;
+      return NO_FILTERS;
     }
     const target = targetOf(request);
     const concerned = this.filters.concerns(target);
     // A watch may have been shown its list by a filter that has since been switched off.
-    if (!concerned && request.verb === 'get') return CLEAR;
+    if (!concerned && request.verb === 'get') return NO_FILTERS;
     if (concerned) await within(INPUTS_TIMEOUT_MS, this.inputs.settled());
     // Metadata is never filtered, so it must not share a record with the same client's whole objects.
     const partial = request.accept.representations[0]?.form === 'metadata';
     const key = shortId(partial ? `${who} metadata` : who, request.client, scopeText(request.scope));
     // kubelet watches each Secret by itself, and nearly none of them is ever filtered.
     const worthARow = (shown: Shown): boolean =>
-      shown.fingerprint !== '' || this.#shown.has(key) || (concerned && target.resource !== 'secrets');
+      shown.fingerprint !== '' || this.#fingerprints.has(key) || (concerned && target.resource !== 'secrets');
     return {
       concerned,
       chain: () => (concerned ? this.filters.chain(target, this.inputs.current) : IDLE),
       corrects: () => this.inputs.current.localPods.size > 0,
-      recall: () => this.#shown.get(key),
+      recall: () => this.#recall(key),
       remember: (shown) => worthARow(shown) && this.#remember(key, shown),
     };
   }
 
-  load(): Promise<void> {
-    return this.store.scanJson<string>(ROWS, (key, fingerprint) => {
-      if (!this.#shown.has(key)) this.#shown.set(key, { fingerprint });
-    });
+  #recall(key: string): Shown | undefined {
+    const fingerprint = this.#fingerprints.get(key);
+    return fingerprint === undefined ? undefined : { fingerprint, hidden: this.#hidden.get(key) };
   }
 
-  /** Clients still hold what they were shown. */
-  clear(): void {}
-
-  #remember(key: string, shown: Shown): void {
-    const { fingerprint, hidden } = shown;
-    if (this.#shown.get(key)?.fingerprint !== fingerprint) this.store.putJson(ROWS + key, fingerprint);
-    this.#shown.set(key, (hidden?.keys.size ?? 0) < MAX_HIDDEN_KEYS / 10 ? shown : { fingerprint });
+  #remember(key: string, { fingerprint, hidden }: Shown): void {
+    this.#fingerprints.set(key, fingerprint);
+    this.#hidden.set(key, hidden);
   }
 }

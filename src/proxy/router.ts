@@ -1,121 +1,131 @@
-import { TIMED_OUT, within } from '../base/timeout.js';
 import { Refusal } from '../kube/status.js';
 import { StoreError } from '../storage/store-error.js';
-import { LinkError, type UpstreamReply } from '../upstream/exchange.js';
-import { ask, forward, GatewayFailure } from './backends/api-server.js';
-import { type Answer, findAnswer, isReplayable } from './backends/cache.js';
-import { acceptWrite, deliverEarlierWrites } from './backends/outbox.js';
-import { canServe, findShare, isShareable, serveShare } from './backends/shared-feed.js';
-import type { Exchange, Parts } from './exchange.js';
+import { LinkError } from '../upstream/exchange.js';
+import type { Answer, Attempt, Backend, Declined } from './answer.js';
+import { type Exchange, isRead } from './exchange.js';
+import { REASONS } from './reasons.js';
+import type { Downstream } from './respond/downstream.js';
+import type { Responder } from './respond/responder.js';
 
 // After a boot with no link, the first reads wait no longer than this from the hub's start.
 const FIRST_CONTACT_MS = 2000;
 const SHORTEST_WAIT_MS = 250;
-const DISK_TIMEOUT_MS = 5000;
+const OVER = new Error('this attempt is over');
 
-/** The server is slow, and the cache has an answer. */
-class Overtaken extends Error {
-  constructor(readonly answer: Answer) {
-    super('the API server is too slow');
-  }
+export interface RouterOptions {
+  /** Asked in order. Their answers are current. */
+  readonly live: readonly Backend[];
+  /** Asked in order when every live backend has declined, or is too slow. */
+  readonly fallback: readonly Backend[];
+  readonly responder: Responder;
+  /** How long a read waits for a server that is up but does not answer, if the cache could. */
+  readonly readTimeoutMs: number;
+  /** Whether any API server has answered since the hub started. */
+  serverConfirmed(): boolean;
 }
 
-/** Answers from a shared feed, the API server or the cache, in that order of preference. */
-export async function route(parts: Parts, exchange: Exchange): Promise<void> {
-  if (parts.upstream.online) notePodStatus(parts, exchange);
-  try {
-    await answerLive(parts, exchange);
-  } catch (error) {
-    if (exchange.out.started || exchange.out.over) throw error;
-    if (error instanceof Overtaken) await overtake(parts, exchange, error.answer);
-    else if (error instanceof LinkError) await answerOffline(parts, exchange, error);
-    else throw error;
-  }
+interface Overtaking {
+  readonly backend: Backend;
+  readonly answer: Answer;
 }
 
-async function answerLive(parts: Parts, exchange: Exchange): Promise<void> {
-  const shareable = isShareable(parts, exchange);
-  const share = shareable ? await unlessOvertaken(parts, exchange, findShare(parts, exchange)) : undefined;
-  if (shareable && share && (await canServe(parts, exchange, share))) {
-    try {
-      return await serveShare(parts, exchange, share);
-    } catch (error) {
-      if (!(error instanceof StoreError) || exchange.out.started) throw error;
+/** Finds the backend that answers a request, and hands its answer to the responder. */
+export class Router {
+  constructor(private readonly options: RouterOptions) {}
+
+  /** Throws a 503 that names the reason if every backend declines. */
+  async route(exchange: Exchange, out: Downstream): Promise<void> {
+    const { live, fallback, responder } = this.options;
+    const attempt = { signal: out.signal };
+    const racing = isRead(exchange) && exchange.admission.identity !== undefined;
+    const first = await (racing ? this.#race(exchange, out) : this.#firstOf(live, exchange, out, attempt));
+    if (!first) return;
+    if ('answer' in first) {
+      await responder.send(exchange, out, first.answer, out.signal);
+      return first.backend.overtook?.(exchange);
     }
+    if (!(await this.#firstOf(fallback, exchange, out, attempt))) return;
+    if (first.otherwise) return responder.send(exchange, out, first.otherwise, out.signal);
+    exchange.source = 'hub';
+    const { reason = 'needs-server', detail } = exchange.declines.find((one) => isIn(fallback, one.backend)) ?? {};
+    const why = `${REASONS[reason]}${detail ? `: ${detail}` : ''} (${reason})`;
+    throw new Refusal(503, `holdfast cannot reach the API server (${first.detail}), and ${why}`);
   }
-  await deliverEarlierWrites(parts, exchange);
-  const reply = await unlessOvertaken(parts, exchange, ask(parts, exchange));
-  const undo = isReplayable(exchange) ? overtakeIfStalled(parts, exchange, reply) : undefined;
-  try {
-    // A feed holds the objects already, and recording this watch would cost a list of its own.
-    await forward(parts, exchange, reply, share === undefined);
-  } finally {
-    undo?.();
-  }
-}
 
-/** Fails a body that has stopped with the cache's answer, while the client has had nothing. Returns what undoes that. */
-function overtakeIfStalled(parts: Parts, exchange: Exchange, reply: UpstreamReply): () => void {
-  const { out } = exchange;
-  const check = async (): Promise<void> => {
-    if (out.started) return;
-    const leftMs = parts.readTimeoutMs - reply.quietMs();
-    if (leftMs > 0) timer = setTimeout(check, leftMs);
-    else {
-      const answer = await findAnswer(parts, exchange, true).catch(() => undefined);
-      if (answer && !out.started) reply.body.destroy(new Overtaken(answer));
+  /** Sends the first answer. Returns the last backend's word if they all decline. */
+  async #firstOf(
+    backends: readonly Backend[],
+    exchange: Exchange,
+    out: Downstream,
+    attempt: Attempt,
+  ): Promise<Declined | undefined> {
+    let last: Declined | undefined;
+    for (const backend of backends) {
+      try {
+        const result = await backend.answer(exchange, attempt);
+        if (!('declined' in result))
+          return void (await this.options.responder.send(exchange, out, result, attempt.signal));
+        last = result;
+      } catch (error) {
+        // Until the client has been sent something, another backend can still answer.
+        last = out.started ? undefined : declineFor(error);
+        if (!last) throw error;
+      }
+      attempt.signal.throwIfAborted();
+      const { declined: reason, detail } = last;
+      if (reason !== 'not-mine') exchange.declines.push({ backend: backend.name, reason, detail });
     }
-  };
-  let timer = setTimeout(check, parts.readTimeoutMs);
-  return () => clearTimeout(timer);
-}
-
-/** Waits for `work`. If that takes too long and the cache has an answer, throws that answer. */
-async function unlessOvertaken<T>(parts: Parts, exchange: Exchange, work: Promise<T>): Promise<T> {
-  if (!isReplayable(exchange)) return work;
-  const deadlineMs = parts.upstream.confirmed ? exchange.startedMs + parts.readTimeoutMs : FIRST_CONTACT_MS;
-  const result = await within(Math.max(deadlineMs - performance.now(), SHORTEST_WAIT_MS), work);
-  if (result !== TIMED_OUT) return result;
-  const overtaking = findAnswer(parts, exchange, true).then(
-    (answer) => (answer ? Promise.reject(new Overtaken(answer)) : work),
-    () => work,
-  );
-  return Promise.race([work, overtaking]);
-}
-
-async function overtake({ cache, refills, upstream }: Parts, exchange: Exchange, answer: Answer): Promise<void> {
-  const { request, identity, caller } = exchange;
-  exchange.source = 'cache';
-  await answer();
-  // Or a list that always takes this long would never be brought up to date.
-  if (request.verb !== 'list' || identity === undefined || !upstream.confirmed) return;
-  for (const view of cache.views.of(identity, request.scope)) void refills.start(view, caller);
-}
-
-async function answerOffline(parts: Parts, exchange: Exchange, failure: LinkError): Promise<void> {
-  exchange.source = 'cache';
-  const answer = await within(DISK_TIMEOUT_MS, findAnswer(parts, exchange));
-  if (answer && answer !== TIMED_OUT) return answer();
-  exchange.source = 'hub';
-  // One that the API server may have received must not be sent to it again.
-  if (!failure.sent && (await acceptWrite(parts, exchange))) return;
-  notePodStatus(parts, exchange);
-  if (failure instanceof GatewayFailure) return failure.passOn(exchange);
-  const outcome = isReplayable(exchange)
-    ? (parts.cache.store.problem ?? 'its cache holds no complete answer for this caller')
-    : exchange.request.method === 'GET' || !failure.sent
-      ? 'this request needs it'
-      : 'the write may or may not have been made';
-  throw new Refusal(503, `holdfast cannot reach the API server (${failure.message}), and ${outcome}`);
-}
-
-/** Only the cloud writes endpoints, so the status that kubelet fails to report is how the hub learns new pod IPs. */
-function notePodStatus({ filterInputs, log }: Parts, { request, caller, body }: Exchange): void {
-  if (request.verb !== 'patch' || request.subresource !== 'status' || request.scope.resource !== 'pods') return;
-  if (caller.kind !== 'node' || request.scope.group !== '' || !Buffer.isBuffer(body)) return;
-  try {
-    filterInputs.statusReported(request.scope.namespace, request.name, body);
-  } catch (error) {
-    log.warn({ cause: (error as Error).message }, "could not read a pod's address from its status patch");
+    return last;
   }
+
+  /** Asks the live backends. If they go quiet while the client has had nothing, a fallback's answer may win. */
+  #race(exchange: Exchange, out: Downstream): Promise<Declined | Overtaking | undefined> {
+    const { live, fallback, readTimeoutMs, serverConfirmed } = this.options;
+    const cancel = new AbortController();
+    const attempt: Attempt = { signal: cancel.signal };
+    if (out.over) cancel.abort(OVER);
+    out.signal.addEventListener('abort', () => cancel.abort(OVER));
+    const deadlineMs = serverConfirmed() ? exchange.startedMs + readTimeoutMs : FIRST_CONTACT_MS;
+    let timer: NodeJS.Timeout | undefined;
+    let settled = false;
+    return new Promise<Declined | Overtaking | undefined>((resolve, reject) => {
+      const check = async (): Promise<void> => {
+        const leftMs = attempt.quietMs ? readTimeoutMs - attempt.quietMs() : 0;
+        const overtaking = leftMs > 0 || out.started ? undefined : await overtakerIn(fallback, exchange, out.signal);
+        if (settled || out.started) return;
+        if (overtaking) {
+          resolve(overtaking);
+          cancel.abort(OVER);
+        } else timer = setTimeout(check, leftMs > 0 ? leftMs : readTimeoutMs);
+      };
+      timer = setTimeout(check, Math.max(deadlineMs - performance.now(), SHORTEST_WAIT_MS));
+      this.#firstOf(live, exchange, out, attempt).then(resolve, reject);
+    }).finally(() => {
+      settled = true;
+      clearTimeout(timer);
+    });
+  }
+}
+
+const isIn = (backends: readonly Backend[], name: string): boolean => backends.some((one) => one.name === name);
+
+/** Never rejects, since the live backend may yet answer. */
+async function overtakerIn(
+  backends: readonly Backend[],
+  exchange: Exchange,
+  signal: AbortSignal,
+): Promise<Overtaking | undefined> {
+  for (const backend of backends.filter((one) => one.overtook)) {
+    const answer = await backend.answer(exchange, { signal }).catch(() => undefined);
+    if (answer && !('declined' in answer) && !answer.lastResort) return { backend, answer };
+  }
+  return undefined;
+}
+
+/** The failures of one backend that another may make up for. */
+function declineFor(error: unknown): Declined | undefined {
+  const { message: detail } = error as Error;
+  if (error instanceof LinkError) return { declined: error.sent ? 'link-lost' : 'link-down', detail };
+  if (!(error instanceof StoreError)) return undefined;
+  return error.code === 'DAMAGED' ? { declined: 'damaged' } : { declined: 'store-unavailable', detail };
 }

@@ -3,10 +3,11 @@ import { Agent } from 'node:https';
 import type { Duplex } from 'node:stream';
 import httpProxy from 'http-proxy';
 import type { Caller } from '../identity/authenticator.js';
+import type { KnownTokens } from '../identity/known-tokens.js';
 import { Refusal } from '../kube/status.js';
 import { collect } from '../upstream/body.js';
 import { LinkError } from '../upstream/exchange.js';
-import type { Parts } from './exchange.js';
+import type { Upstream } from '../upstream/upstream.js';
 import { headersForUpstream } from './headers.js';
 
 const ANSWER_TIMEOUT_MS = 60_000;
@@ -17,7 +18,8 @@ const KEEPALIVE_MS = 60_000;
 
 /** Joins the client to the API server, on a connection of its own, and only after a 101. */
 export async function proxyUpgrade(
-  { upstream, tokens }: Parts,
+  upstream: Upstream,
+  tokens: KnownTokens,
   caller: Caller,
   message: IncomingMessage,
   socket: Duplex,

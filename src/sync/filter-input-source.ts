@@ -1,13 +1,14 @@
 import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
+import type { NodeIdentity } from '../cache/owner.js';
 import { type FilterInputs, POOL_LABEL, TOPOLOGY_ANNOTATION } from '../filters/filter.js';
 import type { FilterSet } from '../filters/filter-set.js';
-import type { Cache } from '../hub/wire-cache.js';
 import { readAnnotations, readLabels } from '../kube/codecs.js';
 import type { PodAddress } from '../kube/pod.js';
 import { addressAfterPatch } from '../kube/pod-status-patch.js';
 import { namedIn, parseScope, type Scope, scopeText, wholeResource } from '../kube/scope.js';
 import { parseServerVersion } from '../kube/server-version.js';
+import type { NodePods } from '../node/node-pods.js';
 import type { Upstream } from '../upstream/upstream.js';
 import type { ClusterCheck } from './cluster-check.js';
 import { type FeedValues, followValues } from './feeds/feed-values.js';
@@ -18,7 +19,8 @@ const NODES = wholeResource({ group: '', version: 'v1', resource: 'nodes' });
 
 export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
   readonly filters: FilterSet;
-  readonly cache: Cache;
+  readonly node: NodeIdentity;
+  readonly pods: NodePods;
   readonly upstream: Upstream;
   readonly feeds: Feeds;
   readonly clusterCheck: ClusterCheck;
@@ -47,23 +49,23 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     options.upstream.on('online', () => {
       this.#handover = setTimeout(() => this.#setLocalPods(new Map()), options.handoverMs).unref();
     });
-    options.cache.pods.on('departed', ({ uid }) =>
+    options.pods.on('deleted', ({ uid }) =>
       this.#setLocalPods(new Map([...this.#localPods].filter(([other]) => other !== uid))),
     );
   }
 
   /** Call at start, and whenever the node's credential changes. */
   follow(): void {
-    const { cache, feeds, filters, pool } = this.options;
-    if (cache.node.identity === this.#identity) return;
-    this.#identity = cache.node.identity;
+    const { node, feeds, filters, pool } = this.options;
+    if (node.identity === this.#identity) return;
+    this.#identity = node.identity;
     for (const values of [this.#topology, this.#ownPool, this.#members?.nodes]) values?.discard();
     this.#members = undefined;
     // As protobuf, so that kubelet and kube-proxy share this feed.
     const services = { scope: SERVICES, representation: { encoding: 'protobuf', form: 'full' } } as const;
     const topologyOf = (item: Buffer): string | undefined => readAnnotations('protobuf', item).get(TOPOLOGY_ANNOTATION);
     this.#topology = filters.needs('topology') ? followValues(feeds, services, topologyOf, this.update) : undefined;
-    const name = filters.needs('pool') && !pool && cache.node.name;
+    const name = filters.needs('pool') && !pool && node.name;
     const poolOf = (item: Buffer): string | undefined => readLabels('json', item).get(POOL_LABEL);
     this.#ownPool = name ? this.#followNodes(namedIn(NODES, name), poolOf) : undefined;
     this.update();
@@ -78,7 +80,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
 
   /** kubelet reports a pod's status. Online, that only keeps a correction up to date. Throws on a malformed patch. */
   statusReported(namespace: string, name: string, patch: Buffer): void {
-    const pod = this.options.cache.pods.named(namespace, name);
+    const pod = this.options.pods.named(namespace, name);
     if (!pod || !this.options.filters.needs('localPods')) return;
     const { online } = this.options.upstream;
     if (online && !this.#localPods.has(pod.uid)) return;
@@ -107,14 +109,14 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
   }
 
   #gather(): FilterInputs {
-    const { cache, clusterCheck, hub } = this.options;
+    const { node, clusterCheck, hub } = this.options;
     const nodes = this.#members?.nodes;
     const members = nodes?.values;
     // Until a new pool has been listed the old one stands, or traffic would meanwhile go to every node.
     const former = nodes && !nodes.declined ? this.current.poolMembers : undefined;
     return {
       ...hub(),
-      nodeName: cache.node.name,
+      nodeName: node.name,
       serverVersion: parseServerVersion(clusterCheck.facts?.gitVersion ?? ''),
       pool: this.#pool,
       // A key is "/NAME", since nodes have no namespace.

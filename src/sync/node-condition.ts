@@ -1,19 +1,29 @@
+import type { Logger } from 'pino';
 import { Backoff } from '../base/backoff.js';
+import type { Availability } from '../cache/availability.js';
+import type { NodeIdentity } from '../cache/owner.js';
 import { Document } from '../kube/document/document.js';
-import { message, metadata, repeated, string } from '../kube/document/fields.js';
-import { KUBELET_ACCEPT, KubeletReplay } from '../node/kubelet-replay.js';
-import type { BootCheck } from '../node/verdict/boot-check.js';
+import { NODE } from '../kube/document/node-schema.js';
+import type { KubeletReplay } from '../node/kubelet-replay.js';
 import { type Verdict, withoutNames } from '../node/verdict/findings.js';
-import type { Parts } from '../proxy/exchange.js';
-import { AS_NODE } from '../upstream/upstream.js';
+import { AS_NODE, type Upstream } from '../upstream/upstream.js';
 
 const CONDITION_TYPE = 'OfflineBootReady';
 const STATUSES = { yes: 'True', no: 'False', unknown: 'Unknown' } as const;
 const PATCH_TIMEOUT_MS = 30_000;
 const LONGEST_RETRY_MS = 30 * 60_000;
 
-const CONDITION = { type: string(1), status: string(2), reason: string(5), message: string(6) };
-const NODE = { metadata, status: message(3, { conditions: repeated(message(4, CONDITION)) }) };
+const NODES = { group: '', version: 'v1', resource: 'nodes' };
+
+export interface NodeConditionOptions {
+  readonly node: NodeIdentity;
+  readonly availability: Availability;
+  readonly upstream: Upstream;
+  readonly log: Logger;
+  readonly intervalMs: number;
+  verdict(): Promise<Verdict>;
+  replayAs(identity: string): KubeletReplay;
+}
 
 interface Condition {
   readonly status: string;
@@ -53,11 +63,8 @@ export class NodeCondition {
   #retryAtMs = 0;
   #failure = '';
 
-  constructor(
-    private readonly hub: Pick<Parts, 'cache' | 'upstream' | 'log'>,
-    private readonly judge: BootCheck,
-    private readonly intervalMs: number,
-  ) {
+  constructor(private readonly options: NodeConditionOptions) {
+    const { intervalMs } = options;
     this.#backoff = new Backoff(intervalMs, Math.max(intervalMs, LONGEST_RETRY_MS));
   }
 
@@ -65,14 +72,14 @@ export class NodeCondition {
     const timer = setTimeout(async () => {
       await this.#review().catch((error: Error) => this.#failed(error.message));
       timer.refresh();
-    }, this.intervalMs).unref();
+    }, this.options.intervalMs).unref();
   }
 
   async #review(): Promise<void> {
-    const { cache, upstream } = this.hub;
-    const { identity, name } = cache.node;
+    const { node, availability, upstream, verdict, replayAs } = this.options;
+    const { identity, name } = node;
     if (!identity || !name || !upstream.online || !upstream.confirmed || performance.now() < this.#retryAtMs) return;
-    const condition = conditionFor(await this.judge.verdict());
+    const condition = conditionFor(await verdict());
     const wanted = textOf(condition);
     // Every new pod lacks its token for a moment, so an answer must be given twice running.
     const steady = wanted === this.#previous;
@@ -80,10 +87,11 @@ export class NodeCondition {
     if (!steady) return;
 
     // kubelet's copy shows for free when the Node was made anew, or someone else changed the condition.
-    const kubelet = new KubeletReplay(cache, identity, KUBELET_ACCEPT);
-    const copy = cache.store.problem ? 'uncached' : await kubelet.get(NODE, '/api/v1/nodes', name);
-    const agrees = typeof copy !== 'string' && textOf(conditionIn(copy)) === wanted;
-    const cached = typeof copy === 'string' ? copy : copy.get('metadata').get('resourceVersion');
+    const lookup = availability.problem ? undefined : await replayAs(identity).get(NODES, { name });
+    const copy = lookup && 'found' in lookup ? new Document(NODE, lookup.found.encoding, lookup.found.item) : undefined;
+    const agrees = copy !== undefined && textOf(conditionIn(copy)) === wanted;
+    const cached =
+      copy?.get('metadata').get('resourceVersion') ?? (lookup && 'absent' in lookup ? 'absent' : 'uncached');
     const inStep = wanted === this.#settled.wanted && (agrees || cached === this.#settled.cached);
     if (!inStep) await this.#publish(`/api/v1/nodes/${name}`, condition);
     this.#settled = { wanted, cached };
@@ -92,7 +100,7 @@ export class NodeCondition {
   }
 
   async #publish(url: string, condition: Condition): Promise<void> {
-    const { upstream, log } = this.hub;
+    const { upstream, log } = this.options;
     const node = await upstream.call<object>(AS_NODE, url);
     if (!node.body) throw new Error(`the API server answered ${node.status} for this Node`);
     const current = conditionIn(new Document(NODE, 'json', Buffer.from(JSON.stringify(node.body))));
@@ -117,9 +125,9 @@ export class NodeCondition {
   #failed(cause: string): void {
     // The patch may have been applied, so what the server holds is no longer known.
     this.#settled = { wanted: '', cached: '' };
-    if (!this.hub.upstream.online) return;
+    if (!this.options.upstream.online) return;
     this.#retryAtMs = performance.now() + this.#backoff.nextMs();
-    if (cause !== this.#failure) this.hub.log.warn({ cause }, `could not set the Node condition ${CONDITION_TYPE}`);
+    if (cause !== this.#failure) this.options.log.warn({ cause }, `could not set the Node condition ${CONDITION_TYPE}`);
     this.#failure = cause;
   }
 }

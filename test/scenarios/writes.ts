@@ -35,6 +35,19 @@ export function deletes(scenario: Scenario, accept: string): void {
     return async () => expect((await client.get(path)).names).toEqual(['a', 'b', 'c']);
   });
 
+  scenario('an object that outlives a delete or a 404 can still be read offline', async (world) => {
+    const { client, namespace, path, add } = await setUp(world, ['dry', 'other-version'], accept);
+    await add('held', { metadata: { finalizers: ['example.com/hold'] } });
+    await ok(client.get(path));
+    await ok(client.delete(`${path}/dry`, options({ dryRun: ['All'] })));
+    await ok(client.delete(`${path}/held`));
+    expect((await client.get(`/api/v2/namespaces/${namespace}/configmaps/other-version`)).status).toBe(404);
+    return async () => {
+      for (const name of ['dry', 'other-version']) await ok(client.get(`${path}/${name}`));
+      expect((await ok(client.get(`${path}/held`))).metadata.deletionTimestamp).toEqual(expect.any(String));
+    };
+  });
+
   scenario('a finalizer holds a delete up until it is removed', async (world) => {
     const { client, path, add, change } = await setUp(world, [], accept);
     for (const name of ['held', 'released']) await add(name, { metadata: { finalizers: ['example.com/hold'] } });

@@ -1,89 +1,116 @@
-import { LRUCache } from 'lru-cache';
-import { shortId } from '../../base/short-id.js';
+import { EventEmitter } from 'node:events';
 import { TIMED_OUT, within } from '../../base/timeout.js';
-import type { Cache } from '../../hub/wire-cache.js';
 import type { ListMeta } from '../../kube/codec.js';
 import { formOf } from '../../kube/media.js';
 import { isNewer } from '../../kube/resource-version.js';
-import type { StagedList } from '../store/staged-list.js';
+import type { Store } from '../../storage/store.js';
+import type { Availability } from '../availability.js';
+import { holderOf, type NodeIdentity } from '../owner.js';
+import { type Allowance, StagedList } from '../store/staged-list.js';
 import type { View } from '../store/view.js';
-import type { ViewKey } from '../store/view-rows.js';
+import { PagedLists } from './paged-lists.js';
 
-// Paged lists that wait for their next page. The API server honours a continue token for about five minutes.
-const MAX_PAGED_LISTS = 64;
-const NEXT_PAGE_WITHIN_MS = 5 * 60_000;
-// A client's list gives way to the disk only so far. Then it goes on unrecorded, and its watch causes a refill.
-const PATIENCE_PER_WAIT_MS = 500;
-const PATIENCE_PER_LIST_MS = 3000;
+// How long a list waits for a busy disk before it goes on unrecorded. The watch that follows then causes a refill.
+const DISK_WAITS = {
+  client: { eachMs: 500, totalMs: 3000 },
+  hub: { eachMs: 10_000, totalMs: Number.POSITIVE_INFINITY },
+};
 
-/** Drafts of paged lists between one page and the next. */
-export class PagedLists {
-  readonly #drafts = new LRUCache<string, StagedList>({
-    max: MAX_PAGED_LISTS,
-    ttl: NEXT_PAGE_WITHIN_MS,
-    ttlAutopurge: true,
-    dispose: (draft, _, reason) => reason !== 'delete' && draft.discard(),
-  });
-
-  park(draft: StagedList, token: string): void {
-    this.#drafts.set(shortId(draft.view.id, token), draft);
-  }
-
-  take(view: View, token: string): StagedList | undefined {
-    const key = shortId(view.id, token);
-    const draft = this.#drafts.get(key);
-    if (draft) this.#drafts.delete(key);
-    return draft;
-  }
+export interface ListOptions {
+  /** Who is waiting for the list. The hub's own lists can go at the disk's pace. */
+  readonly reader: keyof typeof DISK_WAITS;
+  /** Set for every page but the first. */
+  readonly continueToken?: string;
+  /** When the request was sent, by `performance.now()`, if it was a consistent read. */
+  readonly consistentAtMs?: number | undefined;
 }
 
-/** Records one response to a client's list, and never holds that client up for long. */
-export class ListRecorder {
-  #draft: StagedList | undefined;
-  #waitedMs = 0;
-
-  constructor(
-    private readonly cache: Cache,
-    private readonly key: ViewKey,
-    continueToken = '',
-  ) {
-    const view = cache.views.open(key);
-    this.#draft = continueToken ? cache.pagedLists.take(view, continueToken) : cache.draft(view);
-  }
-
-  async add(items: readonly Buffer[]): Promise<void> {
-    const { store } = this.cache;
-    try {
-      this.#draft?.add(items);
-    } catch {
-      // An object with unreadable metadata is still the client's to have.
-      this.abandon();
-    }
-    if (!this.#draft?.open || !store.crowded) return;
-    const startedMs = performance.now();
-    const late = (await within(PATIENCE_PER_WAIT_MS, store.room())) === TIMED_OUT;
-    this.#waitedMs += performance.now() - startedMs;
-    if (late || this.#waitedMs > PATIENCE_PER_LIST_MS) this.abandon();
-  }
-
-  /** The client must not see the end of the list before this resolves. */
-  async finish(shell: ListMeta): Promise<void> {
-    const { cache } = this;
-    const draft = this.#draft;
-    this.#draft = undefined;
-    if (formOf(shell.kind) !== this.key.representation.form) return draft?.discard();
-    if (shell.continue) return draft?.open ? cache.pagedLists.park(draft, shell.continue) : undefined;
-
-    const view = cache.views.open(this.key);
-    const older = isNewer(view.state?.resourceVersion ?? '', shell.resourceVersion);
-    if (older) cache.emit('olderList');
-    if (!draft?.commit(shell) && view.state?.suspended) view.amend({ suspended: undefined });
-    await cache.guard.beforeSending(view, shell.resourceVersion);
-  }
-
+/** One list, or one page of a list, on its way into a view. */
+export interface ListRecording {
+  /** False once the cache has given up on this list. */
+  readonly open: boolean;
+  add(items: readonly Buffer[]): Promise<void>;
+  /** Replaces the view's content, unless a page is still to come. */
+  finish(meta: ListMeta): void;
   /** Safe after `finish`. */
-  abandon(): void {
-    this.#draft?.discard();
-    this.#draft = undefined;
+  abandon(): void;
+}
+
+export interface ListRecorderOptions {
+  readonly store: Store;
+  readonly availability: Availability;
+  readonly node: NodeIdentity;
+  allowance(view: View): Allowance;
+}
+
+/**
+ * Records every list: a client's, a streaming list, a feed's and a refill's. `olderList` means that the API server
+ * may have gone back in time. `consistentList` means that the view's objects all existed at the given moment or later.
+ */
+export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: [View, sinceMs: number] }> {
+  readonly #paged = new PagedLists();
+
+  constructor(private readonly options: ListRecorderOptions) {
+    super();
+  }
+
+  /** The previous content of the view is served until the recording is finished. */
+  begin(view: View, { reader, continueToken, consistentAtMs }: ListOptions): ListRecording {
+    const { store, availability, allowance } = this.options;
+    const { eachMs, totalMs } = DISK_WAITS[reader];
+    let waitedMs = 0;
+    let staged: StagedList | undefined;
+    if (continueToken) staged = this.#paged.take(view, continueToken);
+    else if (availability.recording) staged = new StagedList(view, allowance(view));
+    const release = view.retain();
+    const abandon = (): void => {
+      staged?.discard();
+      staged = undefined;
+      release();
+    };
+    return {
+      get open() {
+        return staged?.open ?? false;
+      },
+      abandon,
+      async add(items) {
+        try {
+          staged?.add(items);
+        } catch {
+          // An object with unreadable metadata cannot be indexed, but it is still the client's to have.
+          abandon();
+        }
+        if (!staged?.open || !store.crowded) return;
+        const startedMs = performance.now();
+        const late = (await within(eachMs, store.room())) === TIMED_OUT;
+        waitedMs += performance.now() - startedMs;
+        if (late || waitedMs > totalMs) abandon();
+      },
+      finish: (meta) => {
+        const list = staged;
+        staged = undefined;
+        if (this.#finish(view, list, meta) && consistentAtMs !== undefined) {
+          this.emit('consistentList', view, consistentAtMs);
+        }
+        release();
+      },
+    };
+  }
+
+  /** Returns whether the list became the view's content. */
+  #finish(view: View, list: StagedList | undefined, meta: ListMeta): boolean {
+    const { availability, node } = this.options;
+    const fits = formOf(meta.kind) === view.key.representation.form;
+    if (!fits || !availability.serving) list?.discard();
+    if (!fits) return false;
+    if (meta.continue) {
+      if (list?.open) this.#paged.park(list, meta.continue, holderOf(view.key.identity, node));
+      return false;
+    }
+    if (isNewer(view.state?.resourceVersion ?? '', meta.resourceVersion)) this.emit('olderList');
+    if (list?.commit(meta)) return true;
+    // The list was not stored, but it does show that the caller has its right back.
+    if (view.state?.forbidden) view.amend({ forbidden: undefined });
+    return false;
   }
 }

@@ -1,99 +1,101 @@
 import { Bell } from '../../base/bell.js';
-import type { Cache } from '../../hub/wire-cache.js';
 import type { WatchEvent } from '../../kube/codec.js';
 import type { WatchRequest } from '../../kube/request.js';
 import { isExplicitVersion, isNewer, newest } from '../../kube/resource-version.js';
-import { isPodView } from '../../node/pod-list.js';
+import type { Availability } from '../availability.js';
 import { type Change, changesIn } from '../store/history.js';
 import type { View, ViewEvent } from '../store/view.js';
-import type { ViewKey } from '../store/view-rows.js';
-import { ListRecorder } from './list-recorder.js';
+import type { ListRecorder, ListRecording } from './list-recorder.js';
 
 // Changes kept while the view is refilled, so that a busy watch can still join on to the new list.
 const MAX_BACKLOG_BYTES = 1024 * 1024;
 
 type Phase =
   /** The opening objects of a streaming list. */
-  | { readonly is: 'listing'; readonly list: ListRecorder }
-  /** `backlog` holds every change after `from`, up to `position`. */
-  | { readonly is: 'following'; from: string; position: string; backlog: Change[]; bytes: number }
+  | { readonly is: 'listing'; readonly list: ListRecording }
+  /** `backlog` holds every change after `from`, up to `to`. */
+  | { readonly is: 'following'; from: string; to: string; backlog: Change[]; bytes: number }
   /** Its events have no known order and omit deletions, so they can advance nothing. */
   | { readonly is: 'unordered'; highest: string };
 
-const following = (version: string): Phase => ({
+const following = (resourceVersion: string): Phase => ({
   is: 'following',
-  from: version,
-  position: version,
+  from: resourceVersion,
+  to: resourceVersion,
   backlog: [],
   bytes: 0,
 });
 
+export interface WatchOptions {
+  /** When the request came, by `performance.now()`. */
+  readonly startedMs: number;
+  /** Even a watch with unordered events then causes a refill whenever the view falls behind it. */
+  readonly mustKeepUp: boolean;
+}
+
 /** Applies a client's watch to the view behind it, and says when that view needs a list of the hub's own. */
 export class WatchRecorder {
-  readonly view: View;
   /** Rings when `gap` may have changed. */
   readonly bell = new Bell();
   #phase: Phase;
+  readonly #unfollow: () => void;
 
   constructor(
-    private readonly cache: Cache,
-    key: ViewKey,
+    readonly view: View,
     request: WatchRequest,
+    private readonly options: WatchOptions,
+    lists: ListRecorder,
+    private readonly availability: Availability,
   ) {
-    this.view = cache.views.open(key);
-    this.view.listeners.add(this.#viewChanged);
-    this.view.touch(cache.tick());
-    if (request.start === 'streaming-list') this.#phase = { is: 'listing', list: new ListRecorder(cache, key) };
-    else if (request.start === 'version') this.#phase = following(request.resourceVersion);
+    this.#unfollow = view.follow(this.#viewChanged);
+    view.touch();
+    if (request.start === 'streaming-list') {
+      const consistentAtMs = request.resourceVersion === '' ? options.startedMs : undefined;
+      this.#phase = { is: 'listing', list: lists.begin(view, { reader: 'client', consistentAtMs }) };
+    } else if (request.start === 'version') this.#phase = following(request.resourceVersion);
     else this.#phase = { is: 'unordered', highest: '' };
-    if (this.view.state?.suspended && this.view.state.suspended !== 'list') this.view.amend({ suspended: undefined });
+    // This watch has been allowed, but that does not give back a right to list.
+    if (view.state?.forbidden && view.state.forbidden !== 'list') view.amend({ forbidden: undefined });
     this.#apply();
   }
 
   /** The version that a list must have at least ("" for any) before this watch is recorded, if it needs one. */
   get gap(): string | undefined {
     const phase = this.#phase;
-    if (phase.is === 'listing' || this.view.unwanted) return undefined;
+    if (phase.is === 'listing' || this.view.evicted) return undefined;
     const needed = phase.is === 'following' ? phase.from : phase.highest;
     return this.view.reaches(needed) ? undefined : needed;
   }
 
-  /** Whether the view holds all that the client has been sent. */
-  get current(): boolean {
-    return this.#phase.is === 'following' && this.view.reaches(this.#phase.position);
-  }
-
-  /** The client must not see the events before this resolves. */
   async record(events: readonly WatchEvent[]): Promise<void> {
     const rest = this.#phase.is === 'listing' ? await this.#list(this.#phase.list, events) : events;
-    const { changes, version } = changesIn(this.view.codec, rest);
+    const { changes, resourceVersion } = changesIn(this.view.codec, rest);
     const phase = this.#phase;
-    if (version === undefined || phase.is === 'listing') return;
-    const highest = changes.map((change) => change.version).reduce(newest, '');
+    if (resourceVersion === undefined || phase.is === 'listing') return;
+    const highest = changes.map((change) => change.resourceVersion).reduce(newest, '');
     if (phase.is === 'unordered') {
-      if (isPodView(this.view.key, this.cache.node)) phase.highest = newest(phase.highest, highest);
-    } else if (isExplicitVersion(version) && !isNewer(phase.position, version)) {
-      phase.position = version;
+      if (this.options.mustKeepUp) phase.highest = newest(phase.highest, highest);
+    } else if (isExplicitVersion(resourceVersion) && !isNewer(phase.to, resourceVersion)) {
+      phase.to = resourceVersion;
       phase.backlog.push(...changes);
       phase.bytes += changes.reduce((sum, change) => sum + change.item.length, 0);
     }
     this.#apply();
-    if (changes.length > 0) await this.cache.guard.beforeSending(this.view, highest);
   }
 
   /** Also called now and then while the store is refusing writes, so that a quiet watch catches up. */
   retry(): void {
-    if (this.#phase.is === 'following' && this.#phase.from !== this.#phase.position) this.#apply();
+    if (this.#phase.is === 'following' && this.#phase.from !== this.#phase.to) this.#apply();
   }
 
   close(): void {
     if (this.#phase.is === 'listing') this.#phase.list.abandon();
-    this.view.listeners.delete(this.#viewChanged);
+    this.#unfollow();
     this.#apply();
   }
 
   /** Returns the events that follow the list. */
-  async #list(list: ListRecorder, events: readonly WatchEvent[]): Promise<readonly WatchEvent[]> {
+  async #list(list: ListRecording, events: readonly WatchEvent[]): Promise<readonly WatchEvent[]> {
     const { codec } = this.view;
     const found = events.findIndex(({ event }) => event !== 'ADDED');
     const end = found < 0 ? events.length : found;
@@ -101,9 +103,9 @@ export class WatchRecorder {
     const closing = events[end];
     if (!closing) return [];
     if (closing.event === 'BOOKMARK' && codec.endsInitialEvents(closing)) {
-      const version = codec.meta(closing.item).resourceVersion;
-      await list.finish(codec.makeListMeta({ ...closing.type, kind: `${closing.type.kind}List` }, version));
-      this.#phase = following(version);
+      const resourceVersion = codec.meta(closing.item).resourceVersion;
+      list.finish(codec.makeListMeta({ ...closing.type, kind: `${closing.type.kind}List` }, resourceVersion));
+      this.#phase = following(resourceVersion);
     } else {
       // A server that does not know streaming lists sends an ordinary watch.
       list.abandon();
@@ -114,17 +116,17 @@ export class WatchRecorder {
   }
 
   readonly #viewChanged = (event: ViewEvent): void => {
-    // Not at once: other listeners must hear of this change before the next.
+    // Deferred, because the view's other followers must hear of this change before the next one is made.
     if (event.type !== 'advanced') queueMicrotask(() => this.#apply());
   };
 
   #apply(): void {
     const phase = this.#phase;
     if (phase.is === 'following') {
-      const joins = this.cache.recording && this.view.reaches(phase.from);
-      if (joins) this.view.advance(phase.backlog, phase.position);
-      if (joins || phase.bytes > MAX_BACKLOG_BYTES) Object.assign(phase, following(phase.position));
+      const joins = this.availability.recording && this.view.reaches(phase.from);
+      if (joins) this.view.advance(phase.backlog, phase.to);
+      if (joins || phase.bytes > MAX_BACKLOG_BYTES) Object.assign(phase, following(phase.to));
     }
-    if (this.gap !== undefined || !this.cache.recording) this.bell.ring();
+    if (this.gap !== undefined || !this.availability.recording) this.bell.ring();
   }
 }

@@ -1,9 +1,18 @@
+import { EventEmitter } from 'node:events';
 import { shortId } from '../../base/short-id.js';
 import type { Store, StoreClient } from '../../storage/store.js';
+import type { UseClock } from './use-clock.js';
 
 // entry/ID holds an Entry as JSON, and body/ID its bytes.
 const ENTRIES = 'entry/';
 const BODIES = 'body/';
+
+/** A whole reply, inflated. */
+export interface WholeReply {
+  readonly status: number;
+  readonly contentType: string;
+  readonly body: Buffer;
+}
 
 /** What an entry is about. For discovery, `name` is the path and the rest is empty. */
 export interface Subject {
@@ -15,11 +24,11 @@ export interface Subject {
 }
 
 export interface EntryContent extends Subject {
-  /** `gone` stands for an object that the server has since denied exists, while some view still holds it. */
+  /** `gone` is a tombstone: the server has said that an object does not exist, and some view still holds it. */
   readonly kind: 'object' | 'table' | 'discovery' | 'token' | 'gone';
   /** Tells apart the entries of one subject: representation, selectors, or a token's pod and audiences. */
   readonly variant: string;
-  readonly version: string;
+  readonly resourceVersion: string;
   readonly status: number;
   readonly contentType: string;
   /** Of the body, to skip rewriting one that has not changed. */
@@ -34,15 +43,28 @@ export interface Entry extends EntryContent {
   used: number;
 }
 
+/** Format 1 calls the resourceVersion `version`. */
+type StoredEntry = Omit<Entry, 'resourceVersion'> & { readonly version: string };
+
 export const subjectKey = ({ identity, group, resource, namespace, name }: Subject): string =>
   `${identity} ${group} ${resource} ${namespace} ${name}`;
 
 /** Single replies, each stored whole. Eviction bounds their number. */
-export class Entries implements StoreClient {
+export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreClient {
   readonly #bySubject = new Map<string, Map<string, Entry>>();
   readonly #ids = new Set<string>();
+  readonly #tombstones = new Map<string, Entry>();
 
-  constructor(private readonly store: Store) {}
+  constructor(
+    private readonly store: Store,
+    private readonly clock: UseClock,
+  ) {
+    super();
+  }
+
+  get tombstones(): Entry[] {
+    return [...this.#tombstones.values()];
+  }
 
   get all(): Entry[] {
     return [...this.#bySubject.values()].flatMap((variants) => [...variants.values()]);
@@ -56,19 +78,20 @@ export class Entries implements StoreClient {
     return this.#bySubject.get(subjectKey(subject))?.get(variant);
   }
 
-  put(content: EntryContent, body: Buffer, used: number): void {
+  put(content: EntryContent, body: Buffer): void {
     const id = shortId(subjectKey(content), content.variant);
-    const entry: Entry = { ...content, id, size: body.length, confirmedAtMs: Date.now(), used };
-    this.#remember(entry);
-    this.store.putJson(ENTRIES + id, entry);
+    const entry: Entry = { ...content, id, size: body.length, confirmedAtMs: Date.now(), used: this.clock.tick() };
     this.store.put(BODIES + id, body, entry.kind === 'token' || entry.resource === 'secrets');
+    this.#save(entry);
+  }
+
+  touch(entry: Entry): void {
+    entry.used = this.clock.tick();
   }
 
   /** Makes any copy from the server count as newer. */
-  supersede(entry: Entry): void {
-    const superseded = { ...entry, version: '' };
-    this.#remember(superseded);
-    this.store.putJson(ENTRIES + entry.id, superseded);
+  markBeforeRestore(entry: Entry): void {
+    this.#save({ ...entry, resourceVersion: '' });
   }
 
   /** Undefined, and the entry is deleted, if its bytes are damaged. */
@@ -86,8 +109,10 @@ export class Entries implements StoreClient {
     this.#bySubject.get(key)?.delete(entry.variant);
     if (this.#bySubject.get(key)?.size === 0) this.#bySubject.delete(key);
     this.#ids.delete(entry.id);
+    this.#tombstones.delete(entry.id);
     this.store.delete(ENTRIES + entry.id);
     this.store.delete(BODIES + entry.id);
+    this.emit('change', entry);
   }
 
   /** Deletes the bodies whose entries were lost to damage. */
@@ -96,17 +121,29 @@ export class Entries implements StoreClient {
   }
 
   load(): Promise<void> {
-    return this.store.scanJson<Entry>(ENTRIES, (_, entry) => this.#remember(entry));
+    return this.store.scanJson<StoredEntry>(ENTRIES, (_, { version, ...rest }) => {
+      this.clock.resumeAfter(rest.used);
+      this.#remember({ ...rest, resourceVersion: version });
+    });
   }
 
   clear(): void {
     this.#bySubject.clear();
     this.#ids.clear();
+    this.#tombstones.clear();
+  }
+
+  #save(entry: Entry): void {
+    const { resourceVersion: version, ...rest } = entry;
+    this.#remember(entry);
+    this.store.putJson(ENTRIES + entry.id, { ...rest, version } satisfies StoredEntry);
+    this.emit('change', entry);
   }
 
   #remember(entry: Entry): void {
     const key = subjectKey(entry);
     this.#ids.add(entry.id);
+    if (entry.kind === 'gone') this.#tombstones.set(entry.id, entry);
     this.#bySubject.set(key, (this.#bySubject.get(key) ?? new Map()).set(entry.variant, entry));
   }
 }

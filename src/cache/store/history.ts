@@ -9,23 +9,26 @@ const MAX_BYTES = 4 * 1024 * 1024;
 export interface Change {
   readonly event: 'ADDED' | 'MODIFIED' | 'DELETED';
   readonly key: string;
-  readonly version: string;
+  readonly resourceVersion: string;
   readonly item: Buffer;
   /** The object before a MODIFIED, which tells whether it has just entered or left a selector. */
   readonly previous?: Buffer | undefined;
 }
 
 /** The changes in a run of a watch's events, and the version that the run ends at. */
-export function changesIn(codec: Codec, events: readonly WatchEvent[]): { changes: Change[]; version?: string } {
+export function changesIn(
+  codec: Codec,
+  events: readonly WatchEvent[],
+): { changes: Change[]; resourceVersion?: string } {
   const changes: Change[] = [];
-  let version: string | undefined;
+  let resourceVersion: string | undefined;
   for (const { event, item } of events) {
     if (event === 'ERROR') break;
     const meta = codec.meta(item);
-    version = meta.resourceVersion;
-    if (event !== 'BOOKMARK') changes.push({ event, key: objectKey(meta), version, item });
+    resourceVersion = meta.resourceVersion;
+    if (event !== 'BOOKMARK') changes.push({ event, key: objectKey(meta), resourceVersion, item });
   }
-  return { changes, version };
+  return { changes, resourceVersion };
 }
 
 const sizeOf = (change: Change): number => change.item.length + (change.previous?.length ?? 0);
@@ -46,15 +49,17 @@ export class History {
     while (this.#changes.length > MAX_CHANGES || (this.#bytes > MAX_BYTES && this.#changes.length > 1)) {
       const oldest = this.#changes.shift() as Change;
       this.#bytes -= sizeOf(oldest);
-      this.floor = oldest.version;
+      this.floor = oldest.resourceVersion;
     }
   }
 
-  covers(version: string): boolean {
-    return !isNewer(this.floor, version);
+  covers(resourceVersion: string): boolean {
+    return !isNewer(this.floor, resourceVersion);
   }
 
-  after(version: string): Change[] {
-    return this.#changes.slice(this.#changes.findLastIndex((change) => !isNewer(change.version, version)) + 1);
+  after(resourceVersion: string): Change[] {
+    return this.#changes.slice(
+      this.#changes.findLastIndex((change) => !isNewer(change.resourceVersion, resourceVersion)) + 1,
+    );
   }
 }

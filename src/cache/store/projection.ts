@@ -9,18 +9,21 @@ export class Projection<T> {
   #scan: Promise<void> | undefined;
   #stale = false;
   #failed = false;
+  #closed = false;
+  readonly #unfollow: () => void;
 
   constructor(
     readonly view: View,
     private readonly pick: (item: Buffer) => T | undefined,
     private readonly onChange: () => void,
   ) {
-    view.listeners.add(this.#follow);
+    this.#unfollow = view.follow(this.#follow);
     this.#rescan();
   }
 
-  /** Resolves when `values` has caught up with the disk. */
+  /** Resolves when `values` has caught up with the disk. A read that has failed is tried again. */
   async settled(): Promise<void> {
+    this.retry();
     await this.#scan;
   }
 
@@ -29,11 +32,12 @@ export class Projection<T> {
   }
 
   close(): void {
-    this.view.listeners.delete(this.#follow);
+    this.#closed = true;
+    this.#unfollow();
   }
 
   readonly #follow = (event: ViewEvent): void => {
-    if (event.type === 'replaced') this.#rescan();
+    if (event.type === 'replaced' || event.type === 'restored') this.#rescan();
     if (event.type !== 'advanced') return;
     if (this.#scan || this.#failed || !this.values) {
       this.#rescan();
@@ -67,7 +71,7 @@ export class Projection<T> {
   }
 
   async #read(): Promise<void> {
-    while (this.#stale && this.view.state && this.view.listeners.has(this.#follow)) {
+    while (this.#stale && this.view.state && !this.#closed) {
       this.#stale = false;
       const values = new Map<string, T>();
       try {
@@ -79,7 +83,7 @@ export class Projection<T> {
         }
         this.#failed = false;
       } catch {
-        // The store has reported it; the view's next change tries again.
+        // The store has reported the failure. The view's next change, or `retry`, reads it again.
         this.#failed = true;
         continue;
       }

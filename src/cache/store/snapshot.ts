@@ -27,9 +27,9 @@ export class Snapshot {
     view.hold(this.#index);
   }
 
-  get shell(): ListMeta {
-    const { listType, resourceVersion, shell } = this.state;
-    return this.view.codec.makeListMeta(listType, resourceVersion, Buffer.from(shell, 'base64'));
+  get meta(): ListMeta {
+    const { listType, resourceVersion, envelope } = this.state;
+    return this.view.codec.makeListMeta(listType, resourceVersion, Buffer.from(envelope, 'base64'));
   }
 
   /** The items' lengths, where they are known without reading the items. */
@@ -74,12 +74,27 @@ export class Snapshot {
     const { view } = this;
     const items = await view.store.read(rows);
     if (items.every((item) => item !== undefined)) return items;
-    if (view.holds(this.#index) && view.state) {
-      view.store.reportDamage(`an object of a view of ${resourceName(view.key.scope)} is missing or damaged`);
-      view.drop();
-    }
+    if (view.holds(this.#index)) dropDamaged(view);
     throw new StoreError('DAMAGED', 'the cached list is damaged');
   }
+}
+
+function dropDamaged(view: View): void {
+  if (!view.state) return;
+  view.store.reportDamage(`an object of a view of ${resourceName(view.key.scope)} is missing or damaged`);
+  view.drop();
+}
+
+/** The named objects as they are now, by key. If one of them is damaged, the view is dropped. */
+export async function readObjects(view: View, keys: readonly string[]): Promise<Map<string, Buffer | undefined>> {
+  const rows = new Map<string, string>();
+  for (const key of keys) {
+    const stored = view.index.get(key);
+    if (stored) rows.set(key, objectRow(view.id, key, stored));
+  }
+  const items = rows.size === 0 ? [] : await view.store.read([...rows.values()]);
+  if (items.includes(undefined)) dropDamaged(view);
+  return new Map(Array.from(rows.keys(), (key, at) => [key, items[at]]));
 }
 
 /** Reads a view, or a slice of it, once. */

@@ -4,12 +4,14 @@ import { objectKey } from '../../kube/scope.js';
 import type { View } from './view.js';
 import { describe, type Stored } from './view-rows.js';
 
-/** The room that one identity's drafts may take between them. */
+/** The room that one identity's staged lists may take between them. */
 export interface Allowance {
   /** False if there is no room for `bytes` more. */
   take(bytes: number): boolean;
   /** Whether a whole view of this size could stay in the cache. */
   fits(bytes: number, objects: number): boolean;
+  /** Notes that the list was too large to keep. */
+  refused(): void;
   giveBack(): void;
 }
 
@@ -29,15 +31,15 @@ export class StagedList {
     return this.view.holds(this.#index);
   }
 
-  /** Gives up, and stays given up, when the store or the allowance cannot take the items. */
+  /** Discards the whole list if the store or the allowance cannot take the items. */
   add(items: readonly Buffer[]): void {
     if (this.open && !(this.view.store.accepting && items.every((item) => this.#add(item)))) this.discard();
   }
 
-  commit(shell: ListMeta): boolean {
+  commit(meta: ListMeta): boolean {
     // Some aggregated APIs state no version. Their lists cannot be ordered, so the latest wins.
-    const resourceVersion = isExplicitVersion(shell.resourceVersion) ? shell.resourceVersion : '';
-    const committed = this.open && this.view.replace(this.#index, { ...shell, resourceVersion });
+    const resourceVersion = isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '';
+    const committed = this.open && this.view.replace(this.#index, { ...meta, resourceVersion });
     this.discard();
     return committed;
   }
@@ -53,7 +55,8 @@ export class StagedList {
     const key = objectKey(meta);
     this.#bytes += item.length;
     if (this.#index.has(key) || !this.allowance.fits(this.#bytes, this.#index.size + 1)) {
-      this.view.unwanted = true;
+      this.view.evicted = true;
+      this.allowance.refused();
       return false;
     }
     const stored = describe(isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '', item);

@@ -24,7 +24,7 @@ export interface ViewKey {
 
 /** Which content an object has. */
 export interface Stored {
-  readonly version: string;
+  readonly resourceVersion: string;
   readonly sum: number;
   readonly size: number;
 }
@@ -32,7 +32,7 @@ export interface Stored {
 export interface ViewState {
   readonly listType: TypeMeta;
   /** The list's envelope, in base64. */
-  readonly shell: string;
+  readonly envelope: string;
   readonly resourceVersion: string;
   /** Nothing changed between this version and `resourceVersion`. */
   readonly quietSince: string;
@@ -40,18 +40,33 @@ export interface ViewState {
   readonly changedAt: string;
   /** When the server last vouched for it. Only ever shown: a wrong clock must decide nothing. */
   readonly confirmedAtMs: number;
-  /** The verb that the server has since refused. */
+  /** The verb that the server has since answered with 403. */
+  readonly forbidden?: string | undefined;
+  /** It was recorded before etcd was restored from a backup, so its resourceVersions mean nothing now. */
+  readonly beforeRestore?: boolean | undefined;
+}
+
+/** Format 1's names for the fields that the code calls otherwise. */
+type StoredState = Omit<ViewState, 'envelope' | 'forbidden' | 'beforeRestore'> & {
+  readonly shell: string;
   readonly suspended?: string | undefined;
-  /** It belongs to a history that a restored etcd has lost. */
   readonly superseded?: boolean | undefined;
+};
+
+export function encodeState({ envelope, forbidden, beforeRestore, ...rest }: ViewState): StoredState {
+  return { ...rest, shell: envelope, suspended: forbidden, superseded: beforeRestore };
+}
+
+export function decodeState({ shell, suspended, superseded, ...rest }: StoredState): ViewState {
+  return { ...rest, envelope: shell, forbidden: suspended, beforeRestore: superseded };
 }
 
 export interface Header {
   readonly identity: string;
   readonly scope: ScopeText;
   readonly representation: Representation;
-  readonly state: ViewState;
-  /** With `digest`, the sum of the objects' sums, this shows an index row that is missing or back from the dead. */
+  readonly state: StoredState;
+  /** This and `digest`, the sum of the objects' checksums, reveal an index row that was lost or wrongly came back. */
   readonly count: number;
   readonly digest: number;
   readonly used: number;
@@ -61,30 +76,31 @@ export function viewId({ identity, scope, representation }: ViewKey): string {
   return shortId(identity, Object.values(scopeText(scope)), representation.encoding, representation.form);
 }
 
-export function describe(version: string, item: Buffer): Stored {
-  return { version, sum: crc32(item) | 0, size: item.length };
+export function describe(resourceVersion: string, item: Buffer): Stored {
+  return { resourceVersion, sum: crc32(item) | 0, size: item.length };
 }
 
 export function sameStored(a: Stored | undefined, b: Stored): boolean {
-  return a !== undefined && a.sum === b.sum && a.version === b.version;
+  return a !== undefined && a.sum === b.sum && a.resourceVersion === b.resourceVersion;
 }
 
 export const indexRow = (id: string, key: string): string => `${INDEX}${id}/${key}`;
 
-export const objectRow = (id: string, key: string, { version, sum }: Stored): string =>
-  `${OBJECTS}${id}/${key}/${version}.${sum}`;
+export const objectRow = (id: string, key: string, { resourceVersion, sum }: Stored): string =>
+  `${OBJECTS}${id}/${key}/${resourceVersion}.${sum}`;
 
-export const encodeStored = ({ version, sum, size }: Stored): Buffer => Buffer.from(`${version} ${sum} ${size}`);
+export const encodeStored = ({ resourceVersion, sum, size }: Stored): Buffer =>
+  Buffer.from(`${resourceVersion} ${sum} ${size}`);
 
 export function decodeStored(row: Buffer): Stored {
-  const [version = '', sum, size] = row.toString().split(' ');
-  return { version, sum: Number(sum) | 0, size: Number(size) | 0 };
+  const [resourceVersion = '', sum, size] = row.toString().split(' ');
+  return { resourceVersion, sum: Number(sum) | 0, size: Number(size) | 0 };
 }
 
 /** Takes apart a key under `OBJECTS`. */
 export function parseObjectRow(row: string): { id: string; key: string; stored: Stored } {
   const slash = row.lastIndexOf('/');
   const dot = row.lastIndexOf('.');
-  const stored = { version: row.slice(slash + 1, dot), sum: Number(row.slice(dot + 1)), size: 0 };
+  const stored = { resourceVersion: row.slice(slash + 1, dot), sum: Number(row.slice(dot + 1)), size: 0 };
   return { id: row.slice(0, ID_LENGTH), key: row.slice(ID_LENGTH + 1, slash), stored };
 }

@@ -4,8 +4,11 @@ import { isNewer, newest } from '../../kube/resource-version.js';
 import { scopeText } from '../../kube/scope.js';
 import type { Store } from '../../storage/store.js';
 import { type Change, History } from './history.js';
+import type { UseClock } from './use-clock.js';
 import {
+  decodeState,
   describe,
+  encodeState,
   encodeStored,
   HEADERS,
   type Header,
@@ -22,7 +25,8 @@ export type Index = ReadonlyMap<string, Stored>;
 export type ViewEvent =
   | { readonly type: 'advanced'; readonly changes: readonly Change[] }
   | { readonly type: 'replaced'; readonly removed: readonly string[] }
-  | { readonly type: 'amended' | 'dropped' };
+  /** `restored` comes when the store has opened with this view in it, which may be long after the hub's start. */
+  | { readonly type: 'amended' | 'dropped' | 'restored' };
 
 /**
  * One complete collection as one identity saw it. The index is in memory and changes synchronously, together with
@@ -32,23 +36,26 @@ export class View {
   /** Undefined until a list has been committed. */
   state: ViewState | undefined;
   bytes = 0;
-  /** Orders views and entries by last use, with no clock. */
+  /** By the `UseClock`. */
   used = 0;
   /** It was evicted or is too large, so only a client's own list may fill it again. */
-  unwanted = false;
-  readonly listeners = new Set<(event: ViewEvent) => void>();
+  evicted = false;
+  readonly #listeners = new Set<(event: ViewEvent) => void>();
+  #retained = 0;
   #index = new Map<string, Stored>();
   #digest = 0;
   #history: History | undefined;
   #keepsHistory = false;
   #unsaved = false;
-  // Drafts and snapshots. An object stays on disk while any of them, or the index, refers to it.
+  // Staged lists and snapshots. An object stays on disk while any of them, or the index, refers to it.
   readonly #holders = new Set<Index>();
 
   constructor(
     readonly id: string,
     readonly key: ViewKey,
+    /** For the other files of this folder, which alone know the layout on disk. */
     readonly store: Store,
+    private readonly clock: UseClock,
     private readonly observe: (view: View, event: ViewEvent) => void,
   ) {}
 
@@ -65,24 +72,52 @@ export class View {
     return { apiVersion, kind: kind.replace(/List$/, '') };
   }
 
+  /** Whether a watch, a feed or a projection is following it. */
+  get followed(): boolean {
+    return this.#listeners.size > 0;
+  }
+
   get unused(): boolean {
-    return !this.state && this.listeners.size === 0 && this.#holders.size === 0;
+    return !this.state && !this.followed && this.#retained === 0 && this.#holders.size === 0;
+  }
+
+  /** Calls `listener` after each change, until the returned function is called. */
+  follow(listener: (event: ViewEvent) => void): () => void {
+    this.#listeners.add(listener);
+    return () => void this.#listeners.delete(listener);
+  }
+
+  /** Keeps this object in `Views` even while it is empty, until the returned function is called. */
+  retain(): () => void {
+    let held = true;
+    this.#retained++;
+    return () => {
+      if (held) this.#retained--;
+      held = false;
+    };
   }
 
   /** Whether it holds every change up to `version`. */
-  reaches(version: string): boolean {
-    return this.state !== undefined && !this.state.superseded && !isNewer(version, this.state.resourceVersion);
+  reaches(resourceVersion: string): boolean {
+    return (
+      this.state !== undefined && !this.state.beforeRestore && !isNewer(resourceVersion, this.state.resourceVersion)
+    );
   }
 
   /** False, and the view is dropped, if the rows on disk are not the ones that the header counted. */
   restore(header: Header, index: Map<string, Stored>): boolean {
     this.#index = index;
     for (const stored of index.values()) this.#count(stored, 1);
-    this.state = header.state;
+    this.state = decodeState(header.state);
     this.used = header.used;
+    this.clock.resumeAfter(header.used);
     if (index.size === header.count && this.#digest === header.digest) return true;
     this.drop();
     return false;
+  }
+
+  announceRestored(): void {
+    this.#emit({ type: 'restored' });
   }
 
   keepHistory(): void {
@@ -90,20 +125,20 @@ export class View {
   }
 
   /** Undefined if some change after `version` is no longer held. */
-  changesAfter(version: string): readonly Change[] | undefined {
+  changesAfter(resourceVersion: string): readonly Change[] | undefined {
     if (!this.state) return undefined;
-    if (!isNewer(this.state.quietSince, version)) return [];
-    return this.#history?.covers(version) ? this.#history.after(version) : undefined;
+    if (!isNewer(this.state.quietSince, resourceVersion)) return [];
+    return this.#history?.covers(resourceVersion) ? this.#history.after(resourceVersion) : undefined;
   }
 
   /** Takes a watch's changes, which must follow on from a version that the view `reaches`. */
-  advance(all: readonly Change[], version: string): void {
+  advance(all: readonly Change[], resourceVersion: string): void {
     const state = this.state;
     if (!state) return;
-    const changes = all.filter((change) => isNewer(change.version, state.resourceVersion));
-    const changedAt = changes.at(-1)?.version;
+    const changes = all.filter((change) => isNewer(change.resourceVersion, state.resourceVersion));
+    const changedAt = changes.at(-1)?.resourceVersion;
     for (const change of changes) {
-      const stored = change.event === 'DELETED' ? undefined : describe(change.version, change.item);
+      const stored = change.event === 'DELETED' ? undefined : describe(change.resourceVersion, change.item);
       if (stored) this.stage(change.key, stored, change.item);
       const old = this.#index.get(change.key);
       if (stored) this.#index.set(change.key, stored);
@@ -112,7 +147,7 @@ export class View {
       if (this.#keepsHistory) this.#history ??= new History(state.quietSince);
       this.#history?.add(change);
     }
-    const progress = { resourceVersion: newest(version, state.resourceVersion), confirmedAtMs: Date.now() };
+    const progress = { resourceVersion: newest(resourceVersion, state.resourceVersion), confirmedAtMs: Date.now() };
     this.state = { ...state, ...progress, ...(changedAt && { changedAt, quietSince: changedAt }) };
     // A bookmark alone is not worth a write to an SD card.
     this.#unsaved = true;
@@ -128,40 +163,40 @@ export class View {
   }
 
   /** Makes a staged list the view, in one commit. False if the view is newer already. */
-  replace(index: Map<string, Stored>, shell: ListMeta): boolean {
-    const before = this.state?.superseded ? undefined : this.state;
-    const version = shell.resourceVersion;
-    if (before && isNewer(before.resourceVersion, version)) return false;
+  replace(index: Map<string, Stored>, meta: ListMeta): boolean {
+    const before = this.state?.beforeRestore ? undefined : this.state;
+    const resourceVersion = meta.resourceVersion;
+    if (before && isNewer(before.resourceVersion, resourceVersion)) return false;
     const old = this.#index;
     const removed = [...old.keys()].filter((key) => !index.has(key));
-    let changedAt = removed.length ? version : (before?.changedAt ?? '');
+    let changedAt = removed.length ? resourceVersion : (before?.changedAt ?? '');
     this.#holders.delete(index);
     this.#index = index;
     for (const key of removed) this.#switchRow(key, old.get(key), undefined);
     for (const [key, stored] of index) {
       if (sameStored(old.get(key), stored)) continue;
       this.#switchRow(key, old.get(key), stored);
-      changedAt = newest(changedAt, stored.version);
+      changedAt = newest(changedAt, stored.resourceVersion);
     }
     // Even an unchanged list may hide an object that came and went, which a watcher may have seen half of.
-    const quietSince = before?.resourceVersion === version ? before.quietSince : version;
+    const quietSince = before?.resourceVersion === resourceVersion ? before.quietSince : resourceVersion;
     this.#history = undefined;
-    this.unwanted = false;
+    this.evicted = false;
     this.state = {
-      listType: { apiVersion: shell.apiVersion, kind: shell.kind },
-      shell: shell.bytes.toString('base64'),
-      resourceVersion: version,
+      listType: { apiVersion: meta.apiVersion, kind: meta.kind },
+      envelope: meta.bytes.toString('base64'),
+      resourceVersion,
       quietSince,
       changedAt,
       confirmedAtMs: Date.now(),
     };
-    this.#unsaved = true;
+    this.touch();
     this.save();
     this.#emit({ type: 'replaced', removed });
     return true;
   }
 
-  amend(change: Pick<ViewState, 'suspended' | 'superseded'>): void {
+  amend(change: Pick<ViewState, 'forbidden' | 'beforeRestore'>): void {
     if (!this.state) return;
     this.state = { ...this.state, ...change };
     this.#unsaved = true;
@@ -178,21 +213,21 @@ export class View {
     this.#empty();
   }
 
-  /** A watch that is still open does not bring it back. */
+  /** Drops it for good: a watch that is still open does not cause a refill. */
   evict(): void {
-    this.unwanted = true;
+    this.evicted = true;
     this.drop();
   }
 
-  /** The store has been emptied under it, so no draft or snapshot is worth anything. */
+  /** The store has been emptied under it, so no staged list or snapshot is worth anything. */
   forget(): void {
     this.#holders.clear();
     this.#index = new Map();
     if (this.state) this.#empty();
   }
 
-  touch(tick: number): void {
-    this.used = tick;
+  touch(): void {
+    this.used = this.clock.tick();
     this.#unsaved = true;
   }
 
@@ -201,7 +236,8 @@ export class View {
     this.#unsaved = false;
     const { identity, scope, representation } = this.key;
     const totals = { count: this.#index.size, digest: this.#digest, used: this.used };
-    const header: Header = { identity, scope: scopeText(scope), representation, state: this.state, ...totals };
+    const state = encodeState(this.state);
+    const header: Header = { identity, scope: scopeText(scope), representation, state, ...totals };
     this.store.putJson(HEADERS + this.id, header);
   }
 
@@ -224,7 +260,7 @@ export class View {
     return false;
   }
 
-  /** `#index` has already been changed. */
+  /** Brings the rows on disk into line with a change that has already been made to the index in memory. */
   #switchRow(key: string, old: Stored | undefined, stored: Stored | undefined): void {
     if (stored) {
       this.#count(stored, 1);
@@ -254,6 +290,6 @@ export class View {
 
   #emit(event: ViewEvent): void {
     this.observe(this, event);
-    for (const listener of [...this.listeners]) listener(event);
+    for (const listener of [...this.#listeners]) listener(event);
   }
 }

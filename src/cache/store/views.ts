@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
-import { parseScope, type Resource, resourceName } from '../../kube/scope.js';
+import { type GroupResource, parseScope, resourceName } from '../../kube/scope.js';
 import type { Store, StoreClient } from '../../storage/store.js';
+import type { UseClock } from './use-clock.js';
 import { View, type ViewEvent } from './view.js';
 import {
   decodeStored,
@@ -16,8 +17,6 @@ import {
   viewId,
 } from './view-rows.js';
 
-type GroupResource = Pick<Resource, 'group' | 'resource'>;
-
 const familyOf = (identity: string, resource: GroupResource): string => `${identity} ${resourceName(resource)}`;
 
 /** Every view, by key. Eviction bounds those with content; the rest last only while something uses them. */
@@ -25,7 +24,10 @@ export class Views extends EventEmitter<{ change: [View, ViewEvent] }> implement
   readonly #byId = new Map<string, View>();
   readonly #byFamily = new Map<string, Set<View>>();
 
-  constructor(private readonly store: Store) {
+  constructor(
+    private readonly store: Store,
+    private readonly clock: UseClock,
+  ) {
     super();
   }
 
@@ -33,12 +35,12 @@ export class Views extends EventEmitter<{ change: [View, ViewEvent] }> implement
     return [...this.#byId.values()].filter((view) => view.state);
   }
 
-  /** The caller must hold the view or listen to it before it next yields, or `tidy` may forget it. */
+  /** The caller must retain or follow the view before it next yields, or `tidy` may forget it. */
   open(key: ViewKey): View {
     const id = viewId(key);
     const known = this.#byId.get(id);
     if (known) return known;
-    const view = new View(id, key, this.store, (changed, event) => this.emit('change', changed, event));
+    const view = new View(id, key, this.store, this.clock, (changed, event) => this.emit('change', changed, event));
     const family = familyOf(key.identity, key.scope);
     this.#byId.set(id, view);
     this.#byFamily.set(family, (this.#byFamily.get(family) ?? new Set()).add(view));
@@ -77,6 +79,11 @@ export class Views extends EventEmitter<{ change: [View, ViewEvent] }> implement
     });
     if (indexes.size > 0) this.store.reportDamage('a view has lost its header');
     for (const [id, index] of indexes) for (const key of index.keys()) this.store.delete(indexRow(id, key));
+  }
+
+  /** Tells the followers of each view that it has content now. They may have started while the store was closed. */
+  announceRestored(): void {
+    for (const view of this.all) view.announceRestored();
   }
 
   clear(): void {

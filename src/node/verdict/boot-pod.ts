@@ -1,58 +1,34 @@
-import type { Encoding } from '../../kube/codec.js';
+import { isTerminating } from '../../kube/deletion.js';
 import { Document } from '../../kube/document/document.js';
-import { message, time } from '../../kube/document/fields.js';
-import { type KEY_AS_VARIABLE, type KEYS_AS_FILES, POD } from '../../kube/document/pod-schema.js';
+import { POD } from '../../kube/document/pod-schema.js';
 import { type Pod, readPod } from '../../kube/pod.js';
-
-const DELETION = { metadata: message(1, { deletionTimestamp: time(9) }) };
-
-export interface KeyNeed {
-  readonly resource: 'configmaps' | 'secrets';
-  readonly name: string;
-  readonly key: string;
-}
+import type { CachedObject } from '../needs.js';
+import type { Problem } from './findings.js';
 
 /** What the verdict reads of a pod beyond `Pod`, which the hub keeps in memory. */
 export interface BootPod extends Pod {
   readonly labels: ReadonlyMap<string, string>;
   readonly terminating: boolean;
-  readonly runtimeClass: string;
   readonly mountsNetworkStorage: boolean;
-  /** The keys without which it does not start. */
-  readonly keys: readonly KeyNeed[];
 }
 
-export function readBootPod(encoding: Encoding, item: Buffer): BootPod {
+export function readBootPod({ encoding, item }: CachedObject): BootPod {
   const pod = new Document(POD, encoding, item);
-  const [meta, spec] = [pod.get('metadata'), pod.get('spec')];
-  const volumes = spec.get('volumes');
-  const keys: KeyNeed[] = [];
-  const addItems = (resource: KeyNeed['resource'], name: string, source: Document<typeof KEYS_AS_FILES>): void => {
-    if (!source.get('optional'))
-      keys.push(...source.get('items').map((one) => ({ resource, name, key: one.get('key') })));
-  };
-  const addKey = (resource: KeyNeed['resource'], source: Document<typeof KEY_AS_VARIABLE>): void => {
-    if (source.get('name') && !source.get('optional'))
-      keys.push({ resource, name: source.get('name'), key: source.get('key') });
-  };
-  for (const volume of volumes) {
-    addItems('secrets', volume.get('secret').get('secretName'), volume.get('secret'));
-    addItems('configmaps', volume.get('configMap').get('name'), volume.get('configMap'));
-    for (const source of volume.get('projected').get('sources')) {
-      addItems('secrets', source.get('secret').get('name'), source.get('secret'));
-      addItems('configmaps', source.get('configMap').get('name'), source.get('configMap'));
-    }
-  }
-  for (const variable of [...spec.get('initContainers'), ...spec.get('containers')].flatMap((one) => one.get('env'))) {
-    addKey('secrets', variable.get('valueFrom').get('secretKeyRef'));
-    addKey('configmaps', variable.get('valueFrom').get('configMapKeyRef'));
-  }
+  const volumes = pod.get('spec').get('volumes');
   return {
     ...readPod(encoding, item),
-    labels: meta.get('labels'),
-    terminating: new Document(DELETION, encoding, item).get('metadata').get('deletionTimestamp') !== '',
-    runtimeClass: spec.get('runtimeClassName'),
+    labels: pod.get('metadata').get('labels'),
+    terminating: isTerminating(encoding, item),
     mountsNetworkStorage: volumes.some((volume) => volume.has('nfs') || volume.has('iscsi')),
-    keys,
   };
+}
+
+/** What would keep a pod from starting offline, however complete the cache is. */
+export function problemsInSpec(pod: BootPod): Problem[] {
+  const problems = pod.alwaysPulls.map(
+    (name): Problem => ['ImagePullAlways', `container ${name} has imagePullPolicy: Always`],
+  );
+  for (const driver of pod.csiDrivers) problems.push(['ExternalVolume', `a volume depends on CSI driver ${driver}`]);
+  if (pod.mountsNetworkStorage) problems.push(['ExternalVolume', 'a volume depends on an NFS or iSCSI server']);
+  return problems;
 }

@@ -20,6 +20,9 @@ export const REASONS = {
 export type Reason = keyof typeof REASONS;
 export type Answer = 'yes' | 'no' | 'unknown';
 
+/** A reason, and the words for this case of it. */
+export type Problem = readonly [reason: Reason, message: string];
+
 export interface Finding {
   readonly reason: Reason;
   readonly level: (typeof REASONS)[Reason][0];

@@ -1,97 +1,61 @@
-import { bytesMap, inlined, message, string, stringMap } from '../../kube/document/fields.js';
-import type { PodReference } from '../../kube/pod.js';
-import { objectKey } from '../../kube/scope.js';
+import type { Absent, Lookup } from '../../cache/lookup/lookup.js';
+import { resourceName } from '../../kube/scope.js';
 import type { KubeletReplay } from '../kubelet-replay.js';
-import type { BootPod, KeyNeed } from './boot-pod.js';
-import { type Finding, finding, type Reason } from './findings.js';
+import { type CachedObject, type Need, needsFollowing } from '../needs.js';
+import { type Problem, REASONS } from './findings.js';
 
-// Numbers are from core/v1/generated.proto.
-const CONFIG_MAP = { data: stringMap(2), binaryData: bytesMap(3) };
-const SECRET = { data: bytesMap(2) };
-const CLAIM = { spec: message(2, { volumeName: string(3) }) };
-const VOLUME_SOURCE = { hostPath: message(3, {}), local: message(20, {}), csi: message(22, { driver: string(1) }) };
-const VOLUME = { spec: message(2, inlined(2, VOLUME_SOURCE)) };
-const KINDS = { configmaps: 'ConfigMap', secrets: 'Secret' } as const;
+// Pods often share an object, such as kube-root-ca.crt. Larger or later ones are simply read again.
+const MAX_REMEMBERED_BYTES = 4 * 1024 * 1024;
 
-type Problem = readonly [Reason, string];
-/** `got` is an object that only a kubelet whose `configMapAndSecretChangeDetectionStrategy` is not Watch would find. */
-type Keys = ReadonlySet<string> | 'absent' | 'uncached' | 'got';
+type Reading = Lookup<CachedObject> | Absent;
 
-const lacking = (how: 'absent' | 'uncached', what: string): Problem =>
-  how === 'absent' ? ['NotInCluster', `${what} does not exist`] : ['NotCached', `${what} is not in the cache`];
+function describe({ rule, name, audience }: Need): string {
+  if (rule.verb !== 'token') return `${rule.kind} ${name}`;
+  return `its token for service account ${name}${audience && ` and audience ${audience}`}`;
+}
 
-/** Finds what would keep pods from starting offline. One serves one verdict, and reads a shared object once. */
-export class PodCheck {
-  readonly #keys = new Map<string, Keys>();
+/** Checks needs against the cache, by the table in needs.ts. One instance serves one verdict. */
+export class NeedCheck {
+  readonly #read = new Map<string, Reading>();
+  #rememberedBytes = 0;
 
-  constructor(private readonly kubelet: KubeletReplay) {}
+  /** @param thorough Read whole lists from the disk, and not only their index. */
+  constructor(
+    private readonly kubelet: KubeletReplay,
+    private readonly thorough: boolean,
+  ) {}
 
-  async findings(pod: BootPod): Promise<Finding[]> {
-    const problems = pod.alwaysPulls.map(
-      (name): Problem => ['ImagePullAlways', `container ${name} has imagePullPolicy: Always`],
-    );
-    // A static pod starts from its file, and can refer to no object.
-    if (!pod.mirror) for await (const problem of this.#needs(pod)) problems.push(problem);
-    return problems.map(([reason, text]) => finding(reason, text, objectKey(pod)));
-  }
-
-  async *#needs(pod: BootPod): AsyncGenerator<Problem> {
-    for (const reference of pod.configMaps) yield* await this.#reference(pod, 'configmaps', reference);
-    for (const reference of pod.secrets) yield* await this.#reference(pod, 'secrets', reference);
-    for (const audience of new Set(pod.tokenAudiences)) {
-      if (await this.kubelet.hasToken(pod, audience)) continue;
-      yield lacking(
-        'uncached',
-        `its token for service account ${pod.serviceAccount}${audience && ` and audience ${audience}`}`,
-      );
+  async problems(need: Need): Promise<Problem[]> {
+    const { kubelet } = this;
+    const { rule, pod } = need;
+    const { ifMissing } = rule;
+    if (!ifMissing) return [];
+    const missing: Problem = [ifMissing, pod ? `${describe(need)} is not in the cache` : REASONS[ifMissing][1]];
+    if (rule.verb === 'list' && !need.name) {
+      return (this.thorough ? await kubelet.list(need, () => {}) : kubelet.holds(need)) ? [] : [missing];
     }
-    if (pod.runtimeClass) {
-      const found = await this.kubelet.listOne({}, '/apis/node.k8s.io/v1/runtimeclasses', pod.runtimeClass);
-      if (typeof found === 'string') yield lacking(found, `RuntimeClass ${pod.runtimeClass}`);
-    }
-    for (const claim of pod.claims) yield* await this.#claim(pod, claim);
-    for (const driver of pod.csiDrivers) yield ['ExternalVolume', `a volume depends on CSI driver ${driver}`];
-    if (pod.mountsNetworkStorage) yield ['ExternalVolume', 'a volume depends on an NFS or iSCSI server'];
-  }
-
-  async #reference(pod: BootPod, resource: KeyNeed['resource'], reference: PodReference): Promise<Problem[]> {
-    const { name, optional, pullOnly } = reference;
-    if (pullOnly) return [];
-    const what = `${KINDS[resource]} ${name}`;
-    const path = `/api/v1/namespaces/${pod.namespace}/${resource}`;
-    const keys = this.#keys.get(`${path}/${name}`) ?? (await this.#readKeys(resource, path, name));
-    this.#keys.set(`${path}/${name}`, keys);
-    if (keys === 'got') return [['CheckFailed', `${what} is cached only for a kubelet that reads it without a watch`]];
+    const reading = await this.#readOnce(need);
     // Even for an optional object, kubelet must be told that there is none.
-    if (typeof keys === 'string') return keys === 'absent' && optional ? [] : [lacking(keys, what)];
-    const wanted = pod.keys.filter((need) => need.resource === resource && need.name === name).map(({ key }) => key);
-    return [...new Set(wanted)]
-      .filter((key) => !keys.has(key))
-      .map((key) => lacking('absent', `key ${key} of ${what}`));
+    if ('miss' in reading) {
+      if (!rule.mayBeGot || !('found' in (await kubelet.get(rule.resource, need)))) return [missing];
+      return [['CheckFailed', `${describe(need)} is cached only for a kubelet that reads it without a watch`]];
+    }
+    if ('absent' in reading) {
+      return need.optional ? [] : [pod ? ['NotInCluster', `${describe(need)} does not exist`] : missing];
+    }
+    const problems = rule.inspect?.(reading.found, need) ?? [];
+    for (const next of needsFollowing(need, reading.found)) problems.push(...(await this.problems(next)));
+    return problems;
   }
 
-  async #readKeys(resource: KeyNeed['resource'], path: string, name: string): Promise<Keys> {
-    if (!this.kubelet.holds(path, `metadata.name=${name}`)) {
-      return typeof (await this.kubelet.get({}, path, name)) === 'string' ? 'uncached' : 'got';
-    }
-    if (resource === 'secrets') {
-      const secret = await this.kubelet.listOne(SECRET, path, name);
-      return typeof secret === 'string' ? secret : new Set(secret.get('data').keys());
-    }
-    const map = await this.kubelet.listOne(CONFIG_MAP, path, name);
-    return typeof map === 'string' ? map : new Set([...map.get('data').keys(), ...map.get('binaryData').keys()]);
-  }
-
-  async #claim({ namespace }: BootPod, name: string): Promise<Problem[]> {
-    const claim = await this.kubelet.get(CLAIM, `/api/v1/namespaces/${namespace}/persistentvolumeclaims`, name);
-    if (typeof claim === 'string') return [lacking(claim, `PersistentVolumeClaim ${name}`)];
-    const volumeName = claim.get('spec').get('volumeName');
-    if (!volumeName) return [['NotInCluster', `PersistentVolumeClaim ${name} is not bound`]];
-    const volume = await this.kubelet.get(VOLUME, '/api/v1/persistentvolumes', volumeName);
-    if (typeof volume === 'string') return [lacking(volume, `PersistentVolume ${volumeName}`)];
-    const spec = volume.get('spec');
-    if (spec.has('local') || spec.has('hostPath')) return [];
-    const source = spec.has('csi') ? `CSI driver ${spec.get('csi').get('driver')}` : 'storage outside this node';
-    return [['ExternalVolume', `PersistentVolume ${volumeName} depends on ${source}`]];
+  async #readOnce(need: Need): Promise<Reading> {
+    const { rule, namespace, name } = need;
+    const key = `${rule.verb} ${resourceName(rule.resource)} ${namespace} ${name}`;
+    const known = this.#read.get(key);
+    if (known) return known;
+    const reading = await this.kubelet.read(need);
+    this.#rememberedBytes += key.length + ('found' in reading ? reading.found.item.length : 0);
+    if (rule.verb !== 'token' && this.#rememberedBytes <= MAX_REMEMBERED_BYTES) this.#read.set(key, reading);
+    return reading;
   }
 }

@@ -1,76 +1,117 @@
-import type { Source } from '../../cache/lookup/local-watch.js';
-import type { Replayed } from '../../cache/lookup/reply-lookups.js';
-import type { ListRequest, ObjectRequest, WatchRequest } from '../../kube/request.js';
-import { selectedName } from '../../kube/scope.js';
-import { Refusal } from '../../kube/status.js';
-import { feedIdentity } from '../../node/pod-list.js';
+import { TIMED_OUT, within } from '../../base/timeout.js';
+import type { Lookup, Reader, Replayed, Source } from '../../cache/lookup/lookup.js';
+import type { ReplyLookups } from '../../cache/lookup/reply-lookups.js';
+import { canAnswer, type ViewLookups } from '../../cache/lookup/view-lookups.js';
+import type { FeedAccess } from '../../identity/feed-access.js';
+import type { KnownTokens } from '../../identity/known-tokens.js';
+import type { KubeRequest, ListRequest, ObjectRequest, WatchRequest } from '../../kube/request.js';
+import { notFound, Refusal } from '../../kube/status.js';
 import type { Upstream } from '../../upstream/upstream.js';
-import { type Exchange, hasVerb, type Parts } from '../exchange.js';
-import { replayHeaders } from '../headers.js';
-import { sendWhole } from './forward-object.js';
-import { listFromView, watchFromView } from './from-view.js';
+import { type Answer, type Attempt, type Backend, type Declined, NOT_MINE, refusalAnswer } from '../answer.js';
+import { type Exchange, isRead } from '../exchange.js';
+import { HIT_HEADERS, replayHeaders } from '../headers.js';
+import { listFromView, type Origin, watchFromView } from './from-view.js';
 
-// A whole site regains its uplink at once. client-go lists again after a watch that was empty and shorter than 1 s.
+const DISK_TIMEOUT_MS = 5000;
+// A whole site regains its uplink at once, and its clients should not all resume in the same moment.
 const RESUME_JITTER_MS = 1000;
+// client-go lists again after a watch that was empty and lasted less than a second.
 const SHORTEST_WATCH_MS = 1100;
 // When the server is up but failed this one request, the client tries it again after this long.
 const RETRY_UPSTREAM_MS = 5000;
 
-/** Sends the answer that the cache has. */
-export type Answer = () => Promise<void>;
-
-/** Whether the cache could ever answer this request. */
-export function isReplayable({ identity, request, token }: Exchange): boolean {
-  return identity !== undefined && (request.method === 'GET' || token !== undefined);
+export interface CacheBackendOptions {
+  readonly views: ViewLookups;
+  readonly replies: ReplyLookups;
+  readonly tokens: KnownTokens;
+  readonly feedAccess: FeedAccess;
+  readonly upstream: Upstream;
+  storeProblem(): string | undefined;
+  /** Lists the caller's views of this request's resource again. */
+  refill(identity: string, exchange: Exchange, request: ListRequest): void;
 }
 
-/**
- * Undefined if the cache does not know. Throws the refusals that it does know: 401, 404 and 410.
- * @param reluctant The server may yet answer, so a watch that would only be told to list again is no answer.
- */
-export async function findAnswer(parts: Parts, exchange: Exchange, reluctant = false): Promise<Answer | undefined> {
-  const { cache, tokens } = parts;
-  const { identity, caller, request, token, lens } = exchange;
-  if (identity === undefined || !isReplayable(exchange) || !cache.serving) return undefined;
-  if (caller.kind === 'token' && !tokens.honours(caller.token)) {
-    throw new Refusal(401, 'the token has expired or its pod has gone, and the API server is out of reach');
-  }
-  const { replay } = cache;
-  const whole = (reply: Replayed | undefined): Answer | undefined =>
-    reply && (async () => sendWhole(exchange, reply, replayHeaders(reply.contentType, reply.confirmedAtMs, request)));
-  const headers = ({ view }: Source, contentType: string) =>
-    replayHeaders(contentType, view.state?.confirmedAtMs ?? 0, request);
+const refused = (refusal: Refusal): Answer => refusalAnswer('cache', refusal, HIT_HEADERS);
 
-  if (request.verb === 'discovery') return whole(await replay.discovery(identity, request));
-  if (token && request.verb === 'create') return whole(await replay.token(identity, request, token));
-  if (hasVerb(exchange, 'watch')) {
-    const { start, resourceVersion, accept } = exchange.request;
-    const source = replay.watch(readable(parts, exchange, identity), exchange.request);
-    // The rows of a Table cannot be made here, and kubectl takes plain objects in their place.
-    if (!source || (accept.prefersTable && reluctant)) return undefined;
-    if (reluctant && start === 'version' && !source.view.changesAfter(resourceVersion)) return undefined;
-    const until = (end: () => void): (() => void) => whenLinkReturns(parts.upstream, end);
-    return () => watchFromView(parts, exchange, source, headers(source, source.view.codec.watchContentType), until);
+/** Answers reads from what the caller was sent before. */
+export class CacheBackend implements Backend {
+  readonly name = 'cache';
+
+  constructor(private readonly options: CacheBackendOptions) {}
+
+  async answer(exchange: Exchange, { signal }: Attempt): Promise<Answer | Declined> {
+    const { views, tokens, storeProblem } = this.options;
+    const { admission, caller } = exchange;
+    if (!isRead(exchange)) return NOT_MINE;
+    if (admission.bypass) return { declined: admission.bypass };
+    if (views.outage) return { declined: views.outage, detail: storeProblem() };
+    if (caller.kind === 'token' && !tokens.honours(caller.token)) {
+      return refused(new Refusal(401, 'the token has expired or its pod has gone, and the API server is out of reach'));
+    }
+    const result = await within(DISK_TIMEOUT_MS, this.#find(exchange, admission.identity, signal));
+    if (result === TIMED_OUT) return { declined: 'disk-timeout' };
+    // A disk that is failing now is the likely reason why this was never recorded.
+    const unrecorded = 'declined' in result && result.declined === 'never-seen' && storeProblem();
+    return unrecorded ? { declined: 'store-unavailable', detail: unrecorded } : result;
   }
-  if (!hasVerb(exchange, 'list') && !hasVerb(exchange, 'get')) return undefined;
-  const identities = readable(parts, exchange, identity);
-  const table = request.accept.prefersTable ? await replay.table(identities, exchange.request) : undefined;
-  if (table && lens.chain().idle) return whole(table);
-  if (hasVerb(exchange, 'get')) return whole((await replay.get(identities, exchange.request)) ?? table);
-  const source = replay.list(identities, exchange.request);
-  return source ? () => listFromView(exchange, source, headers(source, source.view.codec.contentType)) : whole(table);
+
+  /** Without a refill, a list that always takes this long would never be brought up to date. */
+  overtook(exchange: Exchange): void {
+    const { request, admission } = exchange;
+    if (request.verb !== 'list' || !admission.identity || !this.options.upstream.confirmed) return;
+    this.options.refill(admission.identity, exchange, request);
+  }
+
+  async #find(exchange: Exchange, identity: string, signal: AbortSignal): Promise<Answer | Declined> {
+    const { replies, feedAccess } = this.options;
+    const { request, caller, token } = exchange;
+    const own = { identity, mayReadFeeds: false };
+    if (!('scope' in request)) return whole(await replies.discovery(own, request), request);
+    if (token && request.verb === 'create') return whole(await replies.token(own, request, token), request);
+    const reader = { identity, mayReadFeeds: feedAccess.remembers(caller, identity, request) };
+    if (request.verb === 'watch') return this.#watch(reader, request, signal);
+    if (request.verb === 'list' && request.continue) {
+      return refused(new Refusal(410, 'the list cannot be continued from the cache; start it again'));
+    }
+    const lookup = request.accept.prefersTable ? await replies.table(reader, request) : undefined;
+    const table = lookup && 'found' in lookup ? whole(lookup, request) : undefined;
+    // A filter cannot edit a Table, and kubectl takes plain objects in its place.
+    if (table && exchange.filters.chain().idle) return table;
+    const plain = request.verb === 'list' ? this.#list(reader, request) : await this.#get(reader, request);
+    return 'declined' in plain ? (table ?? plain) : plain;
+  }
+
+  async #get(reader: Reader, request: ObjectRequest): Promise<Answer | Declined> {
+    const lookup = await this.options.replies.get(reader, request);
+    return 'absent' in lookup ? refused(notFound(request.scope, request.name)) : whole(lookup, request);
+  }
+
+  #list(reader: Reader, request: ListRequest): Answer | Declined {
+    const lookup = this.options.views.find(reader, request);
+    return 'miss' in lookup ? { declined: lookup.miss } : listFromView(lookup.found, originOf(lookup.found, request));
+  }
+
+  #watch(reader: Reader, request: WatchRequest, signal: AbortSignal): Answer | Declined {
+    const { views, upstream } = this.options;
+    const lookup = views.find(reader, request);
+    if ('miss' in lookup) return { declined: lookup.miss };
+    const { found } = lookup;
+    const until = (end: () => void): (() => void) => whenLinkReturns(upstream, end);
+    // A Table's rows cannot be made here, and a watch that cannot resume would only be told to list again.
+    const lastResort = request.accept.prefersTable || !canAnswer(found.view, request);
+    return { ...watchFromView(found, originOf(found, request), request, signal, until), lastResort };
+  }
 }
 
-/** The caller's own part of the cache, and the feeds' if the API server has said that it may read the same. */
-function readable(
-  { cache, rights }: Parts,
-  { caller, request }: Exchange<ListRequest | WatchRequest | ObjectRequest>,
-  identity: string,
-): string[] {
-  const { group, resource, namespace } = request.scope;
-  const name = 'name' in request ? request.name : selectedName(request.scope);
-  const may = (verb: string): boolean => rights.remembers(identity, { verb, group, resource, namespace, name });
-  return caller.kind === 'node' || may('list') || may('watch') ? [identity, feedIdentity(cache.node)] : [identity];
+function originOf({ view }: Source, request: KubeRequest): Origin {
+  const headersFor: Origin['headersFor'] = (type) => replayHeaders(type, view.state?.confirmedAtMs ?? 0, request);
+  return { source: 'cache', headersFor };
+}
+
+function whole(lookup: Lookup<Replayed>, request: KubeRequest): Answer | Declined {
+  if ('miss' in lookup) return { declined: lookup.miss };
+  const { status, contentType, body, confirmedAtMs } = lookup.found;
+  return { kind: 'object', source: 'cache', status, headers: replayHeaders(contentType, confirmedAtMs, request), body };
 }
 
 /** A clean end makes the client resume at the API server, with no list. */

@@ -1,71 +1,96 @@
+import type { Availability } from '../../cache/availability.js';
 import type { WatchBatch } from '../../cache/lookup/local-watch.js';
+import type { ListRecorder } from '../../cache/record/list-recorder.js';
 import { WatchRecorder } from '../../cache/record/watch-recorder.js';
 import { WHOLE } from '../../cache/store/snapshot.js';
+import type { Views } from '../../cache/store/views.js';
 import type { Codec, WatchEvent } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import type { Representation } from '../../kube/media.js';
 import type { WatchRequest } from '../../kube/request.js';
+import type { ClusterCheck } from '../../sync/cluster-check.js';
+import type { Feed } from '../../sync/feeds/feed.js';
+import type { ViewRefills } from '../../sync/refills/view-refills.js';
 import { inflated } from '../../upstream/body.js';
 import { LinkError, type UpstreamReply } from '../../upstream/exchange.js';
-import type { Exchange, Parts } from '../exchange.js';
+import type { WatchAnswer } from '../answer.js';
+import type { Exchange } from '../exchange.js';
 import { headersForClient } from '../headers.js';
-import { WatchWriter } from '../respond/watch-writer.js';
 
-/** Sends a watch on event by event, each after it has been recorded. */
-export async function forwardWatch(
-  { cache, refills, watches, clusterCheck }: Parts,
+const HISTORY_LOST = 'the API server has lost the history that this version belongs to';
+
+export type WatchForwarder = (
   exchange: Exchange<WatchRequest>,
   reply: UpstreamReply,
   representation: Representation,
-): Promise<void> {
-  const { identity, request, caller, out } = exchange;
-  const codec = codecs[representation.encoding];
-  const key = identity === undefined ? undefined : { identity, scope: request.scope, representation };
-  const recorder = key && new WatchRecorder(cache, key, request);
-  const writer = new WatchWriter(
-    exchange,
-    codec,
-    representation.form,
-    recorder && { view: recorder.view, slice: WHOLE },
-  );
+  signal: AbortSignal,
+) => WatchAnswer;
 
-  async function* batches(): AsyncGenerator<WatchBatch> {
-    const decoder = codec.watchDecoder();
-    let position = request.start === 'version' ? request.resourceVersion : undefined;
-    for await (const chunk of inflated(reply)) {
-      const events = decoder.push(chunk);
-      if (events.length === 0) continue;
-      await recorder?.record(events);
-      position = positionAfter(codec, events, position);
-      yield { events, position };
-    }
-    decoder.end();
-  }
+export interface WatchForwarderOptions {
+  readonly views: Views;
+  readonly lists: ListRecorder;
+  readonly availability: Availability;
+  readonly refills: ViewRefills;
+  readonly clusterCheck: ClusterCheck;
+}
 
-  try {
-    out.head(200, headersForClient(reply.headers, 'plain'));
-    if (request.start === 'version') {
-      await clusterCheck.settled();
-      const lost =
-        recorder?.view.state?.superseded || (await clusterCheck.isLost(request.scope.group, request.resourceVersion));
-      if (lost) return writer.expire('the API server has lost the history that this version belongs to');
+/** Passes a watch on event by event, each after it has been recorded. */
+export function watchForwarder(options: WatchForwarderOptions): WatchForwarder {
+  const { views, lists, availability, refills, clusterCheck } = options;
+  return (exchange, reply, representation, signal) => {
+    const { admission, request, caller, startedMs, podList, feed } = exchange;
+    const codec = codecs[representation.encoding];
+    // If a feed holds the objects already, recording this watch would only cost a list of its own.
+    const identity = feed ? undefined : admission.identity;
+    const view = identity === undefined ? undefined : views.open({ identity, scope: request.scope, representation });
+
+    async function* batches(): AsyncGenerator<WatchBatch> {
+      const recorder =
+        view && new WatchRecorder(view, request, { startedMs, mustKeepUp: podList }, lists, availability);
+      const unfollow = feed && relyOn(feed, reply);
+      const decoder = codec.watchDecoder();
+      let resourceVersion = request.start === 'version' ? request.resourceVersion : undefined;
+      try {
+        if (resourceVersion !== undefined) {
+          await clusterCheck.settled();
+          const lost = view?.state?.beforeRestore || (await clusterCheck.isLost(request.scope.group, resourceVersion));
+          if (lost) return yield { events: [codec.errorEvent(410, 'Expired', HISTORY_LOST)], resourceVersion };
+        }
+        if (recorder) void refills.follow(recorder, caller, signal);
+        for await (const chunk of inflated(reply)) {
+          const events = decoder.push(chunk);
+          if (events.length === 0) continue;
+          await recorder?.record(events);
+          resourceVersion = resumePoint(codec, events, resourceVersion);
+          yield { events, resourceVersion };
+        }
+        decoder.end();
+      } catch (error) {
+        if (!(error instanceof LinkError) || signal.aborted) throw error;
+        // The server may have been restarted from a backup too quickly to be seen as down.
+        clusterCheck.scheduleCheck();
+        // A clean end lets the client resume. During the initial events, only an error says that some may be missing.
+        if (resourceVersion === undefined && request.start !== 'now') throw error;
+      } finally {
+        unfollow?.();
+        recorder?.close();
+      }
     }
-    if (recorder) void refills.follow(recorder, caller, out.signal);
-    await writer.run(batches(), watches);
-  } catch (error) {
-    if (!(error instanceof LinkError) || out.over) throw error;
-    // The server may have been restarted from a backup too quickly to be seen as down.
-    clusterCheck.scheduleCheck();
-    // Nothing marks the end of such a watch's opening objects, so only an error says that some may be missing.
-    if (request.start === 'objects') throw error;
-    writer.end();
-  } finally {
-    recorder?.close();
-  }
+    const headers = headersForClient(reply.headers, 'plain');
+    const objects = view && { view, slice: WHOLE };
+    return { kind: 'watch', source: 'upstream', status: 200, headers, representation, objects, batches: batches() };
+  };
+}
+
+/** Keeps the feed running in place of a recorder. If the feed fails, the watch ends, and its successor is recorded. */
+function relyOn(feed: Feed, reply: UpstreamReply): () => void {
+  return feed.follow(() => {
+    if (feed.state.is === 'declined') reply.body.destroy(new LinkError('the shared feed has stopped', true));
+  });
 }
 
 /** Undefined until the events are known to be in order. */
-function positionAfter(codec: Codec, events: readonly WatchEvent[], before: string | undefined): string | undefined {
+function resumePoint(codec: Codec, events: readonly WatchEvent[], before: string | undefined): string | undefined {
   const ordered =
     before !== undefined || events.some((one) => one.event === 'BOOKMARK' && codec.endsInitialEvents(one));
   const last = ordered ? events.findLast(({ event }) => event !== 'ERROR') : undefined;

@@ -1,60 +1,71 @@
 import type { OutgoingHttpHeaders } from 'node:http';
-import { localWatch, type Source } from '../../cache/lookup/local-watch.js';
+import { localWatch, type WatchBatch } from '../../cache/lookup/local-watch.js';
+import type { Source } from '../../cache/lookup/lookup.js';
 import { Snapshot } from '../../cache/store/snapshot.js';
-import type { ListRequest, WatchRequest } from '../../kube/request.js';
-import type { Exchange, Parts } from '../exchange.js';
-import { chainFor, ListWriter } from '../respond/list-writer.js';
-import { WatchWriter } from '../respond/watch-writer.js';
+import type { WatchRequest } from '../../kube/request.js';
+import type { ListAnswer, ListChunk, WatchAnswer } from '../answer.js';
+import type { AnswerSource } from '../exchange.js';
 
 // As at the API server, for a watch that names no timeout.
 const DEFAULT_WATCH_MS = 30 * 60_000;
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
-/** Throws `StoreError` if the disk fails, before the headers if that is at the start. */
-export async function listFromView(
-  exchange: Exchange<ListRequest>,
-  { view, slice }: Source,
-  headers: OutgoingHttpHeaders,
-): Promise<void> {
-  const { codec } = view;
-  const chain = chainFor(exchange.lens, view.key.representation.form);
-  const snapshot = new Snapshot(view, slice);
-  const writer = new ListWriter(exchange, codec, chain, headers);
-  try {
-    const { shell } = snapshot;
-    const lengths = codec.encoding === 'json' ? [] : chain ? undefined : snapshot.lengths;
-    const head = lengths && codec.frameList(shell, lengths).head;
-    for await (const items of snapshot.batches()) await writer.add(items, head);
-    await writer.finish(shell);
-  } finally {
-    writer.close();
-    snapshot.release();
-  }
+export interface Origin {
+  readonly source: AnswerSource;
+  headersFor(contentType: string): OutgoingHttpHeaders;
 }
 
-/** @param until Arranges for the watch to end, and returns what undoes that. */
-export async function watchFromView(
-  { watches }: Parts,
-  exchange: Exchange<WatchRequest>,
-  source: Source,
-  headers: OutgoingHttpHeaders,
-  until: (end: () => void) => () => void,
-): Promise<void> {
-  const { request, out } = exchange;
-  const { codec, key } = source.view;
-  const writer = new WatchWriter(exchange, codec, key.representation.form, source);
-  // The watch ends between batches, so never in the middle of its opening objects.
-  const ending = new AbortController();
-  const end = (): void => ending.abort();
-  const timeoutMs = request.timeoutMs ?? DEFAULT_WATCH_MS * (1 + Math.random());
-  const timeout = setTimeout(end, Math.min(timeoutMs, LONGEST_TIMER_MS));
-  const undo = until(end);
-  out.signal.addEventListener('abort', end);
-  try {
-    out.head(200, headers);
-    if (!out.over) await writer.run(localWatch(source, request, ending.signal), watches);
-  } finally {
-    clearTimeout(timeout);
-    undo();
+/** Its chunks throw `StoreError` if the disk fails. */
+export function listFromView({ view, slice }: Source, { source, headersFor }: Origin): ListAnswer {
+  const { codec, key } = view;
+  async function* chunks(): AsyncGenerator<ListChunk> {
+    const snapshot = new Snapshot(view, slice);
+    try {
+      const { meta } = snapshot;
+      const lengths = codec.encoding === 'json' ? [] : snapshot.lengths;
+      const head = lengths && codec.frameList(meta, lengths).head;
+      for await (const items of snapshot.batches()) yield { items, head };
+      yield { meta };
+    } finally {
+      snapshot.release();
+    }
   }
+  const headers = headersFor(codec.contentType);
+  return { kind: 'list', source, status: 200, headers, representation: key.representation, view, chunks: chunks() };
+}
+
+/** @param until Arranges for the watch to be ended, and returns what undoes that. */
+export function watchFromView(
+  objects: Source,
+  { source, headersFor }: Origin,
+  request: WatchRequest,
+  signal: AbortSignal,
+  until: (end: () => void) => () => void,
+): WatchAnswer {
+  const { codec, key } = objects.view;
+  async function* batches(): AsyncGenerator<WatchBatch> {
+    // The watch ends between batches, so never in the middle of its initial events.
+    const ending = new AbortController();
+    const end = (): void => ending.abort();
+    const timeoutMs = request.timeoutMs ?? DEFAULT_WATCH_MS * (1 + Math.random());
+    const timeout = setTimeout(end, Math.min(timeoutMs, LONGEST_TIMER_MS));
+    const undo = until(end);
+    signal.addEventListener('abort', end);
+    try {
+      if (!signal.aborted) yield* localWatch(objects, request, ending.signal);
+    } finally {
+      clearTimeout(timeout);
+      undo();
+    }
+  }
+  const headers = headersFor(codec.watchContentType);
+  return {
+    kind: 'watch',
+    source,
+    status: 200,
+    headers,
+    representation: key.representation,
+    objects,
+    batches: batches(),
+  };
 }

@@ -1,109 +1,143 @@
 import { Bell } from '../../base/bell.js';
 import { within } from '../../base/timeout.js';
-import type { Source } from '../../cache/lookup/local-watch.js';
-import { satisfiesVersion } from '../../cache/lookup/reply-lookups.js';
+import type { Availability } from '../../cache/availability.js';
+import type { Source } from '../../cache/lookup/lookup.js';
+import { canAnswer, type ViewLookups } from '../../cache/lookup/view-lookups.js';
+import type { FeedAccess } from '../../identity/feed-access.js';
 import { predatesField } from '../../kube/field-values.js';
 import type { ListRequest, WatchRequest } from '../../kube/request.js';
 import { resourceName, selectedName, sliceOf, wholeResource } from '../../kube/scope.js';
-import { isPodView } from '../../node/pod-list.js';
+import { parseServerVersion } from '../../kube/server-version.js';
+import type { ClusterCheck } from '../../sync/cluster-check.js';
 import type { Feed } from '../../sync/feeds/feed.js';
-import { reviewAccess } from '../../upstream/reviews.js';
-import { type Exchange, hasVerb, type Parts } from '../exchange.js';
+import type { Feeds } from '../../sync/feeds/feeds.js';
+import { type Answer, type Attempt, type Backend, type Declined, NOT_MINE } from '../answer.js';
+import type { Exchange } from '../exchange.js';
 import { sharedHeaders } from '../headers.js';
-import { listFromView, watchFromView } from './from-view.js';
+import { listFromView, type Origin, watchFromView } from './from-view.js';
 
 // The API server checks a watcher's rights only when it renews its watch, every five to ten minutes.
 const TOKEN_REVIEWS_PER_ACCESS_REVIEW = 5;
 const DISK_POLL_MS = 250;
+const SHARED: Origin = { source: 'shared', headersFor: sharedHeaders };
 
-type Read = Exchange<ListRequest | WatchRequest>;
+type Read = ListRequest | WatchRequest;
 
-export interface Share extends Source {
+interface Share extends Source {
   readonly feed: Feed;
 }
 
-/** Whether a feed might answer this: not a consistent read, a later page, or a Table. */
-export function isShareable({ sharedResources, filterInputs, cache }: Parts, exchange: Exchange): exchange is Read {
-  const { request, identity } = exchange;
-  if ((request.verb !== 'list' && request.verb !== 'watch') || identity === undefined) return false;
-  if (request.accept.prefersTable || !sharedResources.has(resourceName(request.scope))) return false;
-  // kubelet's pods must be on disk before it sees them, and only a view of its own is guarded so.
-  if (isPodView({ identity, scope: request.scope }, cache.node)) return false;
-  const { resource, fields } = request.scope;
-  if (fields.some(({ key }) => predatesField(filterInputs.current.serverVersion, resource, key))) return false;
-  if (request.verb === 'list') return request.resourceVersion !== '' && !request.exact && !request.continue;
-  return request.resourceVersion !== '' || request.start === 'streaming-list';
+export interface SharedFeedOptions {
+  /** As kubectl spells them. */
+  readonly resources: ReadonlySet<string>;
+  readonly feeds: Feeds;
+  readonly views: ViewLookups;
+  readonly availability: Availability;
+  readonly feedAccess: FeedAccess;
+  readonly clusterCheck: ClusterCheck;
+  readonly reviewIntervalMs: number;
+  online(): boolean;
 }
 
-/** The live feed that holds what the caller asks for, if the API server says that it may have that. */
-export async function findShare(parts: Parts, exchange: Read): Promise<Share | undefined> {
-  const { feeds, cache, upstream } = parts;
-  const { scope, accept } = exchange.request;
-  const whole = wholeResource(scope);
-  // A request for a small part of a resource is no reason to bring all of it over the link.
-  const worthAFeed = !scope.namespace && !selectedName(scope);
-  for (const representation of accept.representations) {
-    const slice = sliceOf(whole, scope, representation);
-    const running = feeds.find(whole, representation);
-    if (!slice || !upstream.online || cache.store.problem || !(running || worthAFeed)) return undefined;
-    if (running?.state.is !== 'declined' && !(await isAllowed(parts, exchange, true))) return undefined;
-    const feed = running ?? feeds.open(whole, representation);
-    if (feed) await whileStarting(parts, feed, exchange.out.signal);
-    if (feed?.state.is === 'live' && feed.view.reaches('') && cache.serving) return { feed, view: feed.view, slice };
-    // Custom resources come only as JSON, which the client may take too.
-    if (feed?.state.is !== 'declined' || feed.state.status !== 406) return undefined;
+/** Answers lists and watches from the hub's own feed of a resource, so that it crosses the link once for all clients. */
+export class SharedFeedBackend implements Backend {
+  readonly name = 'shared-feed';
+
+  constructor(private readonly options: SharedFeedOptions) {}
+
+  async answer(exchange: Exchange, { signal }: Attempt): Promise<Answer | Declined> {
+    const { resources, feedAccess, clusterCheck } = this.options;
+    const { request, caller, admission } = exchange;
+    if ((request.verb !== 'list' && request.verb !== 'watch') || !resources.has(resourceName(request.scope))) {
+      return NOT_MINE;
+    }
+    // kubelet's pods must be on disk before it sees them, and only a view of its own is guarded so.
+    if (exchange.podList) return NOT_MINE;
+    if (admission.bypass) return { declined: admission.bypass };
+    if (this.#needsServer(request)) return { declined: 'needs-server' };
+    const { identity } = admission;
+    const mayRead = (reviewRight?: boolean): Promise<boolean> =>
+      feedAccess.confirm(caller, identity, request, reviewRight);
+    const share = await this.#find(identity, request, mayRead, signal);
+    if ('declined' in share) return share;
+
+    const resumes = request.verb === 'watch' && request.start === 'version';
+    const lost = resumes && (await clusterCheck.isLost(request.scope.group, request.resourceVersion));
+    if (lost || !canAnswer(share.view, request)) {
+      exchange.feed = share.feed;
+      return { declined: lost ? 'before-restore' : 'too-old' };
+    }
+    share.view.touch();
+    if (request.verb === 'list') return listFromView(share, SHARED);
+    return watchFromView(share, SHARED, request, signal, (end) => this.#whileAllowed(share.feed, mayRead, end));
   }
-  return undefined;
-}
 
-/** False if the request's version is one that only the API server can answer for. */
-export async function canServe({ clusterCheck }: Parts, { request }: Read, { view }: Share): Promise<boolean> {
-  if (request.verb === 'list' || request.start !== 'version') {
-    return satisfiesVersion(request, view.state?.resourceVersion ?? '');
+  /** True of a consistent read, a later page, a Table, and a field selector that this server would refuse. */
+  #needsServer(request: Read): boolean {
+    const { resource, fields } = request.scope;
+    const server = parseServerVersion(this.options.clusterCheck.facts?.gitVersion ?? '');
+    if (request.accept.prefersTable || fields.some(({ key }) => predatesField(server, resource, key))) return true;
+    if (request.verb === 'list') return request.resourceVersion === '' || request.exact || request.continue !== '';
+    return request.resourceVersion === '' && request.start !== 'streaming-list';
   }
-  const lost = await clusterCheck.isLost(request.scope.group, request.resourceVersion);
-  return !lost && view.changesAfter(request.resourceVersion) !== undefined;
-}
 
-export async function serveShare(parts: Parts, exchange: Read, share: Share): Promise<void> {
-  const { view, feed } = share;
-  exchange.source = 'shared';
-  view.touch(parts.cache.tick());
-  if (hasVerb(exchange, 'list')) return listFromView(exchange, share, sharedHeaders(view.codec.contentType));
-  if (!hasVerb(exchange, 'watch')) return;
-  await watchFromView(parts, exchange, share, sharedHeaders(view.codec.watchContentType), (end) => {
+  /** The live feed that holds what the caller asks for, if the API server says that it may have that. */
+  async #find(
+    identity: string,
+    { scope, accept }: Read,
+    mayRead: () => Promise<boolean>,
+    signal: AbortSignal,
+  ): Promise<Share | Declined> {
+    const { feeds, views, availability, online } = this.options;
+    const whole = wholeResource(scope);
+    // A request for a small part of a resource is no reason to bring all of it over the link.
+    const worthAFeed = !scope.namespace && !selectedName(scope);
+    for (const representation of accept.representations) {
+      const slice = sliceOf(whole, scope, representation);
+      const running = feeds.find(whole, representation);
+      if (!slice) return { declined: 'needs-server' };
+      if (!online()) return { declined: 'link-down' };
+      if (availability.problem) return { declined: views.outage ?? 'store-unavailable' };
+      if (!running && !worthAFeed) break;
+      if (running?.state.is !== 'declined' && !(await mayRead())) return { declined: 'no-right' };
+      const feed = running ?? feeds.open(whole, representation);
+      if (feed) await this.#whileStarting(feed, signal);
+      if (feed?.state.is === 'live' && feed.view.reaches('')) {
+        const objection = views.objection(feed.view, { identity, mayReadFeeds: true }, scope);
+        return objection ? { declined: objection } : { feed, view: feed.view, slice };
+      }
+      // Custom resources come only as JSON, which the client may take too.
+      if (feed?.state.is !== 'declined' || feed.state.status !== 406) break;
+    }
+    return { declined: 'feed-not-live' };
+  }
+
+  /** Waits for as long as the link takes, since the client's own list would take as long. It does not wait for a bad disk. */
+  async #whileStarting(feed: Feed, signal: AbortSignal): Promise<void> {
+    const bell = new Bell();
+    const unfollow = feed.follow(bell.ring);
+    while (feed.state.is === 'starting' && !this.options.availability.problem && !signal.aborted) {
+      await within(DISK_POLL_MS, bell.wait());
+    }
+    unfollow();
+  }
+
+  /** Ends a watch when its feed stops, or its caller loses its token or its right. Returns what undoes that. */
+  #whileAllowed(feed: Feed, mayRead: (reviewRight: boolean) => Promise<boolean>, end: () => void): () => void {
     const feedChanged = (): unknown => feed.state.is !== 'live' && feed.state.is !== 'starting' && end();
     let reviews = 0;
+    let over = false;
     const review = async (): Promise<void> => {
-      if (!(await isAllowed(parts, exchange, ++reviews % TOKEN_REVIEWS_PER_ACCESS_REVIEW === 0))) end();
-      else if (!exchange.out.over) timer.refresh();
+      if (!(await mayRead(++reviews % TOKEN_REVIEWS_PER_ACCESS_REVIEW === 0))) end();
+      else if (!over) timer.refresh();
     };
-    const timer = setTimeout(review, parts.reviewIntervalMs);
-    feed.listeners.add(feedChanged);
+    const timer = setTimeout(review, this.options.reviewIntervalMs);
+    const unfollow = feed.follow(feedChanged);
     feedChanged();
     return () => {
+      over = true;
       clearTimeout(timer);
-      feed.listeners.delete(feedChanged);
+      unfollow();
     };
-  });
-}
-
-/** Feeds hold what the API server gave the node, so the node needs no review. */
-async function isAllowed({ tokens, rights, upstream }: Parts, exchange: Read, askAgain: boolean): Promise<boolean> {
-  const { caller, request, identity = '' } = exchange;
-  if (caller.kind !== 'token') return caller.kind === 'node';
-  if (!(await tokens.confirm(caller.token)) || tokens.identityOf(caller.token) !== identity) return false;
-  const { group, resource, namespace } = request.scope;
-  const access = { verb: request.verb, group, resource, namespace, name: selectedName(request.scope) };
-  if (!askAgain) return rights.remembers(identity, access);
-  return rights.confirm(identity, access, () => reviewAccess(upstream, caller, access));
-}
-
-/** For as long as the link takes, since the client's own list would take as long. But not for a bad disk. */
-async function whileStarting({ cache }: Parts, feed: Feed, signal: AbortSignal): Promise<void> {
-  const bell = new Bell();
-  feed.listeners.add(bell.ring);
-  while (feed.state.is === 'starting' && !cache.store.problem && !signal.aborted)
-    await within(DISK_POLL_MS, bell.wait());
-  feed.listeners.delete(bell.ring);
+  }
 }

@@ -1,72 +1,110 @@
-import type { OutgoingHttpHeaders } from 'node:http';
+import type { Claim } from '../../base/budget.js';
 import type { FilterChain } from '../../filters/filter.js';
 import type { Codec, ListMeta } from '../../kube/codec.js';
-import type { Representation } from '../../kube/media.js';
+import { codecs } from '../../kube/codecs.js';
 import type { ListRequest } from '../../kube/request.js';
 import { objectKey } from '../../kube/scope.js';
 import { Refusal } from '../../kube/status.js';
+import type { ListAnswer } from '../answer.js';
 import type { Exchange } from '../exchange.js';
-import type { RequestFilters } from '../request-filters.js';
+import { SPOOL_BYTES } from '../quotas.js';
+import { chainFor, MIXED, type Shown } from '../request-filters.js';
+import type { Downstream } from './downstream.js';
+import type { PodGate } from './pod-gate.js';
 
-// In memory, so that it needs no writable disk. All the lists that are being spooled share this.
-const MAX_SPOOLED_BYTES = 256 * 1024 * 1024;
 const WRITE_BYTES = 512 * 1024;
-let spooledBytes = 0;
 
-/** The chain to run on objects of this form. Filters need whole objects, and say so when they cannot have them. */
-export function chainFor(lens: RequestFilters, form: Representation['form'] | undefined): FilterChain | undefined {
-  const chain = lens.chain();
-  if (!chain.idle && form !== 'full') chain.skip('representation');
-  return chain.idle || form !== 'full' ? undefined : chain;
+type Write = (parts: readonly Buffer[]) => Promise<void>;
+
+/** Sends a list as it came if no filter touches it, and otherwise item by item. */
+export async function writeList(
+  exchange: Exchange<ListRequest>,
+  out: Downstream,
+  answer: ListAnswer,
+  gate: PodGate | undefined,
+  signal: AbortSignal,
+): Promise<void> {
+  const chain = chainFor(exchange.filters, answer.representation.form);
+  const verbatim = !chain && answer.bytes !== undefined;
+  const headers =
+    verbatim && answer.bytes === 'gzip' ? { ...answer.headers, 'content-encoding': 'gzip' } : answer.headers;
+  const write: Write = (parts) => {
+    signal.throwIfAborted();
+    // The headers wait for the first bytes, so that another backend can still answer if those never come.
+    if (!out.started) out.head(answer.status, headers);
+    return out.write(parts);
+  };
+  const framer = verbatim ? undefined : new ListFramer(codecs[answer.representation.encoding], chain, write, out);
+  let hidden: Shown['hidden'];
+  try {
+    for await (const chunk of answer.chunks) {
+      if ('bytes' in chunk) {
+        if (verbatim) await write(chunk.bytes);
+      } else if ('items' in chunk) await framer?.add(chunk.items, chunk.head);
+      else if ('unreadable' in chunk) {
+        if (!verbatim) throw chunk.unreadable;
+        await gate?.beforeUnrecorded();
+      } else {
+        // A client acts on a list only when it has seen the end of the last page.
+        if (!chunk.meta.continue) await gate?.before(chunk.meta.resourceVersion);
+        hidden = await framer?.finish(chunk.meta);
+      }
+    }
+  } finally {
+    framer?.close();
+  }
+  signal.throwIfAborted();
+  rememberList(exchange, chain, hidden);
+  out.end();
 }
 
 /** Filters a list's items and frames them again. It must be closed. */
-export class ListWriter {
+class ListFramer {
   readonly #hidden = new Set<string>();
-  #spool: Buffer[] = [];
-  #spoolBytes = 0;
+  // In memory, so that a list needs no writable disk.
+  readonly #spool: Buffer[] = [];
+  readonly #spoolBytes: Claim | undefined;
   #written = 0;
+  #headSent = false;
 
   constructor(
-    private readonly exchange: Exchange<ListRequest>,
     private readonly codec: Codec,
     private readonly chain: FilterChain | undefined,
-    private readonly headers: OutgoingHttpHeaders,
-  ) {}
-
-  /** With no `head` the items are spooled: a protobuf list states its length before its first item. */
-  async add(items: readonly Buffer[], head: Buffer | undefined): Promise<void> {
-    const shown = this.chain ? this.#filter(this.chain, items) : items;
-    if (head) return this.#write(head, shown);
-    const bytes = shown.reduce((sum, item) => sum + item.length, 0);
-    for (const item of shown) this.#spool.push(item);
-    this.#spoolBytes += bytes;
-    spooledBytes += bytes;
-    if (spooledBytes <= MAX_SPOOLED_BYTES) return;
-    throw new Refusal(503, `holdfast cannot hold more than ${MAX_SPOOLED_BYTES} bytes of filtered lists; use "limit"`);
+    private readonly write: Write,
+    { quota }: Downstream,
+  ) {
+    this.#spoolBytes = quota?.claimSpool();
   }
 
-  async finish(shell: ListMeta): Promise<void> {
-    const { out, lens, request } = this.exchange;
+  /** A protobuf list states its length before its first item, so its items are spooled if that is not known yet. */
+  async add(items: readonly Buffer[], head: Buffer | undefined): Promise<void> {
+    const shown = this.chain ? this.#filter(this.chain, items) : items;
+    if (head && (!this.chain || this.codec.encoding === 'json')) return this.#send(head, shown);
+    if (!this.#spoolBytes?.grow(shown.reduce((sum, item) => sum + item.length, 0))) {
+      const limits = `${SPOOL_BYTES.oneCaller} bytes for one identity, ${SPOOL_BYTES.allCallers} for all but the node`;
+      throw new Refusal(503, `holdfast cannot hold more filtered lists for this caller (${limits}); use "limit"`);
+    }
+    for (const item of shown) this.#spool.push(item);
+  }
+
+  /** Returns what the filters hid. */
+  async finish(meta: ListMeta): Promise<Shown['hidden']> {
     const lengths = this.#spool.map((item) => item.length);
-    const { head, tail } = this.codec.frameList(shell, lengths);
+    const { head, tail } = this.codec.frameList(meta, lengths);
     let [from, bytes] = [0, 0];
     for (const [at, length] of lengths.entries()) {
       bytes += length;
       if (bytes < WRITE_BYTES) continue;
-      await this.#write(head, this.#spool.slice(from, at + 1));
+      await this.#send(head, this.#spool.slice(from, at + 1));
       [from, bytes] = [at + 1, 0];
     }
-    await this.#write(head, this.#spool.slice(from));
-    await out.write([tail]);
-    rememberList(lens, request, this.chain, { version: shell.resourceVersion, keys: this.#hidden });
-    out.end();
+    await this.#send(head, this.#spool.slice(from));
+    await this.write([tail]);
+    return { resourceVersion: meta.resourceVersion, keys: this.#hidden };
   }
 
   close(): void {
-    spooledBytes -= this.#spoolBytes;
-    this.#spoolBytes = 0;
-    this.#spool = [];
+    this.#spoolBytes?.release();
   }
 
   #filter(chain: FilterChain, items: readonly Buffer[]): Buffer[] {
@@ -77,28 +115,24 @@ export class ListWriter {
     });
   }
 
-  #write(head: Buffer, items: readonly Buffer[]): Promise<void> {
-    const { out } = this.exchange;
-    const parts = out.started ? [] : [head];
-    if (!out.started) out.head(200, this.headers);
+  #send(head: Buffer, items: readonly Buffer[]): Promise<void> {
+    const parts = this.#headSent ? [] : [head];
+    this.#headSent = true;
     for (const item of items) parts.push(this.codec.itemPrefix(this.#written++, item.length), item);
-    return out.write(parts);
+    return this.write(parts);
   }
 }
 
-/** No watch may resume from this: the client's objects were made under more than one set of inputs. */
-export const MIXED = 'mixed';
-
 /** Notes how a list, or a page of one, was filtered, for the watch that follows it. */
-export function rememberList(
-  lens: RequestFilters,
-  request: ListRequest,
+function rememberList(
+  { filters, request }: Exchange<ListRequest>,
   chain: FilterChain | undefined,
-  hidden?: { version: string; keys: ReadonlySet<string> },
+  hidden: Shown['hidden'],
 ): void {
   const fingerprint = chain?.fingerprint ?? '';
-  const before = request.continue ? lens.recall() : undefined;
-  if (before && before.fingerprint !== fingerprint) lens.remember({ fingerprint: MIXED });
-  else if (!hidden || before?.hidden?.version !== hidden.version) lens.remember({ fingerprint, hidden });
-  else lens.remember({ fingerprint, hidden: { ...hidden, keys: new Set([...before.hidden.keys, ...hidden.keys]) } });
+  const before = request.continue ? filters.recall() : undefined;
+  if (before && before.fingerprint !== fingerprint) filters.remember({ fingerprint: MIXED });
+  else if (!hidden || before?.hidden?.resourceVersion !== hidden.resourceVersion)
+    filters.remember({ fingerprint, hidden });
+  else filters.remember({ fingerprint, hidden: { ...hidden, keys: new Set([...before.hidden.keys, ...hidden.keys]) } });
 }

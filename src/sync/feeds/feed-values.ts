@@ -24,7 +24,7 @@ export function followValues<T>(
   const feed = feeds.open(collection.scope, collection.representation);
   if (!feed) return undefined;
   const projection = new Projection(feed.view, pick, onChange);
-  feed.listeners.add(onChange);
+  const unfollow = feed.follow(onChange);
   return {
     get values() {
       return projection.values;
@@ -34,7 +34,7 @@ export function followValues<T>(
     },
     settled: () => projection.settled(),
     discard() {
-      feed.listeners.delete(onChange);
+      unfollow();
       projection.close();
       feeds.close(feed);
       feed.view.drop();

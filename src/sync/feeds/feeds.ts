@@ -1,8 +1,9 @@
+import { feedIdentity, type NodeIdentity } from '../../cache/owner.js';
 import { viewId } from '../../cache/store/view-rows.js';
+import type { Views } from '../../cache/store/views.js';
 import type { Representation } from '../../kube/media.js';
 import type { Scope } from '../../kube/scope.js';
-import { feedIdentity } from '../../node/pod-list.js';
-import { Feed, type FeedSources } from './feed.js';
+import { Feed, type FeedOptions } from './feed.js';
 
 // Past this, clients go to the API server themselves.
 const MAX_FEEDS = 64;
@@ -14,8 +15,12 @@ export class Feeds {
   readonly #running = new Map<string, { readonly feed: Feed; used: boolean }>();
   readonly #sweeper = setInterval(() => this.#stopIdle(), IDLE_MS).unref();
 
-  constructor(private readonly sources: FeedSources) {
-    sources.upstream.on('online', () => {
+  constructor(
+    private readonly views: Views,
+    private readonly node: NodeIdentity,
+    private readonly options: FeedOptions,
+  ) {
+    options.upstream.on('online', () => {
       for (const feed of this.all) feed.wake();
     });
   }
@@ -32,10 +37,9 @@ export class Feeds {
 
   /** Undefined while the node has no credential, and when there are too many. */
   open(scope: Scope, representation: Representation): Feed | undefined {
-    const { cache } = this.sources;
     const running = this.find(scope, representation);
-    if (running || !cache.node.identity || this.#running.size >= MAX_FEEDS) return running;
-    const feed = new Feed(cache.views.open({ identity: this.#identity, scope, representation }), this.sources);
+    if (running || !this.node.identity || this.#running.size >= MAX_FEEDS) return running;
+    const feed = new Feed(this.views.open({ identity: this.#identity, scope, representation }), this.options);
     this.#running.set(feed.view.id, { feed, used: true });
     return feed;
   }
@@ -51,13 +55,13 @@ export class Feeds {
   }
 
   get #identity(): string {
-    return feedIdentity(this.sources.cache.node);
+    return feedIdentity(this.node);
   }
 
   #stopIdle(): void {
     for (const running of this.#running.values()) {
-      if (!running.used && running.feed.listeners.size === 0) this.close(running.feed);
-      running.used = running.feed.listeners.size > 0;
+      if (!running.used && !running.feed.followed) this.close(running.feed);
+      running.used = running.feed.followed;
     }
   }
 }

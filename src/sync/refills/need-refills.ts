@@ -1,83 +1,134 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Backoff } from '../../base/backoff.js';
-import { subjectOf, tokenVariant } from '../../cache/admission.js';
+import type { Availability } from '../../cache/availability.js';
+import type { NodeIdentity } from '../../cache/owner.js';
+import type { ReplyRecorder } from '../../cache/record/reply-recorder.js';
+import { MAX_ITEM_BYTES } from '../../kube/limits.js';
 import type { Pod } from '../../kube/pod.js';
 import { parseRequest } from '../../kube/request.js';
-import { readTokenRequest, type TokenRequest } from '../../kube/token-request.js';
-import { AS_NODE } from '../../upstream/upstream.js';
-import type { Sources } from '../own-list.js';
+import { readTokenRequest } from '../../kube/token-request.js';
+import type { BootNeeds } from '../../node/boot-needs.js';
+import { type KubeletReplay, pathOf, tokenRequestOf } from '../../node/kubelet-replay.js';
+import { type Need, needsFollowing, needsOfPod } from '../../node/needs.js';
+import type { NodePods } from '../../node/node-pods.js';
+import { failureOf } from '../../upstream/api-error.js';
+import { collect, inflated } from '../../upstream/body.js';
+import { AS_NODE, type Upstream } from '../../upstream/upstream.js';
 
 const CHECK_MS = 1000;
+const REQUEST_TIMEOUT_MS = 30_000;
 const FIRST_RETRY_MS = 5000;
 const LONGEST_RETRY_MS = 10 * 60_000;
 
-const tokenPath = (pod: Pod): string =>
-  `/api/v1/namespaces/${pod.namespace}/serviceaccounts/${pod.serviceAccount}/token`;
-
-/**
- * Asks for the tokens that this node's pods mount and the cache lacks. kubelet asks again only when most of a token's
- * life is over, so after a wipe, or a spell with a full disk, no such pod could start offline until then.
- * @param issued Is told each token, since the pod will first use it with no link.
- */
-export function refillTokens(sources: Sources, issued: (token: string) => Promise<unknown>, log: Logger): void {
-  const { cache, upstream } = sources;
-  // By pod uid, and only for pods that are still here.
-  const failed = new Map<string, { backoff: Backoff; retryAtMs: number }>();
-  cache.pods.on('departed', ({ uid }) => failed.delete(uid));
-  const able = (): boolean => upstream.confirmed && cache.recording;
-
-  async function refill(pod: Pod): Promise<void> {
-    try {
-      for (const audience of new Set(pod.tokenAudiences)) {
-        const token = await fetchIfMissing(sources, pod, audience);
-        if (token) await issued(token);
-      }
-      failed.delete(pod.uid);
-    } catch (error) {
-      log.debug({ cause: (error as Error).message }, "could not refill a pod's token");
-      const backoff = failed.get(pod.uid)?.backoff ?? new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS);
-      if (cache.pods.has(pod.uid)) failed.set(pod.uid, { backoff, retryAtMs: performance.now() + backoff.nextMs() });
-    }
-  }
-
-  void (async () => {
-    for (;;) {
-      await sleep(CHECK_MS, undefined, { ref: false });
-      for (const pod of cache.pods.all) {
-        // A pod gets its address after its volumes, and until then kubelet is about to ask for itself.
-        const started = pod.address.ips.length > 0 && !pod.finished && !pod.mirror;
-        if (started && able() && performance.now() >= (failed.get(pod.uid)?.retryAtMs ?? 0)) await refill(pod);
-      }
-    }
-  })();
+export interface NeedRefillOptions {
+  readonly upstream: Upstream;
+  readonly availability: Availability;
+  readonly node: NodeIdentity;
+  readonly pods: NodePods;
+  readonly needs: BootNeeds;
+  readonly replies: ReplyRecorder;
+  readonly log: Logger;
+  replayAs(identity: string): KubeletReplay;
+  /** Is told each new token, since its pod will first use it with no link. */
+  issued(token: string): Promise<unknown>;
 }
 
-/** Records the reply as that to kubelet's own request, and gives the token. */
-async function fetchIfMissing({ cache, upstream }: Sources, pod: Pod, audience: string): Promise<string | undefined> {
-  const { identity } = cache.node;
-  const request = parseRequest('POST', tokenPath(pod), {});
-  if (!identity || request.verb !== 'create') return undefined;
-  const asked: TokenRequest = { audiences: audience ? [audience] : [], boundUid: pod.uid, token: '' };
-  const held = (): boolean =>
-    (['protobuf', 'json'] as const).some((encoding) =>
-      cache.entries.find(subjectOf(identity, request), tokenVariant(encoding, asked)),
-    );
-  if (held()) return undefined;
+/**
+ * Fetches the tokens and single objects that running pods need and the cache lacks. kubelet asks for these once, or
+ * seldom, so after a purge or a spell with a full disk no such pod could start offline. Each request is one that
+ * kubelet makes, so no right is gained. Lists are left to `ViewRefills`, because kubelet keeps watching them.
+ */
+export class NeedRefills {
+  // By pod uid, and only for pods that are still here.
+  readonly #failed = new Map<string, { backoff: Backoff; retryAtMs: number }>();
+  #checkedRevision = -1;
 
-  const startedMs = performance.now();
-  const boundObjectRef = { apiVersion: 'v1', kind: 'Pod', name: pod.name, uid: pod.uid };
-  const expirationSeconds = pod.tokenSeconds[pod.tokenAudiences.indexOf(audience)] || undefined;
-  const spec = { audiences: asked.audiences, expirationSeconds, boundObjectRef };
-  const tokenRequest = { apiVersion: 'authentication.k8s.io/v1', kind: 'TokenRequest', spec };
-  const { status, body: reply } = await upstream.call(AS_NODE, request.url, tokenRequest);
-  if (!reply) throw new Error(`the API server answered ${status}`);
-  if (held() || !cache.pods.has(pod.uid)) return undefined;
-  const body = Buffer.from(JSON.stringify(reply));
-  cache.replies.record(
-    { identity, request, startedMs, token: asked },
-    { status, contentType: 'application/json', body },
-  );
-  if (!held()) throw new Error('the cache did not take the token');
-  return readTokenRequest('json', body).token;
+  constructor(private readonly options: NeedRefillOptions) {
+    options.pods.on('deleted', ({ uid }) => this.#failed.delete(uid));
+  }
+
+  start(): void {
+    const timer = setTimeout(() => this.#check().then(() => timer.refresh()), CHECK_MS).unref();
+  }
+
+  async #check(): Promise<void> {
+    const { upstream, availability, node, pods, needs } = this.options;
+    const { revision } = needs;
+    for (const pod of pods.all) {
+      if (!node.identity || !upstream.confirmed || !availability.recording) return;
+      // A pod gets its address after its volumes, and until then kubelet is about to ask for itself.
+      const started = pod.address.ips.length > 0 && !pod.finished;
+      const retryAtMs = this.#failed.get(pod.uid)?.retryAtMs;
+      const due = retryAtMs === undefined ? revision !== this.#checkedRevision : performance.now() >= retryAtMs;
+      if (started && due) await this.#refillPod(pod, node.identity);
+    }
+    this.#checkedRevision = revision;
+  }
+
+  async #refillPod(pod: Pod, identity: string): Promise<void> {
+    const { pods, log, replayAs } = this.options;
+    const kubelet = replayAs(identity);
+    const waiting = needsOfPod(pod);
+    let failed = false;
+    for (let need = waiting.shift(); need && pods.has(pod.uid); need = waiting.shift()) {
+      try {
+        waiting.push(...(await this.#refill(need, identity, kubelet)));
+      } catch (error) {
+        log.debug({ kind: need.rule.kind, cause: (error as Error).message }, 'could not refill what a pod needs');
+        failed = true;
+      }
+    }
+    const backoff = this.#failed.get(pod.uid)?.backoff ?? new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS);
+    if (failed && pods.has(pod.uid))
+      this.#failed.set(pod.uid, { backoff, retryAtMs: performance.now() + backoff.nextMs() });
+    else this.#failed.delete(pod.uid);
+  }
+
+  /** Returns the needs that follow from this one. */
+  async #refill(need: Need, identity: string, kubelet: KubeletReplay): Promise<Need[]> {
+    const { verb, ifMissing } = need.rule;
+    if (!ifMissing || verb === 'list' || (verb === 'token' && kubelet.holds(need))) return [];
+    let reading = await kubelet.read(need);
+    if ('miss' in reading) {
+      await this.#fetch(need, identity, kubelet);
+      reading = await kubelet.read(need);
+    }
+    if ('miss' in reading) throw new Error('the cache did not take it');
+    return 'found' in reading ? needsFollowing(need, reading.found) : [];
+  }
+
+  /** Records the reply as the one to kubelet's own request. */
+  async #fetch(need: Need, identity: string, kubelet: KubeletReplay): Promise<void> {
+    const { upstream, pods, replies, issued, log } = this.options;
+    const token = need.rule.verb === 'token' ? tokenRequestOf(need) : undefined;
+    const path = pathOf(need.rule.resource, need);
+    const request = parseRequest(token ? 'POST' : 'GET', token ? `${path}/token` : path, {});
+    const startedMs = performance.now();
+    const reply = await upstream.open(AS_NODE, {
+      method: request.method,
+      url: request.url,
+      headers: { accept: 'application/json', 'content-type': token && 'application/json' },
+      body: token && tokenRequestBody(need),
+      repeatable: true,
+      signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
+    });
+    if (reply.status >= 300) throw await failureOf(reply);
+    const body = await collect(inflated(reply), MAX_ITEM_BYTES);
+    // A token that kubelet has fetched meanwhile is the one that the pod has, so it stays.
+    if (!pods.has(need.pod?.uid ?? '') || (token && kubelet.holds(need))) return;
+    replies.record(
+      { identity, request, startedMs, token },
+      { status: reply.status, contentType: 'application/json', body },
+    );
+    if (token) await issued(readTokenRequest('json', body).token);
+    log.debug({ kind: need.rule.kind }, 'refilled what a pod needs');
+  }
+}
+
+function tokenRequestBody(need: Need): Buffer {
+  const { pod, audience = '' } = need;
+  const boundObjectRef = { apiVersion: 'v1', kind: 'Pod', name: pod?.name, uid: pod?.uid };
+  const expirationSeconds = pod?.tokenSeconds[pod.tokenAudiences.indexOf(audience)] || undefined;
+  const spec = { audiences: tokenRequestOf(need).audiences, expirationSeconds, boundObjectRef };
+  return Buffer.from(JSON.stringify({ apiVersion: 'authentication.k8s.io/v1', kind: 'TokenRequest', spec }));
 }

@@ -39,9 +39,11 @@ test('metrics count what happened under bounded labels, and a steady node writes
   const after = await metricsOf(hub);
   const grew = (series: string) => after[series] - (before[series] ?? 0);
 
-  expect(Object.keys(after).filter((series) => !(series in before) && !series.includes('verb="discovery"'))).toEqual(
-    [],
-  );
+  expect(
+    Object.keys(after).filter(
+      (series) => !(series in before) && !/verb="discovery"|reason="link-(down|lost)"/.test(series),
+    ),
+  ).toEqual([]);
   expect(grew('holdfast_requests_total{source="upstream",verb="get",result="client_error"}')).toBe(20);
   expect(grew('holdfast_requests_total{source="cache",verb="get",result="success"}')).toBe(1);
   expect(grew('holdfast_requests_total{source="hub",verb="list",result="server_error"}')).toBe(1);

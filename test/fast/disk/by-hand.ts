@@ -1,6 +1,6 @@
 import { onTestFinished, vi } from 'vitest';
 import { configMap } from '../../support/fake/objects.js';
-import { openCache, shellAt, viewKey } from './open-cache.js';
+import { openCache, recordList, shellAt, viewKey } from './open-cache.js';
 import { scratch } from './scratch.js';
 
 export const KIB = 1024;
@@ -26,19 +26,13 @@ export async function byHand(options?) {
   const rootDir = await scratch();
   const cache = await openCache(rootDir, options);
   vi.useFakeTimers({ toFake: ['setInterval'] });
-  cache.start();
+  cache.upkeep.start();
   onTestFinished(() => {
-    cache.stop();
+    cache.upkeep.stop();
     vi.useRealTimers();
     return cache.store.close();
   });
-  const fill = (key, objects) => {
-    const view = cache.views.open(key);
-    const draft = cache.draft(view);
-    draft.add(objects.map(bytesOf));
-    draft.commit(shellAt(1));
-    return view;
-  };
+  const fill = (key, objects) => recordList(cache, key, objects.map(bytesOf), shellAt(1));
   return { cache, rootDir, fill, upkeep: () => vi.advanceTimersByTime(1000) };
 }
 

@@ -2,14 +2,13 @@ import { existsSync } from 'node:fs';
 import { cp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { ListRecorder } from '../../../dist/cache/record/list-recorder.js';
 import { codecs } from '../../../dist/kube/codecs.js';
 import { parseRequest } from '../../../dist/kube/request.js';
 import { Database } from '../../../dist/storage/database.js';
 import { ACCEPT, encodeProtobuf } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { pod } from '../../support/fake/objects.js';
-import { itemsOf, NODE, openCache, podsKey, shellAt, viewKey } from './open-cache.js';
+import { itemsOf, NODE, openCache, podsKey, recordList, shellAt, viewKey } from './open-cache.js';
 import { PODS, scratch } from './scratch.js';
 
 // The node tier has real full, read-only and frozen disks. Here one call is replaced, so no root is needed.
@@ -32,9 +31,9 @@ const FULL = 'IO error: 000003.log: No space left on device';
 async function started(options?) {
   const rootDir = await scratch();
   const cache = await openCache(rootDir, options);
-  cache.start();
+  cache.upkeep.start();
   onTestFinished(() => {
-    cache.stop();
+    cache.upkeep.stop();
     return cache.store.close();
   });
   return { cache, rootDir };
@@ -44,14 +43,16 @@ async function started(options?) {
 async function listPods(cache, names, encoding = 'json', version = names.length) {
   const encode = encoding === 'json' ? (object) => Buffer.from(JSON.stringify(object)) : encodeProtobuf;
   const pods = names.map((name, at) => pod(name, { metadata: { uid: name, resourceVersion: `${at + 1}` } }));
-  const list = new ListRecorder(cache, podsKey(encoding));
-  await list.add(pods.map((one) => codecs[encoding].unwrap(encode(one)).item));
-  await list.finish(shellAt(version, encoding));
+  const items = pods.map((one) => codecs[encoding].unwrap(encode(one)).item);
+  await cache.guard.beforeSending(
+    recordList(cache, podsKey(encoding), items, shellAt(version, encoding)),
+    `${version}`,
+  );
 }
 
 /** The pods that kubelet would be given offline. */
 function offlinePods(cache) {
-  const source = cache.replay.list([NODE.identity], parseRequest('GET', PODS, { accept: ACCEPT.protobuf }));
+  const source = cache.viewLookups.find(NODE, parseRequest('GET', PODS, { accept: ACCEPT.protobuf })).found;
   return source && [...source.view.index.keys()].map((key) => key.replace('default/', ''));
 }
 
@@ -89,16 +90,16 @@ test('a single list that the disk missed does not withhold the pods for ever', a
   await listPods(cache, ['a'], 'protobuf');
   await listPods(cache, ['a', 'b'], 'json');
   mend();
-  await eventually(() => cache.recording);
+  await eventually(() => cache.availability.recording);
   expect(offlinePods(cache)).toBeUndefined();
   await listPods(cache, ['a', 'b'], 'protobuf');
   await eventually(() => expect(offlinePods(cache)).toEqual(['a', 'b']));
 });
 
-test.each(['reset', 'supersede'])('a version from a lost history does not either: %s', async (how) => {
+test.each(['reset', 'restore'])('a version from a lost history does not either: %s', async (how) => {
   const { cache } = await started();
   await cache.guard.beforeSending(cache.views.open(podsKey()), '9000');
-  await (how === 'reset' ? cache.store.reset() : cache.supersede());
+  await (how === 'reset' ? cache.store.reset() : cache.etcdRestored());
   expect(cache.guard.intact).toBe(false);
   await listPods(cache, ['a']);
   await eventually(() => expect(offlinePods(cache)).toEqual(['a']));
@@ -120,10 +121,10 @@ test('the pods are known even if the credential comes after the store has opened
   await cache.store.close();
   const node = {};
   const again = await openCache(rootDir, { node });
-  again.start();
+  again.upkeep.start();
   Object.assign(node, NODE);
   await eventually(() => again.pods.has('a'));
-  again.stop();
+  again.upkeep.stop();
   await again.store.close();
 });
 
@@ -133,14 +134,12 @@ test('a stalled disk is given a bounded queue, and no list waits for it', async 
   const item = (name) => Buffer.from(JSON.stringify({ metadata: { name }, filler: 'x'.repeat(2 ** 20) }));
   let taken = 0;
   for (; cache.store.accepting && taken < 100; taken++) {
-    const draft = cache.draft(cache.views.open(viewKey(`things${taken}`)));
-    draft.add([item('a')]);
-    draft.commit(shellAt(1));
+    recordList(cache, viewKey(`things${taken}`), [item('a')], shellAt(1));
   }
   expect(taken).toBe(16);
-  const list = new ListRecorder(cache, viewKey('configmaps'));
+  const list = cache.lists.begin(cache.views.open(viewKey('configmaps')), { reader: 'client' });
   await list.add([item('b')]);
-  await list.finish(shellAt(1));
+  list.finish(shellAt(1));
   expect(cache.views.all).toHaveLength(16);
 
   // Tokens and deletions do not ask whether there is room.
@@ -148,7 +147,7 @@ test('a stalled disk is given a bounded queue, and no list waits for it', async 
   for (let at = 0; at < 65; at++) cache.store.put(`token/${at}`, item('c'));
   await eventually(() => !cache.store.crowded);
   mend();
-  await eventually(() => cache.recording);
+  await eventually(() => cache.availability.recording);
 });
 
 test('a read that stalls fails, and so do those behind it, until the disk answers', async () => {
@@ -175,7 +174,7 @@ test('damage that a write finds empties the store, even while it is opening', as
   const commit = vi.spyOn(Database.prototype, 'commit').mockRejectedValueOnce(new Error('Corruption: bad block'));
   onTestFinished(() => commit.mockRestore());
   const again = await openCache(rootDir);
-  await eventually(() => again.recording && again.store.damage?.what === 'Corruption: bad block');
+  await eventually(() => again.availability.recording && again.store.damage?.what === 'Corruption: bad block');
   expect(again.views.all).toEqual([]);
   await again.store.close();
 });

@@ -2,8 +2,10 @@ import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { eventually } from '../../support/eventually.js';
+import { service } from '../../support/fake/objects.js';
 import { ApiError, node } from '../../support/fake/server.js';
 import { useRig } from '../../support/use-rig.js';
+import { addressesIn, KUBE_PROXY, SLICES, slice } from '../hub/harness.js';
 
 const NODE = '/api/v1/nodes/n1';
 const CHANGE = { metadata: { annotations: { ip: 'new' } } };
@@ -55,4 +57,31 @@ test('a token or a right that was refused before the store opened does not come 
   expect((await revoked.get(NODE)).status).toBe(503);
   expect((await demoted.patch(NODE, CHANGE)).status).toBe(503);
   expect((await demoted.patch(`${NODE}/status`, CHANGE)).status).toBe(202);
+});
+
+test('filters get their inputs from a store that opens late in an outage', async () => {
+  const rig = await useRig({
+    prepare({ api }) {
+      api.put(node('n1', { metadata: { labels: { 'apps.openyurt.io/nodepool': 'shop' } } }));
+      api.put(service('near', { metadata: { annotations: { 'openyurt.io/topologyKeys': 'openyurt.io/nodepool' } } }));
+      const elsewhere = { 'nodeport.openyurt.io/listen': 'depot' };
+      api.put(service('far', { metadata: { annotations: elsewhere }, spec: { type: 'NodePort' } }));
+      api.put(
+        slice(
+          'near',
+          ['n1', 'n2'].map((nodeName, at) => ({ addresses: [`10.0.0.${at}`], nodeName })),
+        ),
+      );
+    },
+  });
+  const proxy = rig.asPod('kube-proxy', KUBE_PROXY);
+  const shown = async () => [
+    addressesIn((await proxy.get(SLICES)).object.items[0]),
+    (await proxy.get('/api/v1/services')).names,
+  ];
+  const filtered = [['10.0.0.0'], ['kubernetes', 'near']];
+  await eventually(async () => expect(await shown()).toEqual(filtered));
+  await rig.offline();
+  await (await rebootWithoutKey(rig))();
+  expect(await shown()).toEqual(filtered);
 });

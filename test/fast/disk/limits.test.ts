@@ -16,7 +16,7 @@ test('the least recently used goes first, and what a boot needs never does', asy
   ];
   await cache.pods.settled();
   const others = ['w', 'x', 'y', 'z'].map((identity) => fill(viewKey('configmaps', { identity }), [sized('c', 20)]));
-  expect(cache.replay.list(['w'], parseRequest('GET', '/api/v1/configmaps', {}))).toBeDefined();
+  expect(cache.viewLookups.find({ identity: 'w' }, parseRequest('GET', '/api/v1/configmaps', {})).found).toBeDefined();
   upkeep();
   expect(others.map((view) => !!view.state)).toEqual([true, false, true, true]);
 

@@ -1,7 +1,7 @@
 // Plain JavaScript over dist/, so that the process that gets killed starts quickly.
 
 import { readView } from '../../../dist/cache/store/snapshot.js';
-import { Cache } from '../../../dist/hub/wire-cache.js';
+import { wireCache } from '../../../dist/hub/wire-cache.js';
 import { codecs } from '../../../dist/kube/codecs.js';
 import { parseScope } from '../../../dist/kube/scope.js';
 import { Store } from '../../../dist/storage/store.js';
@@ -13,8 +13,8 @@ export const SILENT = { debug: ignore, info: ignore, warn: ignore, error: ignore
 /** The hub's own store and cache, with no proxy around them. */
 export async function openCache(rootDir, options = {}) {
   const store = new Store({ rootDir }, SILENT);
-  const defaults = { rootDir, log: SILENT, maxBytes: 2 ** 30, node: NODE, isResident: () => false };
-  const cache = new Cache(store, { ...defaults, ...options });
+  const defaults = { rootDir, log: SILENT, maxBytes: 2 ** 30, node: NODE };
+  const cache = wireCache(store, { ...defaults, ...options });
   await store.open();
   return cache;
 }
@@ -34,4 +34,13 @@ export async function itemsOf(view) {
   const items = [];
   for await (const batch of readView(view)) items.push(...batch);
   return items;
+}
+
+/** Records a whole list at once, without waiting for the disk. */
+export function recordList(cache, key, items, meta) {
+  const view = cache.views.open(key);
+  const recording = cache.lists.begin(view, { reader: 'client' });
+  void recording.add(items);
+  recording.finish(meta);
+  return view;
 }

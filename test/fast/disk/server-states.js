@@ -1,5 +1,4 @@
 import { setImmediate as tick } from 'node:timers/promises';
-import { ListRecorder } from '../../../dist/cache/record/list-recorder.js';
 import { podsKey, shellAt, viewKey } from './open-cache.js';
 
 const NAMES = 24;
@@ -27,7 +26,7 @@ function changeAt(resource, version) {
     const filler = Array.from({ length: random(20) === 0 ? 5000 : 150 }, () => random(2 ** 31).toString(36)).join('');
     return Buffer.from(JSON.stringify({ metadata, filler }));
   };
-  return { event, key: `default/${name}`, version: `${version}`, item };
+  return { event, key: `default/${name}`, resourceVersion: `${version}`, item };
 }
 
 /** A made-up server's collection at any version, in key order. Writer and checker both work it out from nothing. */
@@ -47,22 +46,23 @@ export async function step(cache, resource, random) {
   const from = Number(view.state?.resourceVersion ?? 0);
   if (!view.state || random(3) === 0) {
     const version = from + 1 + random(40);
-    const list = new ListRecorder(cache, view.key);
+    const list = cache.lists.begin(view, { reader: 'client' });
     for (const item of stateAt(resource, version)) {
       await list.add([item]);
       // Puts some of a list on disk before the rest has come.
       if (random(8) === 0) await cache.store.flushed();
     }
-    await list.finish(shellAt(version));
+    list.finish(shellAt(version));
+    if (resource === 'pods') await cache.guard.beforeSending(view, `${version}`);
     return version;
   }
   const changes = Array.from({ length: 1 + random(4) }, (_, at) => changeAt(resource, from + 1 + at));
-  const { version } = changes.at(-1);
+  const version = changes.at(-1).resourceVersion;
   view.advance(
     changes.map((change) => ({ ...change, item: change.item() })),
     version,
   );
-  await cache.guard.beforeSending(view, version);
+  if (resource === 'pods') await cache.guard.beforeSending(view, version);
   await tick();
   return Number(version);
 }

@@ -67,6 +67,8 @@ describe.each(ENCODINGS)('in %s', (encoding) => {
         needed('debug'),
         { ...optional('registry'), pullOnly: true },
       ],
+      keys: [],
+      runtimeClass: '',
       tokenAudiences: ['', 'vault'],
       tokenSeconds: [0, 0],
       claims: ['data', 'web-scratch'],

@@ -35,3 +35,17 @@ test('the tokens of running pods are fetched when the cache lacks them, and no o
   const { token } = (await ask(running, [])).object.status;
   expect((await rig.client({ token }).get(configMaps('default'))).names).toEqual(['settings']);
 });
+
+test("a running pod's claim, and the volume that it names, are fetched when the cache lacks them", async () => {
+  const rig = await useRig({ args: ['--log-level=debug'] });
+  const [claim, volume] = ['/api/v1/namespaces/default/persistentvolumeclaims/data', '/api/v1/persistentvolumes/disk'];
+  const metadata = { name: 'data', namespace: 'default' };
+  rig.api.put({ apiVersion: 'v1', kind: 'PersistentVolumeClaim', metadata, spec: { volumeName: 'disk' } });
+  rig.api.put({ apiVersion: 'v1', kind: 'PersistentVolume', metadata: { name: 'disk' }, spec: { local: {} } });
+  const volumes = [{ name: 'a', persistentVolumeClaim: { claimName: 'data' } }];
+  rig.api.put(pod('db', { spec: { volumes }, status: { phase: 'Running', podIP: '10.0.1.4' } }));
+  await rig.node.get(PODS);
+  await rig.hub.logged({ msg: 'refilled what a pod needs', kind: 'PersistentVolume' });
+  await rig.offline();
+  expect([(await rig.node.get(claim)).status, (await rig.node.get(volume)).status]).toEqual([200, 200]);
+});

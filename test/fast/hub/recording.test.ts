@@ -120,3 +120,18 @@ scenario('a DNS server learns of a new namespace and its Service at once, and ke
     expect((await dns.get(services('later'))).names).toEqual(['web']);
   };
 });
+
+scenario('a later consistent read clears a tombstone, and one from a watch cache does not', async ({ api, node }) => {
+  const reads = { get: '/a', list: '', 'cached-get': '/a?resourceVersion=0', 'cached-list': '?resourceVersion=0' };
+  for (const [namespace, suffix] of Object.entries(reads)) {
+    const path = configMaps(namespace);
+    api.put(configMap(`${namespace}/a`));
+    await node.get(path);
+    api.intercept(`${path}/a`, (exchange) => exchange.fail(404), { times: 1 });
+    expect([(await node.get(`${path}/a`)).status, (await node.get(path + suffix)).status]).toEqual([404, 200]);
+  }
+  return async () => {
+    const replies = await Promise.all(Object.keys(reads).map((namespace) => node.get(`${configMaps(namespace)}/a`)));
+    expect(replies.map(({ status }) => status)).toEqual([200, 200, 503, 503]);
+  };
+});

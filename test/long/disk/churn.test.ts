@@ -14,14 +14,17 @@ test('10,000 pods come and gone leave the store flat', async () => {
   const { cache, rootDir, fill, upkeep } = await byHand();
   const podIsHere = (uid) => cache.pods.has(uid);
   const tokens = new KnownTokens(cache.store, { podIsHere });
-  cache.pods.on('departed', ({ uid }) => tokens.podDeparted(uid));
+  cache.pods.on('deleted', ({ uid }) => tokens.podDeparted(uid));
   const pods = fill(podsKey(), [pod('stays', { metadata: { uid: 'stays' } })]);
   await cache.pods.settled();
   let version = 1;
   const change = (event, name) => {
     const metadata = { uid: name, resourceVersion: `${++version}` };
     const object = pod(name, { metadata, ...mounting(name) });
-    pods.advance([{ event, key: `default/${name}`, version: `${version}`, item: bytesOf(object) }], `${version}`);
+    pods.advance(
+      [{ event, key: `default/${name}`, resourceVersion: `${version}`, item: bytesOf(object) }],
+      `${version}`,
+    );
     return object;
   };
   const reply = (method, path, object, token?) =>

@@ -2,6 +2,7 @@ import { cp, readdir, readFile, rm, truncate, writeFile } from 'node:fs/promises
 import { join } from 'node:path';
 import { Level } from 'level';
 import { describe, expect, test } from 'vitest';
+import { scrub } from '../../../dist/cache/store/scrub.js';
 import { itemsOf, openCache } from '../../fast/disk/open-cache.js';
 import { listAndWatch, PODS, scratch } from '../../fast/disk/scratch.js';
 import { KEYS, seeded, stateAt, step } from '../../fast/disk/server-states.js';
@@ -87,7 +88,7 @@ async function lossAfter(harm, what, { from, versions }) {
   await cp(from, rootDir, { recursive: true });
   await harm(rootDir);
   const cache = await openCache(rootDir);
-  await cache.scrub().catch((error) => expect(error.code, what).toBe('DAMAGED'));
+  await scrub(cache.views, cache.entries).catch((error) => expect(error.code, what).toBe('DAMAGED'));
   const kept = Object.keys(KEYS).filter((resource) => cache.views.open(KEYS[resource]).state);
   for (const resource of kept) {
     const items = await itemsOf(cache.views.open(KEYS[resource]));

@@ -6,6 +6,7 @@ import { createInterface } from 'node:readline';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { expect, onTestFinished, test } from 'vitest';
+import { scrub } from '../../../dist/cache/store/scrub.js';
 import { itemsOf, openCache } from '../../fast/disk/open-cache.js';
 import { listAndWatch, PODS, scratch } from '../../fast/disk/scratch.js';
 import { KEYS, seeded, stateAt } from '../../fast/disk/server-states.js';
@@ -83,7 +84,7 @@ test(`after each of ${ROUNDS} kills, every view is a state that the server had`,
     };
     const indexed = cache.views.all.reduce((sum, view) => sum + view.index.size, 0);
     if ((await rows()) > indexed) withLeftovers++;
-    await cache.scrub();
+    await scrub(cache.views, cache.entries);
     expect(await rows(), `${where}: objects after a scrub`).toBe(indexed);
     await cache.store.close();
   }

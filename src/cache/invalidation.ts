@@ -1,0 +1,66 @@
+import { isTokenRequest, type KubeRequest } from '../kube/request.js';
+import { namedIn, objectKey, sliceOf } from '../kube/scope.js';
+import { subjectOf } from './admission.js';
+import type { Needs } from './owner.js';
+import type { Entries } from './store/entries.js';
+import type { Views } from './store/views.js';
+
+/** Takes cached answers out of use when the API server's later word contradicts them. */
+export class Invalidation {
+  constructor(
+    private readonly views: Views,
+    private readonly entries: Entries,
+    private readonly needs: Needs,
+  ) {}
+
+  /**
+   * After a 403, whatever could answer that request is held back until a retry succeeds. What the node needs to boot
+   * is still served, because the 403 may be brief and the link may fail before the retry.
+   */
+  forbid(identity: string, request: KubeRequest): void {
+    const { views, entries, needs } = this;
+    const reads = request.verb === 'get' || request.verb === 'list' || request.verb === 'watch';
+    if (!reads && request.verb !== 'discovery' && !isTokenRequest(request)) return;
+    const subject = subjectOf(identity, request);
+    for (const entry of entries.about(subject)) {
+      if ((entry.kind === 'token') === isTokenRequest(request) && !needs.includesEntry(entry)) entries.delete(entry);
+    }
+    if (!reads || !('scope' in request)) return;
+    const scope = request.verb === 'get' ? namedIn(request.scope, request.name) : request.scope;
+    for (const view of views.of(identity, scope)) {
+      const holdsObject = request.verb === 'get' && view.index.has(objectKey(subject));
+      const answers = holdsObject || sliceOf(view.key.scope, scope, view.key.representation);
+      if (answers && !needs.includesView(view.key) && view.state?.forbidden !== 'list') {
+        view.amend({ forbidden: request.verb });
+      }
+    }
+  }
+
+  /** Everyone for whom something is held. */
+  get identities(): Set<string> {
+    return new Set([...this.views.all.map(({ key }) => key), ...this.entries.all].map(({ identity }) => identity));
+  }
+
+  forgetIdentity(identity: string): void {
+    for (const view of this.views.all) if (view.key.identity === identity) view.evict();
+    for (const entry of this.entries.all) if (entry.identity === identity) this.entries.delete(entry);
+  }
+
+  /** The resourceVersions of all that is held of these API groups. If etcd is behind any of them, it was restored. */
+  heldVersions(groups: readonly string[]): string[] {
+    const ofViews = this.views.all
+      .filter(({ key, state }) => groups.includes(key.scope.group) && !state?.beforeRestore)
+      .map(({ state }) => state?.resourceVersion ?? '');
+    const ofEntries = this.entries.all.filter(({ group }) => groups.includes(group));
+    return [...ofViews, ...ofEntries.map((entry) => entry.resourceVersion)];
+  }
+
+  /** etcd was restored from a backup. Of all that came before, only what a boot needs is served until it is replaced. */
+  markBeforeRestore(): void {
+    for (const view of this.views.all) view.amend({ beforeRestore: true });
+    for (const entry of this.entries.all) {
+      if (this.needs.includesEntry(entry)) this.entries.markBeforeRestore(entry);
+      else if (entry.kind !== 'discovery') this.entries.delete(entry);
+    }
+  }
+}

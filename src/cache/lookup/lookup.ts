@@ -1,0 +1,43 @@
+import type { Slice } from '../../kube/scope.js';
+import type { WholeReply } from '../store/entries.js';
+import type { View } from '../store/view.js';
+
+/** Why the cache has no answer. proxy/reasons.ts puts each one in words. */
+export type Miss =
+  | 'store-unavailable'
+  | 'other-cluster'
+  | 'never-seen'
+  | 'evicted'
+  | 'other-encoding'
+  | 'too-old'
+  | 'forbidden'
+  | 'deleted'
+  | 'behind-kubelet'
+  | 'before-restore'
+  | 'damaged';
+
+export type Lookup<T> = { readonly found: T } | { readonly miss: Miss };
+
+/** A complete view shows that there is no such object. */
+export interface Absent {
+  readonly absent: true;
+}
+
+/** Whose part of the cache a lookup reads. */
+export interface Reader {
+  readonly identity: string;
+  /** Whether the API server has said that this identity may read what the node's feeds hold of the resource. */
+  readonly mayReadFeeds: boolean;
+  /** A lookup that only checks must not change what is evicted next, or cause a write. */
+  readonly onlyChecking?: boolean;
+}
+
+/** A view and the part of it that a request is about. */
+export interface Source {
+  readonly view: View;
+  readonly slice: Slice;
+}
+
+export interface Replayed extends WholeReply {
+  readonly confirmedAtMs: number;
+}

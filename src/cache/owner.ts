@@ -1,0 +1,24 @@
+import { type Holder, THE_NODE } from '../base/budget.js';
+import type { Entry } from './store/entries.js';
+import type { ViewKey } from './store/view-rows.js';
+
+/** Who the node is. Both can change, or arrive late, with its credential. */
+export interface NodeIdentity {
+  readonly identity: string | undefined;
+  readonly name: string | undefined;
+}
+
+/** The hub's own feeds use the node's credential but views of their own, which no client's list can disturb. */
+export const feedIdentity = (node: NodeIdentity): string => `feed:${node.identity}`;
+
+/** Whose share of a budget an identity's data counts against. */
+export const holderOf = (identity: string, node: NodeIdentity): Holder =>
+  identity === node.identity || identity === feedIdentity(node) ? THE_NODE : identity;
+
+/** What the node needs in order to boot. The cache keeps it, and does not know how it is worked out. */
+export interface Needs {
+  /** False while the node's pods are not known, when any of the node's objects may be needed. */
+  readonly known: boolean;
+  includesView(key: ViewKey): boolean;
+  includesEntry(entry: Entry): boolean;
+}

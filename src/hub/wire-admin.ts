@@ -1,0 +1,74 @@
+import type { Logger } from 'pino';
+import { RequestTally } from '../admin/request-tally.js';
+import { type Admin, createAdmin } from '../admin/server.js';
+import { type StatusSources, statusOf } from '../admin/status.js';
+import { BootCheck, type Certificate } from '../node/verdict/boot-check.js';
+import type { Verdict } from '../node/verdict/findings.js';
+import { KubeletPresence } from '../node/verdict/kubelet-presence.js';
+import type { CredentialSource } from '../pki/credential.js';
+import type { ServingCertificate } from '../pki/serving-certificate.js';
+import { NodeCondition } from '../sync/node-condition.js';
+import type { TunnelClient } from '../tunnel/tunnel-client.js';
+import type { ServeOptions } from './settings.js';
+import type { WiredHub } from './wire-hub.js';
+import type { WiredProxy } from './wire-proxy.js';
+
+// By default a minute, in which kubelet would have renewed its lease six times.
+const KUBELET_TIMEOUT_INTERVALS = 2;
+
+/** What exists only once the hub listens. */
+export interface Running {
+  readonly version: string;
+  readonly log: Logger;
+  readonly credentials: CredentialSource;
+  readonly tunnels: readonly TunnelClient[];
+  certificate(): ServingCertificate | undefined;
+  listenerProblem(): string | undefined;
+}
+
+/** Makes the verdict, and all that shows it: the admin port, the control socket and the Node condition. */
+export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProxy, running: Running): Admin {
+  const { authenticator: node, upstream, outbox, clusterCheck, feeds, filters, filterInputs } = hub;
+  const { store, views, entries, availability, pods, guard, needs, eviction, replayAs } = hub.cache;
+  const { pipeline, watches } = proxy;
+  const { version, log, credentials, tunnels, certificate } = running;
+
+  const tally = new RequestTally();
+  const openWatches = () => Array.from(watches, ({ exchange }) => exchange);
+  const presence = new KubeletPresence(openWatches, KUBELET_TIMEOUT_INTERVALS * options.verdictInterval);
+  pipeline.on('answered', (outcome) => {
+    tally.note(outcome);
+    if (outcome.caller === 'node') presence.answered(outcome, outcome.status);
+  });
+
+  // `node` is the one that kubelet shows, and `serving` the one that it checks.
+  const certificates = (): Certificate[] =>
+    Object.entries({ node: credentials.current.certificate, serving: certificate() }).flatMap(([name, one]) =>
+      one ? { name, expiresAtMs: one.expiresAtMs } : [],
+    );
+  const keyProblems = (): string[] => [credentials.problem, certificate()?.problem].flatMap((one) => one ?? []);
+  const check = new BootCheck({ node, availability, needs, guard, presence, replayAs, certificates, keyProblems });
+  if (options.nodeCondition) {
+    const verdict = (): Promise<Verdict> => check.verdict();
+    const intervalMs = options.verdictInterval;
+    new NodeCondition({ node, availability, upstream, log, intervalMs, verdict, replayAs }).start();
+  }
+
+  const sources: StatusSources = {
+    ...{ version, node, upstream, tunnels, feeds, outbox, certificates },
+    cache: { store, views, entries, availability, pods, guard, eviction },
+    otherProblems: () => [...keyProblems(), running.listenerProblem()],
+    serverVersion: () => clusterCheck.facts?.gitVersion,
+    filters: () => filters.report(filterInputs.current),
+  };
+  return createAdmin({
+    ...{ check, log, rootDir: options.rootDir },
+    status: (verdict) => statusOf(sources, verdict),
+    traffic: () => ({ tally, servers: upstream.servers, openRequests: pipeline.open, openWatches: watches.size }),
+    async cacheCommand(command, query) {
+      const { inspectCache, purge } = await import('../admin/cache-commands.js');
+      if (command === 'purge') return purge({ store, availability, upstream, outbox, log }, query);
+      return inspectCache({ store, views, entries }, command, query);
+    },
+  });
+}

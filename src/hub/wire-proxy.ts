@@ -1,0 +1,78 @@
+import type { Logger } from 'pino';
+import { FeedAccess } from '../identity/feed-access.js';
+import { ApiServerBackend } from '../proxy/backends/api-server.js';
+import { CacheBackend } from '../proxy/backends/cache.js';
+import { callerStanding } from '../proxy/backends/caller-standing.js';
+import { listForwarder } from '../proxy/backends/forward-list.js';
+import { objectForwarder } from '../proxy/backends/forward-object.js';
+import { watchForwarder } from '../proxy/backends/forward-watch.js';
+import { OutboxBackend } from '../proxy/backends/outbox.js';
+import { SharedFeedBackend } from '../proxy/backends/shared-feed.js';
+import { Classifier } from '../proxy/classifier.js';
+import { PendingWrites } from '../proxy/pending-writes.js';
+import { Pipeline } from '../proxy/pipeline.js';
+import { podStatusObserver } from '../proxy/pod-status.js';
+import { Filtering } from '../proxy/request-filters.js';
+import { Responder } from '../proxy/respond/responder.js';
+import { Router } from '../proxy/router.js';
+import { reviewAccess } from '../upstream/reviews.js';
+import type { ServeOptions } from './settings.js';
+import type { WiredHub } from './wire-hub.js';
+
+/** Makes the pipeline, and gives each backend the parts that it uses. A new backend is added to one of the two lists. */
+export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
+  const { authenticator, tokens, rights, upstream, outbox, clusterCheck, feeds, refills, filterInputs, issued } = hub;
+  const { store, views, lists, replies, availability, viewLookups, replyLookups, guard, invalidation } = hub.cache;
+  const online = (): boolean => upstream.online;
+  const feedAccess = new FeedAccess(tokens, rights, (caller, access) => reviewAccess(upstream, caller, access));
+  const pendingWrites = new PendingWrites(outbox, authenticator, rights, upstream, log);
+
+  const live = [
+    new SharedFeedBackend({
+      ...{ feeds, views: viewLookups, availability, feedAccess, clusterCheck, online },
+      resources: new Set(options.sharedResources),
+      reviewIntervalMs: options.reviewInterval,
+    }),
+    new ApiServerBackend({
+      ...{ upstream, pendingWrites },
+      noteStanding: callerStanding(tokens, rights, invalidation),
+      forwardList: listForwarder(views, lists),
+      forwardWatch: watchForwarder({ views, lists, availability, refills, clusterCheck }),
+      forwardObject: objectForwarder({ views, replies, refills, log, issued }),
+      serverIsBehind: () => clusterCheck.scheduleCheck(),
+    }),
+  ];
+  const fallback = [
+    new CacheBackend({
+      ...{ views: viewLookups, replies: replyLookups, tokens, feedAccess, upstream },
+      storeProblem: () => store.problem,
+      refill(identity, { caller }, { scope }) {
+        for (const view of views.of(identity, scope)) void refills.start(view, caller);
+      },
+    }),
+    new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights }),
+  ];
+
+  const responder = new Responder(guard);
+  const { watches } = responder;
+  const refilter = (): void => {
+    for (const watch of watches) watch.inputsChanged();
+  };
+  filterInputs.on('change', refilter);
+  outbox.on('change', refilter);
+  clusterCheck.on('historyLost', () => {
+    for (const watch of watches) watch.expire('the API server has lost the history that this watch was following');
+  });
+
+  const filtering = new Filtering(hub.filters, filterInputs, store);
+  const serverConfirmed = (): boolean => upstream.confirmed;
+  const pipeline = new Pipeline({
+    ...{ authenticator, tokens, upstream, guard, log },
+    classifier: new Classifier({ node: authenticator, tokens, filtering, pendingWrites, online }),
+    router: new Router({ live, fallback, responder, readTimeoutMs: options.readTimeout, serverConfirmed }),
+    notePodStatus: podStatusObserver(filterInputs, log),
+  });
+  return { pipeline, watches };
+}
+
+export type WiredProxy = ReturnType<typeof wireProxy>;

@@ -1,0 +1,42 @@
+import type { ListRequest, ObjectRequest, WatchRequest } from '../kube/request.js';
+import type { Access } from '../kube/reviews.js';
+import { selectedName } from '../kube/scope.js';
+import type { Caller } from './authenticator.js';
+import type { KnownTokens } from './known-tokens.js';
+import type { Rights } from './rights.js';
+
+type Read = ListRequest | WatchRequest | ObjectRequest;
+
+function accessFor(verb: string, request: Read): Access {
+  const { group, resource, namespace } = request.scope;
+  return { verb, group, resource, namespace, name: 'name' in request ? request.name : selectedName(request.scope) };
+}
+
+/** Decides whether a caller may read what a shared feed holds. The node always may, since feeds use its credential. */
+export class FeedAccess {
+  /** @param review Asks the API server with the caller's own credential. Undefined if it did not say. */
+  constructor(
+    private readonly tokens: KnownTokens,
+    private readonly rights: Rights,
+    private readonly review: (caller: Caller, access: Access) => Promise<boolean | undefined>,
+  ) {}
+
+  /**
+   * With the link up, the caller needs a valid token and the right to this very verb, as at the API server.
+   * @param reviewRight With false, only the token is reviewed, and the right is taken from memory.
+   */
+  async confirm(caller: Caller, identity: string, request: Read, reviewRight = true): Promise<boolean> {
+    const { tokens, rights } = this;
+    if (caller.kind !== 'token') return caller.kind === 'node';
+    if (!(await tokens.confirm(caller.token)) || tokens.identityOf(caller.token) !== identity) return false;
+    const access = accessFor(request.verb, request);
+    if (!reviewRight) return rights.remembers(identity, access);
+    return rights.confirm(identity, access, () => this.review(caller, access));
+  }
+
+  /** With the link down, either verb will do. Each shows every object, and a client may have used only one so far. */
+  remembers(caller: Caller, identity: string, request: Read): boolean {
+    if (caller.kind === 'node') return true;
+    return ['list', 'watch'].some((verb) => this.rights.remembers(identity, accessFor(verb, request)));
+  }
+}
