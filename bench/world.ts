@@ -7,6 +7,7 @@ import { ENDPOINT_SLICE, NAMESPACE, SERVICE } from './data/templates.js';
 import { NODE_NAME } from './subjects/program.js';
 import { createUnsharedPool } from './subjects/yurthub.js';
 
+/** With etcd 3.4, what the published figures were measured on. */
 export const KUBERNETES = '1.34';
 
 const READ = [
@@ -28,7 +29,7 @@ export interface World {
 }
 
 export async function createWorld(): Promise<World> {
-  const cluster = await startCluster({ version: KUBERNETES });
+  const cluster = await startCluster({ version: KUBERNETES, etcdRelease: '3.4' });
   // biome-ignore lint/complexity/useLiteralKeys: tests are meant to have no way round the API server
   const etcd = new Etcd(cluster['parts'].etcdUrl);
   await cluster.request('POST', '/api/v1/namespaces', { metadata: { name: NAMESPACE } });

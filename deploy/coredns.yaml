@@ -11,6 +11,9 @@ metadata:
 spec:
   # A free address in your cluster's Service range.
   clusterIP: 10.96.0.11
+  # Cilium and Calico obey this, and are not given the hub's topology filter. Before Kubernetes 1.22, leave it out: the
+  # annotation does the same for kube-proxy.
+  internalTrafficPolicy: Local
   selector:
     app.kubernetes.io/name: edge-dns
   ports:
@@ -49,17 +52,27 @@ metadata:
   name: edge-dns
   namespace: kube-system
 data:
+  # The same as kubeadm's.
   Corefile: |
     .:53 {
         errors
-        health
+        health {
+            lameduck 5s
+        }
         ready
         kubernetes cluster.local in-addr.arpa ip6.arpa {
             pods insecure
             fallthrough in-addr.arpa ip6.arpa
+            ttl 30
         }
-        forward . /etc/resolv.conf
-        cache 30
+        prometheus :9153
+        forward . /etc/resolv.conf {
+            max_concurrent 1000
+        }
+        cache 30 {
+            disable success cluster.local
+            disable denial cluster.local
+        }
         loop
         reload
         loadbalance
@@ -89,7 +102,7 @@ spec:
       dnsPolicy: Default
       containers:
         - name: coredns
-          image: registry.k8s.io/coredns/coredns:v1.12.1
+          image: registry.k8s.io/coredns/coredns:v1.15.0
           # Always would keep it from starting offline.
           imagePullPolicy: IfNotPresent
           args: [-conf, /etc/coredns/Corefile]

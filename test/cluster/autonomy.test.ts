@@ -47,7 +47,7 @@ beforeAll(async () => {
   dir = await mkdtemp(join(tmpdir(), 'holdfast-cloud-'));
   cleanUps.push(() => rm(dir, { recursive: true }));
   await writeFile(join(dir, 'egress.yaml'), await moved('egress-selector.yaml'));
-  cluster = await startCluster({ version: '1.34', args: [`--egress-selector-config-file=${dir}/egress.yaml`] });
+  cluster = await startCluster({ args: [`--egress-selector-config-file=${dir}/egress.yaml`] });
   cleanUps.push(() => cluster.stop());
   await cluster.kubectl(['apply', '--filename', deployed('rbac.yaml'), '--filename', deployed('holdfast-cloud.yaml')]);
 

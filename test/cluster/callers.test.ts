@@ -5,6 +5,7 @@ import { uniqueName } from '../support/real/cluster-client.js';
 import { reading, sourceOf } from '../support/real/edge.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
 import { useEdge } from '../support/real/use-edge.js';
+import { MAIN_VERSION, VERSIONS } from '../support/real/versions.js';
 
 const RBAC = '/apis/rbac.authorization.k8s.io/v1';
 const SERVICES = '/api/v1/services?resourceVersion=0';
@@ -69,7 +70,7 @@ async function setUp(version) {
   return { cluster, edge, namespace, here, pods, podList, podWatch, boundToken, limited };
 }
 
-describe.each(['1.16', '1.34'] as const)('%s', (version) => {
+describe.each(VERSIONS)('%s', (version) => {
   test('each caller gets what the API server gives it online, and nothing more offline', async () => {
     const { cluster, edge, namespace, here, pods, podList, boundToken, limited } = await setUp(version);
     await cluster.request('POST', `${here}/services`, { metadata: { name: 'one' }, spec: { clusterIP: 'None' } });
@@ -159,7 +160,7 @@ describe.each(['1.16', '1.34'] as const)('%s', (version) => {
 });
 
 test("a deleted pod's token and a revoked role lose their shared watches, and then get nothing offline", async () => {
-  const { cluster, edge, namespace, here, pods, podWatch, boundToken, limited } = await setUp('1.34');
+  const { cluster, edge, namespace, here, pods, podWatch, boundToken, limited } = await setUp(MAIN_VERSION);
   const path = `${here}/services?resourceVersion=0`;
   const staying = edge.client({ token: await boundToken(pods[0]) });
   const leaving = edge.client({ token: await boundToken(pods[1]) });
@@ -191,7 +192,7 @@ test("a deleted pod's token and a revoked role lose their shared watches, and th
 
 // The API server answers such callers with GOAWAY, on a connection that the hub shares between pods.
 test('callers with no valid token cost the others no read and no write', async () => {
-  const cluster = await sharedCluster('1.34');
+  const cluster = await sharedCluster();
   const namespace = await cluster.createNamespace();
   const maps = `/api/v1/namespaces/${namespace}/configmaps`;
   const rule = { apiGroups: [''], resources: ['configmaps'], verbs: ['create', 'get'] };

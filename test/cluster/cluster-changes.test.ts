@@ -5,11 +5,13 @@ import { eventually } from '../support/eventually.js';
 import { type Cluster, startCluster } from '../support/real/cluster.js';
 import { reading, sourceOf } from '../support/real/edge.js';
 import { useEdge } from '../support/real/use-edge.js';
+import { MAIN_VERSION } from '../support/real/versions.js';
 import { tokenSecret } from './filters/probes.js';
 
 const DEFAULT = '/api/v1/namespaces/default';
 
-test('an upgrade is noticed, changes what filters do, and is remembered offline', async () => {
+// These two releases, because the rootca filter treats token Secrets differently on them.
+test('an upgrade from 1.20 to 1.25 is noticed, changes what filters do, and is remembered offline', async () => {
   const cluster = await startCluster({ version: '1.20' });
   onTestFinished(() => cluster.stop());
   await cluster.grant('system:node:n1', [reading('', 'secrets')]);
@@ -32,10 +34,10 @@ test('an upgrade is noticed, changes what filters do, and is remembered offline'
   expect(await state()).toEqual(upgraded);
 });
 
-describe('1.34', () => {
+describe(MAIN_VERSION, () => {
   let cluster: Cluster;
   beforeAll(async () => {
-    cluster = await startCluster({ version: '1.34' });
+    cluster = await startCluster();
   });
   afterAll(() => cluster.stop());
 
@@ -59,7 +61,7 @@ describe('1.34', () => {
       reading('discovery.k8s.io', 'endpointslices'),
     ]);
     const edge = await useEdge(cluster, { name: 'n1', args: ['--pod-address', '127.0.0.2'] });
-    const proxy = edge.client({ token, headers: { 'user-agent': 'kube-proxy/v1.34.0' } });
+    const proxy = edge.client({ token, headers: { 'user-agent': 'kube-proxy/v1' } });
     const nodesOf = ({ metadata, endpoints }) => `${metadata.name}: ${endpoints.map(({ nodeName }) => nodeName)}`;
     const state = async () => {
       const reply = await proxy.get(`${slices}?resourceVersion=0`);

@@ -7,25 +7,24 @@ import { ACCEPT } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import { uniqueName } from '../support/real/cluster-client.js';
 import { reading, sourceOf } from '../support/real/edge.js';
-import { VERSIONS } from '../support/real/programs.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
 import { useEdge } from '../support/real/use-edge.js';
+import { MAIN_VERSION, VERSIONS } from '../support/real/versions.js';
 import { itemsOf } from './filters/endpoint-schemas.js';
 import { createProbes, POD_ADDRESS } from './filters/probes.js';
 
 const read = (path) => readFile(new URL(`../../${path}`, import.meta.url), 'utf8');
 
-/** One version's column of the table under "Versions" in docs/filters.md. */
+/** A version's column of the table under "Versions" in docs/filters.md. Each holds until the next one's release. */
 async function documented(version) {
   const section = (await read('docs/filters.md')).split('\n## ').find((text) => text.startsWith('Versions'));
   const [head, , ...rows] = section.match(/^\|.*/gm).map((row) => row.split('|').map((cell) => cell.trim()));
-  return Object.fromEntries(
-    rows.map((row) => [`${row[1].replaceAll('`', '')}: ${row[2]}`, row[head.indexOf(version)]]),
-  );
+  const column = head.findLastIndex((cell) => Number(/^1\.(\d+)/.exec(cell)?.[1]) <= Number(version.split('.')[1]));
+  return Object.fromEntries(rows.map((row) => [`${row[1].replaceAll('`', '')}: ${row[2]}`, row[column]]));
 }
 
 test('the table in the docs has every filter', async () => {
-  const filters = new Set(Object.keys(await documented('1.34')).map((row) => row.split(':')[0]));
+  const filters = new Set(Object.keys(await documented(MAIN_VERSION)).map((row) => row.split(':')[0]));
   expect(filters).toEqual(new Set(ALL_FILTERS.map(({ name }) => name)));
 });
 

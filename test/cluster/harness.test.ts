@@ -4,8 +4,9 @@ import { existsSync } from 'node:fs';
 import { afterEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { startCluster } from '../support/real/cluster.js';
 import { uniqueName } from '../support/real/cluster-client.js';
-import { program, VERSIONS } from '../support/real/programs.js';
+import { program } from '../support/real/programs.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
+import { VERSIONS } from '../support/real/versions.js';
 
 afterEach(() => vi.unstubAllEnvs());
 
@@ -36,7 +37,7 @@ describe.each(VERSIONS)('the shared %s cluster', (version) => {
 });
 
 test('restoring a snapshot takes objects and resource versions back', async () => {
-  const cluster = await startCluster({ version: '1.34' });
+  const cluster = await startCluster();
   onTestFinished(() => cluster.stop());
   const path = '/api/v1/namespaces/default/configmaps';
   await cluster.request('POST', path, { metadata: { name: 'before' } });

@@ -5,11 +5,12 @@ import { type ClusterClient, uniqueName } from '../support/real/cluster-client.j
 import { type Edge, startEdge } from '../support/real/edge.js';
 import { program } from '../support/real/programs.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
+import { VERSIONS } from '../support/real/versions.js';
 
 // kubectl asks for pages of 500.
 const PODS = 505;
 
-describe.each(['1.16', '1.34'] as const)('kubectl %s through the hub', (version) => {
+describe.each(VERSIONS)('kubectl %s through the hub', (version) => {
   const group = `${uniqueName('test')}.example.com`;
   const configMap = (name, value) => ({ apiVersion: 'v1', kind: 'ConfigMap', metadata: { name }, data: { value } });
   let cluster: ClusterClient, edge: Edge, namespace: string, kubeconfig: string;

@@ -5,6 +5,7 @@ import { eventually } from '../support/eventually.js';
 import { reading, sourceOf } from '../support/real/edge.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
 import { useEdge } from '../support/real/use-edge.js';
+import { VERSIONS } from '../support/real/versions.js';
 
 const STREAMING = 'watch=true&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan';
 const padded = (name) => ({ metadata: { name, annotations: { padding: randomBytes(100_000).toString('hex') } } });
@@ -18,7 +19,7 @@ async function setUp(cluster, args = []) {
   return { edge, namespace, pod: edge.client({ token }), path: `/api/v1/namespaces/${namespace}/configmaps` };
 }
 
-describe.each(['1.16', '1.34'] as const)('%s', (version) => {
+describe.each(VERSIONS)('%s', (version) => {
   test('a link that refuses, goes silent or cuts a list gives the whole list or an error', async () => {
     const cluster = await sharedCluster(version);
     const { edge, pod, path } = await setUp(cluster, ['--min-probe-timeout=4s']);
@@ -83,7 +84,7 @@ describe.each(['1.16', '1.34'] as const)('%s', (version) => {
 });
 
 test('streaming lists are forwarded, shared, recorded and replayed', async () => {
-  const cluster = await sharedCluster('1.34', { streamingLists: true });
+  const cluster = await sharedCluster();
   const { edge, pod, namespace } = await setUp(cluster);
   const cases = [];
   for (const [resource, source] of [

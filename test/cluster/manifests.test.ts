@@ -23,7 +23,7 @@ test('manifests are found in deploy/ and in its folders', () => {
 
 // A dry run passes validation and admission and stores nothing, so no other test's node gains these rights.
 test.each(manifests)('a real API server accepts deploy/%s, with no unknown field and no warning', async (file) => {
-  const cluster = await sharedCluster('1.34');
+  const cluster = await sharedCluster();
   const flags = ['--dry-run=server', '--validate=strict', '--warnings-as-errors', '--output=name'];
   const applied = await cluster.kubectl(['apply', ...flags, '--filename', join(DEPLOY, file)]);
   const names = applied.trimEnd().split('\n');

@@ -1,21 +1,23 @@
 import { expect, onTestFailed, onTestFinished, test } from 'vitest';
 import { sharedCluster } from '../support/real/shared-cluster.js';
+import { isAtLeast, MAIN_VERSION, VERSIONS } from '../support/real/versions.js';
 import { Model } from './model/model.js';
 import { stepsOf } from './model/steps.js';
 
 const SHORT_RUN = 250;
 const SEED = Number(process.env.HOLDFAST_MODEL_SEED ?? 1);
 const STEPS = Number(process.env.HOLDFAST_MODEL_STEPS ?? SHORT_RUN);
+const OTHER_VERSIONS = VERSIONS.filter((version) => version !== MAIN_VERSION);
 
 test.each([
-  { version: '1.34', streaming: false, seed: SEED },
-  { version: '1.34', streaming: true, seed: SEED + 1 },
-  { version: '1.16', streaming: false, seed: SEED + 2 },
+  { version: MAIN_VERSION, streaming: false, seed: SEED },
+  { version: MAIN_VERSION, streaming: true, seed: SEED + 1 },
+  ...OTHER_VERSIONS.map((version, at) => ({ version, streaming: isAtLeast(version, '1.34'), seed: SEED + 2 + at })),
 ])(
   'every list is a state that $version had, and watchers converge (streaming lists $streaming, seed $seed)',
   { timeout: 180_000 + STEPS * 500 },
   async ({ version, streaming, seed }) => {
-    const model = await Model.start(await sharedCluster(version, { streamingLists: streaming }), { streaming });
+    const model = await Model.start(await sharedCluster(version), { streaming });
     onTestFailed(() => console.error(model.counts, model.edge.hub.output.split('\n').slice(-20).join('\n')));
     onTestFinished(() => model.close());
 

@@ -32,7 +32,7 @@ beforeAll(async () => {
 });
 
 test("the verdict reads a real server's protobuf, and the Node condition follows it", async () => {
-  const cluster = await sharedCluster('1.34');
+  const cluster = await sharedCluster();
   const edge = await useEdge(cluster, { args: ['--verdict-interval=200ms'] });
   const { hub, name } = edge;
   const kubelet = edge.node.with({ headers: { accept: ACCEPT.protobuf } });
@@ -163,7 +163,7 @@ test('promtool passes the metrics, and every alert and dashboard query finds the
   const tunnelEnd = createServer((socket) => socket.destroy());
   await once(tunnelEnd.listen(0, '127.0.0.1'), 'listening');
   onTestFinished(() => void tunnelEnd.close());
-  const edge = await useEdge(await sharedCluster('1.34'), {
+  const edge = await useEdge(await sharedCluster(), {
     args: ['--tunnel-server', `127.0.0.1:${(tunnelEnd.address() as AddressInfo).port}`],
   });
   const { hub } = edge;

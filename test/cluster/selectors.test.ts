@@ -4,6 +4,7 @@ import { ACCEPT } from '../support/client.js';
 import { sourceOf } from '../support/real/edge.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
 import { useEdge } from '../support/real/use-edge.js';
+import { isAtLeast, VERSIONS } from '../support/real/versions.js';
 
 const seed = Number(process.env.HOLDFAST_MODEL_SEED ?? 1);
 const numRuns = Number(process.env.HOLDFAST_MODEL_STEPS ?? 250);
@@ -36,7 +37,10 @@ const mistyped = (selector: fc.Arbitrary<string>) =>
 const LABELS = mistyped(listOf(LABEL_TERM, 1)).map((text) => `labelSelector=${encodeURIComponent(text)}`);
 const FIELDS = mistyped(listOf(FIELD_TERM, 1)).map((text) => `fieldSelector=${encodeURIComponent(text)}`);
 
-test.each(['1.16', '1.34'] as const)(
+/** Newer servers accept a set such as `(a,,)`, and older ones refuse it. The hub leaves that to the server. */
+const isUnderstood = ({ query }) => !/[^,](,,)+\)/.test(query.replace(/[ \t\0]/g, ''));
+
+test.each(VERSIONS)(
   'the hub selects what %s selects, shared and offline',
   { timeout: 180_000 + numRuns * 100 },
   async (version) => {
@@ -86,13 +90,16 @@ test.each(['1.16', '1.34'] as const)(
 
     const shared = await answers(edge.node, '&resourceVersion=0');
     expect(table(shared)).toEqual(table(real));
-    expect(shared.filter(({ source }) => source === 'shared')).toHaveLength(valid.length);
+    expect(table(shared.filter(({ source }) => source === 'shared'))).toEqual(table(valid.filter(isUnderstood)));
 
     await edge.offline();
-    const withoutRefusals = real.map((one) => ({ ...one, answer: one.answer === 400 ? 503 : one.answer }));
+    const withoutRefusals = real.map((one) => ({
+      ...one,
+      answer: one.answer === 400 || !isUnderstood(one) ? 503 : one.answer,
+    }));
     // Offline, the hub also selects Services by fields that servers before 1.31 lack.
     const compared = (all) =>
-      table(all.filter(({ query }) => version !== '1.16' || !/spec\.(type|clusterIP)/.test(query)));
+      table(all.filter(({ query }) => isAtLeast(version, '1.34') || !/spec\.(type|clusterIP)/.test(query)));
     expect(compared(await answers(edge.node))).toEqual(compared(withoutRefusals));
   },
 );

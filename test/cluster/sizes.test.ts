@@ -4,6 +4,7 @@ import { ACCEPT } from '../support/client.js';
 import { type ClusterClient, uniqueName } from '../support/real/cluster-client.js';
 import { type Edge, reading, sourceOf, startEdge } from '../support/real/edge.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
+import { VERSIONS } from '../support/real/versions.js';
 
 // Longer than the Service's own address, so that kubelet's lists grow. kube-proxy's lose a Service, and shrink.
 const POD_ADDRESS = '127.100.100.100';
@@ -16,7 +17,7 @@ const SIZES = [
 const noise = (length) => randomBytes(length / 2).toString('hex');
 const byName = (a, b) => a.metadata.name.localeCompare(b.metadata.name);
 
-describe.each(['1.16', '1.34'] as const)('%s', (version) => {
+describe.each(VERSIONS)('%s', (version) => {
   const lists = SIZES.map((size) => ({ ...size, label: uniqueName('size') }));
   let cluster: ClusterClient;
   const created: string[] = [];

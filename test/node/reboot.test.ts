@@ -2,18 +2,15 @@ import { rm } from 'node:fs/promises';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, expect, test } from 'vitest';
 import { eventually } from '../support/eventually.js';
-import { flannelStandIn } from '../support/lab/add-ons.js';
-import { EDGE_ADDRESS, HUB_ROOT_DIR, NODE_NAME, POD_CIDR } from '../support/lab/layout.js';
+import { HUB_ROOT_DIR, NODE_NAME } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
 import { useLab } from '../support/lab/use-lab.js';
-import { waitFor } from '../support/real/processes.js';
 
 const lab = useLab();
 
 const TOKEN = '/var/run/secrets/kubernetes.io/serviceaccount/token';
 const READ_VOLUMES = 'echo $(cat /config/mode) $(cat /secret/password) $(cat /scratch/note)';
 const NEW_ADDRESS = '10.77.0.3';
-const PUBLIC_IP = 'flannel.alpha.coreos.com/public-ip';
 const BOOT_NEEDS = [
   ...['pods', 'services', `nodes ${NODE_NAME}`].map((what) => `list ${what}`),
   ...['configmaps app', 'configmaps kube-root-ca.crt', 'secrets app'].map((what) => `list ${what}`),
@@ -74,27 +71,11 @@ test("a pod comes back after an offline reboot that follows the node's very firs
   await linkReturns();
 });
 
-test("and after a later one, at a new address, which flannel's stand-in reports once it can", async () => {
-  const { containers } = lab();
-  const flannelIsUpAt = (address: string) =>
-    waitFor('flannel', async () => (await containers.logs('flannel')).endsWith(`up at ${address}\n`));
-  const publicIp = async () => (await lab().get('node', NODE_NAME)).metadata.annotations[PUBLIC_IP];
-  await lab().kubectl(['patch', 'node', NODE_NAME, `--patch={"spec":{"podCIDR":"${POD_CIDR}"}}`]);
-  await lab().reboot({ newPodAddresses: true, whileOff: async () => lab().apply(...(await flannelStandIn())) });
+test('and after a later one, at a new address', async () => {
+  await lab().reboot({ newPodAddresses: true });
   await lab().waitUntilReported('app');
-  await flannelIsUpAt(EDGE_ADDRESS);
-
   const linkReturns = await survivesOfflineReboot(NEW_ADDRESS);
-  await flannelIsUpAt(NEW_ADDRESS);
-  // It prints every call that fails.
-  expect(await containers.logs('flannel')).toBe(`up at ${EDGE_ADDRESS}\nup at ${NEW_ADDRESS}\n`);
-  const flannel = await containers.waitUntilRunning('flannel');
-  expect(await publicIp()).toBe(EDGE_ADDRESS);
-
   await linkReturns();
-  await waitFor('the annotation', async () => (await publicIp()) === NEW_ADDRESS);
-  expect(await containers.running('flannel')).toEqual([flannel]);
-  await lab().kubectl(['delete', 'pod', 'flannel']);
 });
 
 test('a cache that is wiped under a running kubelet fills again by itself, enough for an offline reboot', async () => {

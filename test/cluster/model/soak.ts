@@ -36,7 +36,7 @@ const medians = (samples: (typeof ALLOWED_GROWTH)[]) =>
     }),
   );
 
-const cluster = await startCluster({ version: '1.34', args: ['--etcd-compaction-interval=0'] });
+const cluster = await startCluster({ args: ['--etcd-compaction-interval=0'] });
 const model = await Model.start(cluster);
 try {
   let seed = Number(process.env.HOLDFAST_MODEL_SEED ?? 1);

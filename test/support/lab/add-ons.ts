@@ -1,7 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { parseAllDocuments, stringify } from 'yaml';
-import { API_SERVER_URL, IMAGE, NODE_NAME, POD_CIDR } from './layout.js';
+import { program } from '../real/programs.js';
+import { API_SERVER_URL, CNI_BIN_DIR, CNI_CONF_DIR, IMAGE, NODE_NAME, POD_CIDR } from './layout.js';
 import { hostProgramPod, hostPrograms } from './pods.js';
 
 const ACCOUNT_FILES = '/var/run/secrets/kubernetes.io/serviceaccount';
@@ -29,14 +30,17 @@ export const accountWith = (name: string, rules: object[]) => [
   ...account(name, 'default', name),
 ];
 
+export type ProxyMode = 'iptables' | 'nftables';
+
 /** kube-proxy as kubeadm sets it up, with a kubeconfig that names the API server itself. */
-export async function kubeProxy() {
+export async function kubeProxy(mode: ProxyMode = 'iptables') {
   const metadata = { name: 'kube-proxy', namespace: 'kube-system' };
   const config = {
     apiVersion: 'kubeproxy.config.k8s.io/v1alpha1',
     kind: 'KubeProxyConfiguration',
     clientConnection: { kubeconfig: '/var/lib/kube-proxy/kubeconfig.conf' },
     clusterCIDR: POD_CIDR,
+    mode,
     // The rest keeps it from changing the host's settings.
     conntrack: { maxPerCore: 0, tcpEstablishedTimeout: '0s', tcpCloseWaitTimeout: '0s' },
     iptables: { localhostNodePorts: false },
@@ -67,41 +71,40 @@ export async function kubeProxy() {
   ];
 }
 
-/** deploy/coredns.yaml, changed only because the lab has no registry and no scheduler. */
-export async function coreDns() {
-  const objects = parseAllDocuments(await deployed('coredns.yaml')).map((document) => document.toJS());
-  const { env, volumeMounts, volumes } = await hostPrograms();
+/**
+ * A manifest with one DaemonSet, changed only because the lab has no registry and no scheduler. `files` are mounted
+ * where its images would have them.
+ */
+async function forTheLab(manifest: string, files: Record<string, string> = {}) {
+  const objects = parseAllDocuments(manifest).map((document) => document.toJS());
+  const { env, volumeMounts, volumes } = await hostPrograms(files);
   const { spec } = objects.find(({ kind }) => kind === 'DaemonSet').spec.template;
-  const [container] = spec.containers;
-  Object.assign(container, { image: IMAGE, command: ['coredns'], env });
-  container.volumeMounts.push(...volumeMounts);
+  for (const container of [...(spec.initContainers ?? []), ...spec.containers]) {
+    Object.assign(container, { image: IMAGE, env: [...env, ...(container.env ?? [])] });
+    container.volumeMounts.push(...volumeMounts);
+  }
   spec.volumes.push(...volumes);
   spec.nodeName = NODE_NAME;
+  return { objects, spec };
+}
+
+/** deploy/coredns.yaml. */
+export async function coreDns() {
+  const { objects, spec } = await forTheLab(await deployed('coredns.yaml'));
+  spec.containers[0].command = ['coredns'];
   return objects;
 }
 
-/** The pod `flannel`, which runs the stand-in with the rights and variables of flannel's own manifest. */
-export async function flannelStandIn() {
-  const source = await readFile(join(import.meta.dirname, 'scripts/flannel-stand-in.mjs'), 'utf8');
-  const field = (name: string, fieldPath: string) => ({ name, valueFrom: { fieldRef: { fieldPath } } });
-  return [
-    ...accountWith('flannel', [
-      { apiGroups: [''], resources: ['pods'], verbs: ['get'] },
-      { apiGroups: [''], resources: ['nodes'], verbs: ['get', 'list', 'watch'] },
-      { apiGroups: [''], resources: ['nodes/status'], verbs: ['patch'] },
-    ]),
-    { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: 'flannel' }, data: { 'main.mjs': source } },
-    await hostProgramPod('flannel', ['node', '/flannel/main.mjs'], {
-      container: {
-        env: [field('POD_NAME', 'metadata.name'), field('POD_NAMESPACE', 'metadata.namespace')],
-        volumeMounts: [{ name: 'source', mountPath: '/flannel' }],
-      },
-      spec: {
-        hostNetwork: true,
-        serviceAccountName: 'flannel',
-        tolerations: [{ operator: 'Exists' }],
-        volumes: [{ name: 'source', configMap: { name: 'flannel' } }],
-      },
-    }),
-  ];
+/** flannel's own manifest. */
+export async function flannel() {
+  const { objects, spec } = await forTheLab(await readFile(await program('kube-flannel.yml'), 'utf8'), {
+    '/opt/bin/flanneld': await program('flanneld'),
+    '/opt/bin/install-conf': await program('flannel-install-conf'),
+    '/flannel': await program('flannel-cni'),
+  });
+  // The edge shares /opt and /etc with this machine, so flannel must install itself elsewhere.
+  const volume = (name: string) => spec.volumes.find((each: { name: string }) => each.name === name);
+  volume('cni-plugin').hostPath.path = CNI_BIN_DIR;
+  volume('cni').hostPath.path = CNI_CONF_DIR;
+  return objects;
 }

@@ -4,7 +4,7 @@ import { stringify } from 'yaml';
 import { apiServerFlags, controllerManagerFlags, etcdFlags } from '../real/control-plane.js';
 import { waitFor } from '../real/processes.js';
 import { program } from '../real/programs.js';
-import { CLOUD_ADDRESS } from './layout.js';
+import { CLOUD_ADDRESS, POD_CIDR } from './layout.js';
 import { CloudMachine } from './machine.js';
 import { Service } from './service.js';
 
@@ -13,6 +13,8 @@ export interface CloudOptions {
   controllerManagerArgs?: string[];
   /** Send the API server's connections to nodes through HTTP CONNECT on `cloud.egressSocket`. */
   egressSelector?: boolean;
+  /** Give each Node a pod CIDR, which flannel needs. */
+  flannel?: boolean;
 }
 
 const ETCD_URL = 'http://127.0.0.1:2379';
@@ -82,6 +84,7 @@ export class Cloud extends CloudMachine {
     this.supervise('kube-controller-manager', [
       await program('kube-controller-manager'),
       ...controllerManagerFlags(dir),
+      ...(options.flannel ? ['--allocate-node-cidrs', `--cluster-cidr=${POD_CIDR}`] : []),
       ...(options.controllerManagerArgs ?? []),
     ]);
     // As kubeadm does, so that a kubelet that rotates its certificate has its requests approved.

@@ -1,6 +1,6 @@
-import { CLUSTER_DNS, IMAGE, POD_CIDR } from './layout.js';
+import { CLUSTER_DNS, CNI_BIN_DIR, CNI_CONF_DIR, IMAGE, POD_CIDR } from './layout.js';
 
-export const containerdConfig = (labDir: string) => `version = 2
+export const CONTAINERD_CONFIG = `version = 2
 disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs"]
 
 [plugins."io.containerd.grpc.v1.cri"]
@@ -8,10 +8,10 @@ sandbox_image = "${IMAGE}"
 # Without CAP_SYS_RESOURCE, every sandbox fails unless this is set.
 restrict_oom_score_adj = true
 disable_apparmor = true
-cni = { bin_dir = "/usr/lib/cni", conf_dir = "${labDir}/cni" }
+cni = { bin_dir = "${CNI_BIN_DIR}", conf_dir = "${CNI_CONF_DIR}" }
 `;
 
-/** Pods get addresses from 10.244.BLOCK.2 upwards. Leases are kept in /run, so each boot starts there again. */
+/** The network of a lab without flannel. Pods get addresses from 10.244.BLOCK.2 upwards. Leases are kept in /run, so each boot starts there again. */
 export const cniConfig = (block: number) => ({
   cniVersion: '1.0.0',
   name: 'lab',
@@ -38,6 +38,7 @@ export const kubeletConfig = (labDir: string) => ({
   protectKernelDefaults: true,
   oomScoreAdj: 0,
   failSwapOn: false,
+  failCgroupV1: false,
   resolvConf: `${labDir}/resolv.conf`,
   volumePluginDir: '/var/lib/kubelet/flex',
   evictionHard: { 'memory.available': '10Mi' },

@@ -1,4 +1,4 @@
-import { mkdir, rename, symlink, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, rename, symlink, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { stringify } from 'yaml';
 import { issueCertificate, type KeyPair, type Validity } from '../real/authority.js';
@@ -6,9 +6,20 @@ import { uniqueName } from '../real/cluster-client.js';
 import { writeKeyPair } from '../real/control-plane.js';
 import { kubeconfigText } from '../real/kubeconfig.js';
 import { waitFor } from '../real/processes.js';
-import { cniConfig, containerdConfig, kubeletConfig } from './edge-config.js';
+import { CONTAINERD_CONFIG, cniConfig, kubeletConfig } from './edge-config.js';
 import { HubService, type HubSettings } from './hub-service.js';
-import { API_SERVER_URL, CLOUD_ADDRESS, EDGE_ADDRESS, IMAGE, NODE_NAME, NODE_PEM, onDisk, script } from './layout.js';
+import {
+  API_SERVER_URL,
+  CLOUD_ADDRESS,
+  CNI_BIN_DIR,
+  CNI_CONF_DIR,
+  EDGE_ADDRESS,
+  IMAGE,
+  NODE_NAME,
+  NODE_PEM,
+  onDisk,
+  script,
+} from './layout.js';
 import { EdgeMachine, runOnHost } from './machine.js';
 import { Service } from './service.js';
 
@@ -18,9 +29,13 @@ export interface EdgeOptions {
   /** Fields of KubeletConfiguration, such as `rotateCertificates: true`. */
   kubeletConfig?: object;
   kubeletArgs?: string[];
+  /** Pods get their network from flannel, and not from a bridge that needs no API server. */
+  flannel?: boolean;
   /** Of the node's first certificate. A kubelet that rotates does so 70 to 90% of the way through. */
   nodeCertificate?: Validity;
 }
+
+const CNI_PLUGINS = '/usr/lib/cni';
 
 export type KubeletRoute = 'hub' | 'direct';
 
@@ -57,8 +72,11 @@ export class Edge extends EdgeMachine {
   /** Prepares the disk of a node that has joined as kubeadm would join it, and has never run. */
   async install(): Promise<void> {
     const { dir, options } = this;
-    for (const path of ['cni', 'disk/log', 'disk/lib/kubelet/pki']) await mkdir(join(dir, path), { recursive: true });
-    await writeFile(join(dir, 'containerd.toml'), containerdConfig(dir));
+    for (const path of ['/var/log', dirname(NODE_PEM), CNI_BIN_DIR, CNI_CONF_DIR])
+      await mkdir(onDisk(dir, path), { recursive: true });
+    for (const plugin of await readdir(CNI_PLUGINS))
+      await symlink(join(CNI_PLUGINS, plugin), onDisk(dir, join(CNI_BIN_DIR, plugin)));
+    await writeFile(join(dir, 'containerd.toml'), CONTAINERD_CONFIG);
     // Nothing answers there. With no resolver named, CoreDNS would forward to itself and exit.
     await writeFile(join(dir, 'resolv.conf'), `nameserver ${CLOUD_ADDRESS}\n`);
     await writeFile(join(dir, 'kubelet.yaml'), stringify({ ...kubeletConfig(dir), ...options.kubeletConfig }));
@@ -109,7 +127,8 @@ export class Edge extends EdgeMachine {
   override async powerOn(): Promise<void> {
     const serving = await issueCertificate(this.authority, { commonName: NODE_NAME, hosts: [NODE_NAME, this.address] });
     await writeKeyPair(this.dir, 'kubelet-serving', serving);
-    await writeFile(join(this.dir, 'cni/lab.conflist'), JSON.stringify(cniConfig(this.podAddressBlock)));
+    const network = onDisk(this.dir, join(CNI_CONF_DIR, 'lab.conflist'));
+    if (!this.options.flannel) await writeFile(network, JSON.stringify(cniConfig(this.podAddressBlock)));
     await super.powerOn();
   }
 

@@ -3,8 +3,12 @@ import { program } from '../real/programs.js';
 import { script } from './layout.js';
 import { SYSTEM_PATH } from './machine.js';
 
-/** The node tier fetches first, so that no download counts against a test's time limit. */
+const CLOUD = ['kube-apiserver', 'etcd', 'kubectl', 'kube-controller-manager'] as const;
+const EDGE = ['kubelet', 'kube-proxy', 'coredns'] as const;
+const FLANNEL = ['flanneld', 'flannel-install-conf', 'flannel-cni', 'kube-flannel.yml'] as const;
+
+/** The node tier gets its programs first, so that no download or build counts against a test's time limit. */
 export default async function setup() {
   await run('env', script('install-packages'), { env: { PATH: SYSTEM_PATH }, timeoutMs: 900_000 });
-  for (const name of ['etcd', 'kube-apiserver', 'kubectl', 'kubelet', 'coredns'] as const) await program(name);
+  for (const name of [...CLOUD, ...EDGE, ...FLANNEL]) await program(name);
 }

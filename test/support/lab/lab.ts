@@ -6,6 +6,7 @@ import type { KubeJson } from '../real/cluster-client.js';
 import { writeControlPlaneFiles } from '../real/control-plane.js';
 import { deferCleanup, logTail, type RunOptions, waitFor } from '../real/processes.js';
 import { program } from '../real/programs.js';
+import { flannel } from './add-ons.js';
 import { Cloud, type CloudOptions } from './cloud.js';
 import { Containers } from './containers.js';
 import { Edge, type EdgeOptions } from './edge.js';
@@ -57,7 +58,7 @@ export class Lab {
     this.#kubectl = [kubectlProgram, `--kubeconfig=${dir}/admin.conf`, `--cache-dir=${dir}/kubectl-cache`];
   }
 
-  async start(options: CloudOptions): Promise<void> {
+  async start(options: LabOptions): Promise<void> {
     await this.cloud.powerOn();
     await this.edge.install();
     await this.#powerOnEdge();
@@ -66,6 +67,7 @@ export class Lab {
     await waitFor('the controllers', () =>
       this.kubectl(['get', 'serviceaccount/default', 'configmap/kube-root-ca.crt']),
     );
+    if (options.flannel) await this.apply(...(await flannel()));
     await this.waitUntilReady(`node/${NODE_NAME}`);
   }
 
@@ -87,6 +89,12 @@ export class Lab {
 
   async get<T = KubeJson>(...args: string[]): Promise<T> {
     return JSON.parse(await this.kubectl(['get', ...args, '--output=json']));
+  }
+
+  /** Waits for the first pod that has a label, such as a DaemonSet's, and returns its name. */
+  podWith(label: string, namespace: string): Promise<string> {
+    const args = ['get', 'pods', `--namespace=${namespace}`, `--selector=${label}`];
+    return waitFor(`a pod with ${label}`, () => this.kubectl([...args, '--output=jsonpath={.items[0].metadata.name}']));
   }
 
   /** Waits until the cloud says that `pod/NAME` or `node/NAME` is Ready. Just after an outage it may still say so. */
@@ -142,7 +150,7 @@ export class Lab {
 
   /**
    * Cuts the edge's power and boots it from its disk; returns once kubelet has been started. The edge gets a new MAC
-   * address each time, and may move to another `nodeAddress` in 10.77.0.0/24.
+   * address each time, and may move to another `nodeAddress` in 10.77.0.0/24. With flannel, pods get new addresses at every boot.
    */
   async reboot(changes: { newPodAddresses?: boolean; nodeAddress?: string; whileOff?: () => unknown } = {}) {
     // Cable first: a machine that loses power closes no connections.

@@ -22,9 +22,10 @@ export function labPod(name: string, command: string[], { metadata, container, s
   };
 }
 
-/** What a container needs in order to run `kube-proxy`, `coredns`, `kubectl`, `node` and the host's `iptables`. */
-export async function hostPrograms() {
+/** What a container needs in order to run `kube-proxy`, `coredns`, `kubectl`, `node` and the host's `iptables` and `nft`. */
+export async function hostPrograms(moreFiles: Record<string, string> = {}) {
   const paths = {
+    ...moreFiles,
     '/programs/kube-proxy': await program('kube-proxy'),
     '/programs/coredns': await program('coredns'),
     '/programs/kubectl': await program('kubectl'),

@@ -5,7 +5,8 @@ import { Pool } from 'undici';
 import { issueCertificate, type KeyPair, type Validity } from './authority.js';
 import { type KubeconfigUser, kubeconfigText } from './kubeconfig.js';
 import { type RunOptions, run, waitFor } from './processes.js';
-import { program, type Version } from './programs.js';
+import { program } from './programs.js';
+import type { Version } from './versions.js';
 
 /** All that another process needs in order to use a running cluster. */
 export interface ClusterAccess {

@@ -5,10 +5,13 @@ import { reservePort } from '../ports.js';
 import { type ClusterAccess, ClusterClient, uniqueName } from './cluster-client.js';
 import { apiServerFlags, controllerManagerFlags, etcdFlags, writeControlPlaneFiles } from './control-plane.js';
 import { Daemon, deferCleanup, run } from './processes.js';
-import { program, type Version } from './programs.js';
+import { program } from './programs.js';
+import { MAIN_VERSION, type Version } from './versions.js';
 
 export interface ClusterOptions {
-  version: Version;
+  version?: Version;
+  /** A release of etcd other than the newest. With 3.4, the watch cache refuses streaming lists. */
+  etcdRelease?: string;
   /** Extra flags for kube-apiserver. */
   args?: string[];
   /**
@@ -19,9 +22,9 @@ export interface ClusterOptions {
 }
 
 /** Starts a real etcd and kube-apiserver on loopback. They end with `stop()`, or with this process. */
-export async function startCluster(options: ClusterOptions): Promise<Cluster> {
-  const { version, args = [], controllerManager = false } = options;
-  const etcdProgram = await program('etcd');
+export async function startCluster(options: ClusterOptions = {}): Promise<Cluster> {
+  const { version = MAIN_VERSION, etcdRelease, args = [], controllerManager = false } = options;
+  const etcdProgram = await program('etcd', etcdRelease);
   const serverProgram = await program('kube-apiserver', version);
   const managerProgram = controllerManager && (await program('kube-controller-manager', version));
 
@@ -129,7 +132,7 @@ export class Cluster extends ClusterClient {
     await apiServer.stop();
     await etcd.stop();
     await rm(dataDir, { recursive: true });
-    await this.#etcdctl('snapshot', 'restore', snapshot, `--data-dir=${dataDir}`);
+    await run(await program('etcdutl'), ['snapshot', 'restore', snapshot, `--data-dir=${dataDir}`]);
     await etcd.start();
     await apiServer.start();
   }

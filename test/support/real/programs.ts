@@ -4,8 +4,6 @@ import { type GoModule, type GoTarget, goBuild, kubernetesVersionFlags } from '.
 import { inCache, makeOnce } from './program-cache.js';
 import { MAIN_VERSION } from './versions.js';
 
-export { VERSIONS, type Version } from './versions.js';
-
 /** One release of one program. `release` is what it is asked for by. */
 interface Source<Name> {
   name: Name;
@@ -59,13 +57,13 @@ const SOURCES = [
   ...kubernetesFromGo('1.35', [...SERVER, ...NODE, 'kubectl']),
   ...kubernetesFromGo('1.36', [...SERVER, ...NODE, 'kubectl']),
   ...kubernetesFromGo('1.37', [...SERVER, ...NODE, 'kubectl', 'kube-scheduler', 'kubeadm']),
+  ...fromConda('3.4', 'etcd=3.4.16', ['etcd']),
   // Kubernetes requires etcd's modules itself, so the two share most of their compilation.
   ...fromGo(
     '3.7',
     { folder: 'kubernetes-1.37' },
     { etcd: 'go.etcd.io/etcd/server/v3', etcdctl: 'go.etcd.io/etcd/etcdctl/v3', etcdutl: 'go.etcd.io/etcd/etcdutl/v3' },
   ),
-  ...fromConda('3.4', 'etcd=3.4.16', ['etcd', 'etcdctl']),
   // flannel and CoreDNS keep the client-go that they were released with, because it decides what they ask the hub.
   ...fromGo(
     '0.28',
@@ -84,7 +82,6 @@ const SOURCES = [
     { 'flannel-cni': 'github.com/containernetworking/plugins/plugins/meta/flannel' },
   ),
   ...fromGo('1.15', { folder: 'coredns' }, { coredns: '.' }),
-  ...fromConda('1.8', 'coredns=1.8.4', ['coredns']),
   ...fromConda('2.34', 'prometheus=2.34.0', ['prometheus']),
   ...fromConda('24', 'nodejs=24.16.0', ['node']),
 ];

@@ -9,23 +9,17 @@ import { Client } from 'undici';
 import { type Cluster, type ClusterOptions, startCluster } from './cluster.js';
 import { type ClusterAccess, ClusterClient } from './cluster-client.js';
 import { deferCleanup } from './processes.js';
-import type { Version } from './programs.js';
+import { MAIN_VERSION, type Version } from './versions.js';
 
 /**
  * The run's one cluster of this version, started when a test first asks for it. Test files keep apart by
  * `createNamespace()` and `uniqueName()`, and never stop it.
- *
- * The watch cache is on, as in production: it is what sends bookmarks and serves `resourceVersion=0`. With etcd
- * 3.4.16 it refuses streaming lists, so `streamingLists` gives a second cluster that has no watch cache.
  */
-export async function sharedCluster(
-  version: Version = '1.34',
-  { streamingLists = false } = {},
-): Promise<ClusterClient> {
+export async function sharedCluster(version: Version = MAIN_VERSION): Promise<ClusterClient> {
   const socket = process.env.HOLDFAST_TEST_CLUSTERS;
   if (!socket) throw new Error('sharedCluster() works only in the cluster tier. Elsewhere, use startCluster().');
   // With no compaction, a test can ask for any old version however long the run has lasted.
-  const args = ['--etcd-compaction-interval=0', ...(streamingLists ? ['--watch-cache=false'] : [])];
+  const args = ['--etcd-compaction-interval=0'];
   const options: ClusterOptions = { version, args };
   const lender = new Client('http://localhost', { socketPath: socket });
   try {
