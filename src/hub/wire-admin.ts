@@ -47,7 +47,10 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
       one ? { name, expiresAtMs: one.expiresAtMs } : [],
     );
   const keyProblems = (): string[] => [credentials.problem, certificate()?.problem].flatMap((one) => one ?? []);
-  const check = new BootCheck({ node, availability, needs, guard, presence, replayAs, certificates, keyProblems });
+  const check = new BootCheck({
+    ...{ node, availability, needs, guard, presence, replayAs, certificates, keyProblems },
+    podRequests: async () => [],
+  });
   if (options.nodeCondition) {
     const verdict = (): Promise<Verdict> => check.verdict();
     const intervalMs = options.verdictInterval;

@@ -27,6 +27,8 @@ export interface BootCheckOptions {
   readonly guard: PodGuard;
   readonly presence: KubeletPresence;
   replayAs(identity: string, accept: string | undefined): KubeletReplay;
+  /** What would fail of the requests that pods themselves make. It changes without `needs.revision`. */
+  podRequests(): Promise<readonly Finding[]>;
   /** Those that kubelet shows or checks. */
   certificates(): readonly Certificate[];
   /** Why a key or certificate that is in memory now may not be on the disk for the next start. */
@@ -90,7 +92,7 @@ export class BootCheck {
       kept = { ...(await replayBoot(replayAs(identity, accept), name, thorough)), basis, atMs: performance.now() };
       this.#kept = kept;
     }
-    return verdictFrom([...surroundings, ...kept.findings], kept.pods);
+    return verdictFrom([...surroundings, ...kept.findings, ...(await this.options.podRequests())], kept.pods);
   }
 
   /** What does not depend on the cache. */

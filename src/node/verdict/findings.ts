@@ -10,10 +10,16 @@ export const REASONS = {
   NotCached: ['no', 'something that a pod needs is not in the cache'],
   NotInCluster: ['no', 'something that a pod needs does not exist in the cluster'],
   ImagePullAlways: ['no', 'a pod has imagePullPolicy: Always'],
+  LeaderElection: ['no', 'a pod takes part in leader election, which needs the API server'],
+  IpamNeedsServer: ['no', 'pod addresses are allocated through the API server'],
   KubeletNotSeen: ['unknown', 'kubelet is not watching its pods through the hub yet'],
   CheckFailed: ['unknown', 'the hub could not check everything'],
   ExternalVolume: ['unknown', 'a pod has a CSI or network volume'],
+  ReadNotCached: ['unknown', 'a pod has made a read that would fail offline'],
+  WriteNeedsServer: ['unknown', 'a pod has made a write that would fail offline'],
+  RequestsNotKnown: ['unknown', 'the hub does not know all that a pod asks of the API'],
   CertificateExpiring: ['warning', 'a certificate expires within 30 days'],
+  PodCopes: ['warning', 'a request of a pod would fail offline, and its annotation says that it copes'],
   NoLocalDns: ['warning', 'no cluster DNS pod runs on this node, so Service names will not resolve offline'],
 } as const;
 
