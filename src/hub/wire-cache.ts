@@ -5,6 +5,7 @@ import { Invalidation } from '../cache/invalidation.js';
 import { ReplyLookups } from '../cache/lookup/reply-lookups.js';
 import { ViewLookups } from '../cache/lookup/view-lookups.js';
 import type { NodeIdentity } from '../cache/owner.js';
+import { Absences } from '../cache/record/absences.js';
 import { ListRecorder } from '../cache/record/list-recorder.js';
 import { ReplyRecorder } from '../cache/record/reply-recorder.js';
 import { Tombstones } from '../cache/record/tombstones.js';
@@ -50,7 +51,8 @@ export function wireCache(store: Store, { rootDir, maxBytes, node, log }: CacheS
   const tombstones = new Tombstones(views, entries);
   const lists = new ListRecorder({ store, availability, node, allowance: (view) => eviction.allowance(view) });
   lists.on('consistentList', (view, sinceMs) => tombstones.clearListed(view, sinceMs));
-  const replies = new ReplyRecorder(views, entries, tombstones, availability);
+  const absences = new Absences(views, entries, availability);
+  const replies = new ReplyRecorder(views, entries, tombstones, absences, availability);
   const invalidation = new Invalidation(views, entries, needs);
 
   const wasEvicted = eviction.wasEvicted.bind(eviction);

@@ -169,24 +169,30 @@ export function lists(scenario: Scenario, accept: string): void {
     };
   });
 
-  scenario('a get is the newest copy, and 404 only where a view covers the name', async (world) => {
-    const { client, namespace, path, change } = await setUpListed(world, accept);
-    await change('a', { data: { from: 'a get' } });
-    await ok(client.get(`${path}/a`));
-    await ok(client.patch(`${path}/b`, { data: { from: 'a write' } }));
-    await ok(client.post(path, configMap(`${namespace}/c`)));
-    const elsewhere = configMaps((await setUp(world)).namespace);
-    await ok(client.get(`${elsewhere}?labelSelector=some`));
-    const missing = await client.get(`${elsewhere}/missing`);
-    expect([missing.status, missing.object.message]).toEqual([404, 'configmaps "missing" not found']);
-    expect(missing.object).toMatchObject({ reason: 'NotFound', details: { name: 'missing', kind: 'configmaps' } });
-    return async () => {
-      expect((await client.get(`${path}/a`)).object.data).toEqual({ from: 'a get' });
-      expect((await client.get(`${path}/b`)).object.data).toEqual({ from: 'a write' });
-      expect((await client.get(`${path}/c`)).object).toMatchObject({ kind: 'ConfigMap', apiVersion: 'v1' });
-      const absent = await client.get(`${path}/d`);
-      expect([absent.status, absent.object.reason]).toEqual([404, 'NotFound']);
-      expectUnavailable(await client.get(`${elsewhere}/missing`));
-    };
-  });
+  scenario(
+    'a get is the newest copy, and 404 only where a view covers the name or the server said so',
+    async (world) => {
+      const { client, namespace, path, change } = await setUpListed(world, accept);
+      await change('a', { data: { from: 'a get' } });
+      await ok(client.get(`${path}/a`));
+      await ok(client.patch(`${path}/b`, { data: { from: 'a write' } }));
+      await ok(client.post(path, configMap(`${namespace}/c`)));
+      const elsewhere = configMaps((await setUp(world)).namespace);
+      await ok(client.get(`${elsewhere}?labelSelector=some`));
+      const missing = await client.get(`${elsewhere}/missing`);
+      expect([missing.status, missing.object.message]).toEqual([404, 'configmaps "missing" not found']);
+      const details = expect.objectContaining({ name: 'missing', kind: 'configmaps' });
+      const said = { code: 404, reason: 'NotFound', message: missing.object.message, details };
+      expect(missing.object).toMatchObject(said);
+      return async () => {
+        expect((await client.get(`${path}/a`)).object.data).toEqual({ from: 'a get' });
+        expect((await client.get(`${path}/b`)).object.data).toEqual({ from: 'a write' });
+        expect((await client.get(`${path}/c`)).object).toMatchObject({ kind: 'ConfigMap', apiVersion: 'v1' });
+        const absent = await client.get(`${path}/d`);
+        expect([absent.status, absent.object.reason]).toEqual([404, 'NotFound']);
+        expect((await client.get(`${elsewhere}/missing`)).object).toEqual(expect.objectContaining(said));
+        expectUnavailable(await client.get(`${elsewhere}/never-asked`));
+      };
+    },
+  );
 }

@@ -1,7 +1,7 @@
 import { expect } from 'vitest';
 import { configMap, pod } from '../support/fake/objects.js';
 import { from, take, versionOf } from '../support/requests.js';
-import { expectUnavailable, ok, type Scenario, setUp, setUpListed } from './world.js';
+import { account, expectUnavailable, ok, type Scenario, setUp, setUpListed } from './world.js';
 
 /** Deletes, and those that leave the object where it is. */
 export function deletes(scenario: Scenario, accept: string): void {
@@ -22,6 +22,42 @@ export function deletes(scenario: Scenario, accept: string): void {
       for (const name of ['a', 'b']) expect((await client.get(`${path}/${name}`)).status).toBeOneOf([404, 503]);
     };
   });
+
+  scenario(
+    'a 404 is repeated to the caller that got it, until anything shows that the object exists',
+    async (world) => {
+      const { client, namespace, path, add, remove } = await setUp(world, ['removed'], accept);
+      const other = (await account(world, namespace, 'other')).client;
+      const only = (name) => `${path}?fieldSelector=metadata.name%3D${name}`;
+      const watch = await other.watch(from(only('watched'), versionOf(await other.get(only('watched')))));
+      await ok(client.get(`${path}/removed`));
+      await remove('removed');
+      const later = ['got', 'listed', 'got-by-other', 'watched', 'conflicted'];
+      for (const name of ['none', 'removed', 'created', ...later]) {
+        expect((await client.get(`${path}/${name}`)).status).toBe(404);
+      }
+      const noSuchVersion = `/api/v2/namespaces/${namespace}/configmaps/none`;
+      expect((await client.get(noSuchVersion)).status).toBe(404);
+
+      for (const name of later) await add(name);
+      await ok(client.post(path, configMap(`${namespace}/created`)));
+      await ok(client.get(`${path}/got`));
+      await ok(client.get(only('listed')));
+      await ok(other.get(`${path}/got-by-other`));
+      expect(await take(watch, 1)).toEqual(['ADDED watched']);
+      expect((await client.post(path, configMap(`${namespace}/conflicted`))).status).toBe(409);
+      return async () => {
+        const expected = { none: 404, removed: 404, created: 200, got: 200, listed: 200 };
+        for (const [name, status] of Object.entries(expected)) {
+          expect([name, (await client.get(`${path}/${name}`)).status]).toEqual([name, status]);
+        }
+        for (const name of ['got-by-other', 'watched', 'conflicted'])
+          expectUnavailable(await client.get(`${path}/${name}`));
+        expectUnavailable(await other.get(`${path}/none`));
+        expectUnavailable(await client.get(noSuchVersion));
+      };
+    },
+  );
 
   scenario('a delete that is a dry run succeeds and changes nothing', async (world) => {
     const { client, path, version, add } = await setUpListed(world, accept);

@@ -18,7 +18,7 @@ export type Miss =
 
 export type Lookup<T> = { readonly found: T } | { readonly miss: Miss };
 
-/** A complete view shows that there is no such object. */
+/** A complete view shows that there is no such object, or the API server told this identity so. */
 export interface Absent {
   readonly absent: true;
 }

@@ -4,6 +4,7 @@ import { isNewer } from '../../kube/resource-version.js';
 import { namedIn, objectKey, sliceOf } from '../../kube/scope.js';
 import type { TokenRequest } from '../../kube/token-request.js';
 import { objectVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
+import { absenceVariant } from '../record/absences.js';
 import type { Tombstones } from '../record/tombstones.js';
 import type { Entries, Entry } from '../store/entries.js';
 import { readObject } from '../store/snapshot.js';
@@ -40,9 +41,11 @@ export class ReplyLookups {
     const copies = this.#copies(reader, request).filter((copy) =>
       absentAt.every((resourceVersion) => isNewer(copy.resourceVersion, resourceVersion)),
     );
-    if (copies.length === 0)
-      return absentAt.length > 0 ? { absent: true } : { miss: this.views.whyNone(reader, named) };
     const living = copies.filter((copy) => !this.tombstones.hides(subject, copy.resourceVersion));
+    const notFound = living.length === 0 && this.entries.find(subject, absenceVariant(request.scope.version));
+    if (notFound && !reader.onlyChecking) this.entries.touch(notFound);
+    if (notFound || (copies.length === 0 && absentAt.length > 0)) return { absent: true };
+    if (copies.length === 0) return { miss: this.views.whyNone(reader, named) };
     // resourceVersions of one object are comparable across encodings, so the client's preference only breaks ties.
     const [best] = request.accept.representations
       .flatMap((wanted) => living.filter((copy) => sameRepresentation(copy.representation, wanted)))

@@ -10,6 +10,7 @@ import { objectVariant, subjectOf, tableVariant, tokenVariant } from '../admissi
 import type { Availability } from '../availability.js';
 import type { Entries, EntryContent, Subject, WholeReply } from '../store/entries.js';
 import type { Views } from '../store/views.js';
+import type { Absences } from './absences.js';
 import type { Tombstones } from './tombstones.js';
 
 export interface Asked {
@@ -30,6 +31,7 @@ export class ReplyRecorder {
     private readonly views: Views,
     private readonly entries: Entries,
     private readonly tombstones: Tombstones,
+    private readonly absences: Absences,
     private readonly availability: Availability,
   ) {}
 
@@ -44,9 +46,11 @@ export class ReplyRecorder {
     } else if (isTokenRequest(request)) {
       if (succeeded && asked.token) this.#token(subject, asked.token, reply);
     } else if (request.verb === 'list' || (request.verb === 'get' && request.accept.prefersTable && succeeded)) {
+      if (succeeded && request.verb === 'get') this.absences.seen(subject);
       if (succeeded) this.#table(subject, request, reply);
     } else if ('name' in request) {
-      if (reply.status === 404) this.#notFound(subject, request, reply);
+      if (reply.status === 404) this.#notFound(asked, request, reply);
+      else if (reply.status === 409) this.#conflict(subject, reply);
       else if (request.verb === 'delete' && reply.status < 300) this.#deleted(asked, request, reply);
       else if (succeeded) this.#object(asked, request, reply);
     }
@@ -60,14 +64,24 @@ export class ReplyRecorder {
   }
 
   /** A 404 that does not name the object is about the path, so it says nothing of copies in other API versions. */
-  #notFound(subject: Subject, { name, subresource, scope }: ObjectRequest, reply: WholeReply): void {
+  #notFound({ identity, startedMs }: Asked, request: ObjectRequest, reply: WholeReply): void {
+    const { name, subresource, scope } = request;
     if (!name || subresource) return;
+    const subject = subjectOf(identity, request);
     const heldInThisVersion =
       this.entries.about(subject).some(({ variant }) => variant.startsWith(`${scope.version} `)) ||
       this.views
         .of(subject.identity, subject)
         .some(({ key, index }) => key.scope.version === scope.version && index.has(objectKey(subject)));
-    if (heldInThisVersion || messageOf(reply).includes(`"${name}" not found`)) this.tombstones.add(subject);
+    const namesObject = messageOf(reply).includes(`"${name}" not found`);
+    if (heldInThisVersion || namesObject) this.tombstones.add(subject);
+    if (namesObject && request.verb === 'get') this.absences.add(subject, request, startedMs);
+  }
+
+  /** Only an object that exists can conflict. A create has no name in its URL. */
+  #conflict(subject: Subject, reply: WholeReply): void {
+    const name = subject.name || /"([^"]+)" already exists/.exec(messageOf(reply))?.[1];
+    if (name) this.absences.seen({ ...subject, name });
   }
 
   #object({ identity, startedMs }: Asked, request: ObjectRequest, reply: WholeReply): void {
@@ -81,6 +95,7 @@ export class ReplyRecorder {
     if (!form || !meta.name || (!resourceVersion && request.verb !== 'get')) return;
 
     const subject = { ...subjectOf(identity, request), name: meta.name };
+    this.absences.seen(subject);
     const consistent = request.resourceVersion === '';
     if (!this.tombstones.clearedBy(subject, { resourceVersion, startedMs, consistent })) return;
     const variant = objectVariant(request.scope.version, { encoding, form });

@@ -83,7 +83,8 @@ export class Tombstones {
     const earlier = this.#recent.get(key)?.resourceVersion ?? '';
     this.#recent.set(key, { atMs: performance.now(), resourceVersion: newest(resourceVersion, earlier) });
     for (const entry of this.entries.about(subject)) {
-      if (entry.kind !== 'token' && !isNewer(entry.resourceVersion, resourceVersion)) this.entries.delete(entry);
+      const outlives = entry.kind === 'token' || entry.kind === 'absent';
+      if (!outlives && !isNewer(entry.resourceVersion, resourceVersion)) this.entries.delete(entry);
     }
   }
 

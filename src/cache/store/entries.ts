@@ -1,5 +1,6 @@
 import { EventEmitter } from 'node:events';
 import { shortId } from '../../base/short-id.js';
+import { type GroupResource, resourceName } from '../../kube/scope.js';
 import type { Store, StoreClient } from '../../storage/store.js';
 import type { UseClock } from './use-clock.js';
 
@@ -24,8 +25,11 @@ export interface Subject {
 }
 
 export interface EntryContent extends Subject {
-  /** `gone` is a tombstone: the server has said that an object does not exist, and some view still holds it. */
-  readonly kind: 'object' | 'table' | 'discovery' | 'token' | 'gone';
+  /**
+   * `gone` is a tombstone: the server has said that an object does not exist, and some view still holds it.
+   * `absent` is the 404 that a get was given.
+   */
+  readonly kind: 'object' | 'table' | 'discovery' | 'token' | 'gone' | 'absent';
   /** Tells apart the entries of one subject: representation, selectors, or a token's pod and audiences. */
   readonly variant: string;
   readonly resourceVersion: string;
@@ -54,6 +58,7 @@ export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreC
   readonly #bySubject = new Map<string, Map<string, Entry>>();
   readonly #ids = new Set<string>();
   readonly #tombstones = new Map<string, Entry>();
+  readonly #absencesByResource = new Map<string, Map<string, Entry>>();
 
   constructor(
     private readonly store: Store,
@@ -68,6 +73,11 @@ export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreC
 
   get all(): Entry[] {
     return [...this.#bySubject.values()].flatMap((variants) => [...variants.values()]);
+  }
+
+  absences(of?: GroupResource): Entry[] {
+    const groups = of ? [this.#absencesByResource.get(resourceName(of))] : [...this.#absencesByResource.values()];
+    return groups.flatMap((byId) => [...(byId?.values() ?? [])]);
   }
 
   about(subject: Subject): Entry[] {
@@ -110,6 +120,8 @@ export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreC
     if (this.#bySubject.get(key)?.size === 0) this.#bySubject.delete(key);
     this.#ids.delete(entry.id);
     this.#tombstones.delete(entry.id);
+    const absences = this.#absencesByResource.get(resourceName(entry));
+    if (absences?.delete(entry.id) && absences.size === 0) this.#absencesByResource.delete(resourceName(entry));
     this.store.delete(ENTRIES + entry.id);
     this.store.delete(BODIES + entry.id);
     this.emit('change', entry);
@@ -131,6 +143,7 @@ export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreC
     this.#bySubject.clear();
     this.#ids.clear();
     this.#tombstones.clear();
+    this.#absencesByResource.clear();
   }
 
   #save(entry: Entry): void {
@@ -144,6 +157,10 @@ export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreC
     const key = subjectKey(entry);
     this.#ids.add(entry.id);
     if (entry.kind === 'gone') this.#tombstones.set(entry.id, entry);
+    if (entry.kind === 'absent') {
+      const name = resourceName(entry);
+      this.#absencesByResource.set(name, (this.#absencesByResource.get(name) ?? new Map()).set(entry.id, entry));
+    }
     this.#bySubject.set(key, (this.#bySubject.get(key) ?? new Map()).set(entry.variant, entry));
   }
 }

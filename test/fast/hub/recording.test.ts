@@ -1,7 +1,9 @@
 import { expect } from 'vitest';
+import { MAX_ABSENCES_PER_IDENTITY } from '../../../src/cache/record/absences.js';
 import { expectUnavailable, FIVE } from '../../scenarios/world.js';
 import { configMap, service } from '../../support/fake/objects.js';
 import type { Exchange } from '../../support/fake/server.js';
+import { notFound } from '../../support/fake/status.js';
 import {
   acrossOutage,
   brief,
@@ -133,5 +135,33 @@ scenario('a later consistent read clears a tombstone, and one from a watch cache
   return async () => {
     const replies = await Promise.all(Object.keys(reads).map((namespace) => node.get(`${configMaps(namespace)}/a`)));
     expect(replies.map(({ status }) => status)).toEqual([200, 200, 503, 503]);
+  };
+});
+
+scenario('a 404 is not repeated if it may be older than the object, or is for a CSINode', async ({ api, node }) => {
+  const path = configMaps('overtaken');
+  const arrived = new Promise<Exchange>((resolve) => api.intercept(`${path}/slow`, resolve, { times: 1 }));
+  const slow = node.get(`${path}/slow`);
+  const held = await arrived;
+  for (const name of ['slow', 'lagging']) await node.post(path, configMap(`overtaken/${name}`));
+  held.fail(notFound('configmaps', 'slow'));
+  api.intercept(`${path}/lagging`, (exchange) => exchange.fail(notFound('configmaps', 'lagging')), { times: 1 });
+  const csiNode = '/apis/storage.k8s.io/v1/csinodes/n1';
+  const replies = [await slow, await node.get(`${path}/lagging?resourceVersion=0`), await node.get(csiNode)];
+  for (const { object } of replies) expect(object.message).toMatch(/"(slow|lagging|n1)" not found/);
+  return async () => {
+    for (const each of [`${path}/slow`, `${path}/lagging`, csiNode]) expectUnavailable(await node.get(each));
+  };
+});
+
+scenario('a caller keeps only the 404s that it used last, and takes none from another', async ({ node, asPod }) => {
+  const path = configMaps('many');
+  const greedy = asPod('greedy');
+  await node.get(`${path}/kept`);
+  for (const name of ['again', 'oldest', 'again']) await greedy.get(`${path}/${name}`);
+  for (let n = 1; n < MAX_ABSENCES_PER_IDENTITY; n++) await greedy.get(`${path}/${n}`);
+  return async () => {
+    const replies = [node.get(`${path}/kept`), greedy.get(`${path}/again`), greedy.get(`${path}/oldest`)];
+    expect((await Promise.all(replies)).map(({ status }) => status)).toEqual([404, 404, 503]);
   };
 });

@@ -70,5 +70,5 @@ test.concurrent('pods that are deleted in an outage stay deleted, down to none',
   }
   await rig.reboot();
   expect((await node.get(PODS)).names).toEqual([]);
-  expect([await getPod('a'), await getPod('b'), (await node.get(`${CONFIG_MAPS}/c`)).status]).toEqual([503, 503, 503]);
+  expect([await getPod('a'), await getPod('b'), (await node.get(`${CONFIG_MAPS}/c`)).status]).toEqual([503, 503, 404]);
 });
