@@ -35,7 +35,7 @@ export class FeedAccess {
   }
 
   /** With the link down, either verb will do. Each shows every object, and a client may have used only one so far. */
-  remembers(caller: Caller, identity: string, request: Read): boolean {
+  remembers(caller: Pick<Caller, 'kind'>, identity: string, request: Read): boolean {
     if (caller.kind === 'node') return true;
     return ['list', 'watch'].some((verb) => this.rights.remembers(identity, accessFor(verb, request)));
   }

@@ -101,6 +101,11 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
     return own.reduce((shown, write) => kindOf(write).apply(write.patch, encoding, shown), item);
   }
 
+  /** Whether `accept` takes a change of this kind. Throws a `Refusal` if the write is malformed or out of date. */
+  takes(write: Write, encoding: Encoding, cached: Buffer): boolean {
+    return readChange(write, encoding, cached, []) !== undefined;
+  }
+
   /**
    * Resolves to true once the write is on disk, and to false if it is not taken.
    * @param cached The object as the API server last gave it to this identity.
@@ -112,7 +117,7 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
     const uid = uidOf(encoding, cached);
     const earlier = this.of(write.identity, write).filter((one) => one.uid === uid);
     const change = readChange(write, encoding, cached, earlier);
-    if (!change || !fitsInPatch(change.patch) || store.problem) return false;
+    if (!change || store.problem) return false;
     const stale = this.#rows.get(key);
     if (stale && stale.uid !== uid) this.#refused(inOrder([stale]), 'its object was deleted and created again');
 
@@ -266,7 +271,7 @@ function readChange(write: Write, encoding: Encoding, cached: Buffer, earlier: r
     );
     // A patch that cannot be applied, such as one with a malformed time, must fail now and not in every later read.
     if (change) kind.apply(change.patch, encoding, cached);
-    return change;
+    return change && fitsInPatch(change.patch) ? change : undefined;
   } catch (error) {
     if (error instanceof Refusal) throw error;
     const why = error instanceof SyntaxError ? 'it is not JSON' : (error as Error).message;

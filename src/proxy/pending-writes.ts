@@ -13,13 +13,15 @@ import type { Upstream } from '../upstream/upstream.js';
 import type { Exchange } from './exchange.js';
 import type { RequestFilters } from './request-filters.js';
 
+export type OutboxWrite = Access & { readonly verb: 'patch' | 'update'; readonly subresource: string };
+
 /** A request about a resource that the outbox takes writes for. */
 export interface OutboxRequest {
   readonly request: ResourceRequest;
   readonly identity: string;
   readonly authorization: string;
   /** Set if this is itself a write that the outbox could take. */
-  readonly write: (Access & { readonly verb: 'patch' | 'update'; readonly subresource: string }) | undefined;
+  readonly write: OutboxWrite | undefined;
 }
 
 /** What the outbox means for a CNI agent's other requests: its reads show its pending writes, and its writes stay in order. */
@@ -37,11 +39,16 @@ export class PendingWrites {
     if (caller.kind !== 'token' || !identity || !('scope' in request) || !this.outbox.covers(request.scope)) {
       return undefined;
     }
-    const known = { request, identity, authorization: caller.authorization, write: undefined };
-    if ((request.verb !== 'patch' && request.verb !== 'update') || request.name !== this.node.name) return known;
+    return { request, identity, authorization: caller.authorization, write: this.writeOf(request) };
+  }
+
+  /** Set if the outbox could take a write to this object. The verdict asks too. */
+  writeOf(request: KubeRequest): OutboxWrite | undefined {
+    if (request.verb !== 'patch' && request.verb !== 'update') return undefined;
     const { verb, name, subresource, scope } = request;
+    if (!this.outbox.covers(scope) || name !== this.node.name) return undefined;
     const { group, resource, namespace } = scope;
-    return { ...known, write: { verb, group, resource, subresource, namespace, name } };
+    return { verb, group, resource, subresource, namespace, name };
   }
 
   /** Adds an identity's pending writes to what it reads, as one more filter. */

@@ -1,4 +1,5 @@
 import { TIMED_OUT, within } from '../../base/timeout.js';
+import { bypassOf } from '../../cache/admission.js';
 import type { Lookup, Reader, Replayed, Source } from '../../cache/lookup/lookup.js';
 import type { ReplyLookups } from '../../cache/lookup/reply-lookups.js';
 import { canAnswer, type ViewLookups } from '../../cache/lookup/view-lookups.js';
@@ -6,6 +7,7 @@ import type { FeedAccess } from '../../identity/feed-access.js';
 import type { KnownTokens } from '../../identity/known-tokens.js';
 import type { KubeRequest, ListRequest, ObjectRequest, WatchRequest } from '../../kube/request.js';
 import { notFound, Refusal } from '../../kube/status.js';
+import type { TokenRequest } from '../../kube/token-request.js';
 import type { Upstream } from '../../upstream/upstream.js';
 import { type Answer, type Attempt, type Backend, type Declined, NOT_MINE, refusalAnswer } from '../answer.js';
 import { type Exchange, isRead } from '../exchange.js';
@@ -31,6 +33,11 @@ export interface CacheBackendOptions {
   refill(identity: string, exchange: Exchange, request: ListRequest): void;
 }
 
+type Question = Pick<Exchange, 'request' | 'token'> & {
+  readonly caller: Pick<Exchange['caller'], 'kind'>;
+  readonly filters?: Exchange['filters'];
+};
+
 const refused = (refusal: Refusal): Answer => refusalAnswer('cache', refusal, HIT_HEADERS);
 
 /** Answers reads from what the caller was sent before. */
@@ -48,7 +55,7 @@ export class CacheBackend implements Backend {
     if (caller.kind === 'token' && !tokens.honours(caller.token)) {
       return refused(new Refusal(401, 'the token has expired or its pod has gone, and the API server is out of reach'));
     }
-    const result = await within(DISK_TIMEOUT_MS, this.#find(exchange, admission.identity, signal));
+    const result = await within(DISK_TIMEOUT_MS, this.#find(exchange, { identity: admission.identity }, signal));
     if (result === TIMED_OUT) return { declined: 'disk-timeout' };
     // A disk that is failing now is the likely reason why this was never recorded.
     const unrecorded = 'declined' in result && result.declined === 'never-seen' && storeProblem();
@@ -62,13 +69,21 @@ export class CacheBackend implements Backend {
     this.options.refill(admission.identity, exchange, request);
   }
 
-  async #find(exchange: Exchange, identity: string, signal: AbortSignal): Promise<Answer | Declined> {
+  /** For the verdict: the answer that a caller with a token would get. It changes nothing. */
+  async check(identity: string, request: KubeRequest, token?: TokenRequest): Promise<Answer | Declined> {
+    const bypass = bypassOf(request);
+    if (bypass) return { declined: bypass };
+    const question = { request, token, caller: { kind: 'token' } } as const;
+    return this.#find(question, { identity, onlyChecking: true }, AbortSignal.abort());
+  }
+
+  async #find(exchange: Question, who: Omit<Reader, 'mayReadFeeds'>, signal: AbortSignal): Promise<Answer | Declined> {
     const { replies, feedAccess } = this.options;
     const { request, caller, token } = exchange;
-    const own = { identity, mayReadFeeds: false };
+    const own = { ...who, mayReadFeeds: false };
     if (!('scope' in request)) return whole(await replies.discovery(own, request), request);
     if (token && request.verb === 'create') return whole(await replies.token(own, request, token), request);
-    const reader = { identity, mayReadFeeds: feedAccess.remembers(caller, identity, request) };
+    const reader = { ...who, mayReadFeeds: feedAccess.remembers(caller, who.identity, request) };
     if (request.verb === 'watch') return this.#watch(reader, request, signal);
     if (request.verb === 'list' && request.continue) {
       return refused(new Refusal(410, 'the list cannot be continued from the cache; start it again'));
@@ -76,7 +91,7 @@ export class CacheBackend implements Backend {
     const lookup = request.accept.prefersTable ? await replies.table(reader, request) : undefined;
     const table = lookup && 'found' in lookup ? whole(lookup, request) : undefined;
     // A filter cannot edit a Table, and kubectl takes plain objects in its place.
-    if (table && exchange.filters.chain().idle) return table;
+    if (table && exchange.filters?.chain().idle) return table;
     const plain = request.verb === 'list' ? this.#list(reader, request) : await this.#get(reader, request);
     return 'declined' in plain ? (table ?? plain) : plain;
   }

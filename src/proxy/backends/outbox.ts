@@ -1,16 +1,23 @@
 import { TIMED_OUT, within } from '../../base/timeout.js';
+import { bypassOf } from '../../cache/admission.js';
+import type { Absent, Reader } from '../../cache/lookup/lookup.js';
 import type { ReplyLookups } from '../../cache/lookup/reply-lookups.js';
 import type { KnownTokens } from '../../identity/known-tokens.js';
 import type { Rights } from '../../identity/rights.js';
+import type { Encoding, TypedItem } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import { encodingOf } from '../../kube/media.js';
+import type { KubeRequest, ResourceRequest } from '../../kube/request.js';
 import { notFound, Refusal } from '../../kube/status.js';
 import type { Outbox } from '../../outbox/outbox.js';
+import type { Write } from '../../outbox/write.js';
 import { type Answer, type Backend, type Declined, NOT_MINE, refusalAnswer } from '../answer.js';
 import { type Exchange, isRead } from '../exchange.js';
-import type { PendingWrites } from '../pending-writes.js';
+import type { OutboxRequest, OutboxWrite, PendingWrites } from '../pending-writes.js';
 
 const DISK_TIMEOUT_MS = 3000;
+
+type Cached = TypedItem & { readonly encoding: Encoding };
 
 export interface OutboxBackendOptions {
   readonly outbox: Outbox;
@@ -27,8 +34,8 @@ export class OutboxBackend implements Backend {
   constructor(private readonly options: OutboxBackendOptions) {}
 
   async answer(exchange: Exchange): Promise<Answer | Declined> {
-    const { outbox, pendingWrites, replies, tokens, rights } = this.options;
-    const { caller, body, headers, declines } = exchange;
+    const { outbox, pendingWrites, tokens } = this.options;
+    const { caller, body, declines } = exchange;
     if (isRead(exchange)) return NOT_MINE;
     // A write that the API server may have received must not be sent to it again.
     if (declines.some(({ reason }) => reason === 'link-lost' || reason === 'gateway-error')) {
@@ -38,21 +45,14 @@ export class OutboxBackend implements Backend {
     if (!own?.write || caller.kind !== 'token') return { declined: 'needs-server' };
     if (!Buffer.isBuffer(body)) return { declined: 'outbox-refused' };
     const { identity, request, write, authorization } = own;
-    if (!tokens.honours(caller.token) || !rights.remembers(identity, write)) return { declined: 'no-right' };
+    if (!tokens.honours(caller.token)) return { declined: 'no-right' };
 
-    const representations = request.accept.representations.filter(({ form }) => form === 'full');
-    const read = { ...request, ...write, verb: 'get', accept: { ...request.accept, representations } } as const;
-    const cached = await within(DISK_TIMEOUT_MS, replies.get({ identity, mayReadFeeds: false }, read));
-    if (cached === TIMED_OUT) return { declined: 'disk-timeout' };
-    if ('miss' in cached) return { declined: cached.miss };
-    if ('absent' in cached) return refusalAnswer('hub', notFound(request.scope, write.name), {});
-    const encoding = encodingOf(cached.found.contentType);
-    if (!encoding) return { declined: 'other-encoding' };
+    const target = await this.#target({ identity, mayReadFeeds: false }, request, write);
+    if ('declined' in target) return target;
+    if ('absent' in target) return refusalAnswer('hub', notFound(request.scope, write.name), {});
+    const { encoding, type, item } = target;
     const codec = codecs[encoding];
-    const { type, item } = codec.unwrap(cached.found.body);
-    const { version } = request.scope;
-    const contentType = `${headers['content-type'] ?? 'application/json'}`.split(';', 1)[0]?.trim() ?? '';
-    const accepting = outbox.accept({ ...write, version, identity, contentType, body }, authorization, encoding, item);
+    const accepting = outbox.accept(asSent(exchange, own, write, body), authorization, encoding, item);
     const accepted = await within(DISK_TIMEOUT_MS, accepting);
     if (accepted === TIMED_OUT) throw new Refusal(503, "holdfast's disk is too slow; the write may or may not be made");
     if (!accepted) return { declined: 'outbox-refused' };
@@ -64,4 +64,48 @@ export class OutboxBackend implements Backend {
       body: codec.wrap({ type, item: outbox.show(outbox.of(identity, request.scope), encoding, item) }),
     };
   }
+
+  /** For the verdict: why this identity's write would be declined, whatever its body. It changes nothing. */
+  async objection(identity: string, request: KubeRequest): Promise<Declined | undefined> {
+    const write = this.options.pendingWrites.writeOf(request);
+    if (!write || !('scope' in request) || bypassOf(request)) return { declined: 'needs-server' };
+    const target = await this.#target({ identity, mayReadFeeds: false, onlyChecking: true }, request, write);
+    return 'declined' in target ? target : undefined;
+  }
+
+  /** For the verdict: whether the outbox takes the change in this body. Undefined if that cannot be told now. */
+  async takesBody(exchange: Exchange): Promise<boolean | undefined> {
+    const { outbox, pendingWrites } = this.options;
+    const { body } = exchange;
+    const own = pendingWrites.match(exchange);
+    if (!own?.write) return undefined;
+    if (!Buffer.isBuffer(body)) return false;
+    const { identity, request, write } = own;
+    const cached = await this.#cached({ identity, mayReadFeeds: false, onlyChecking: true }, request, write);
+    return 'item' in cached
+      ? outbox.takes(asSent(exchange, own, write, body), cached.encoding, cached.item)
+      : undefined;
+  }
+
+  async #target(reader: Reader, request: ResourceRequest, write: OutboxWrite): Promise<Cached | Absent | Declined> {
+    if (!this.options.rights.remembers(reader.identity, write)) return { declined: 'no-right' };
+    return this.#cached(reader, request, write);
+  }
+
+  /** The object as the API server last gave it to the writer. */
+  async #cached(reader: Reader, request: ResourceRequest, write: OutboxWrite): Promise<Cached | Absent | Declined> {
+    const representations = request.accept.representations.filter(({ form }) => form === 'full');
+    const read = { ...request, ...write, verb: 'get', accept: { ...request.accept, representations } } as const;
+    const cached = await within(DISK_TIMEOUT_MS, this.options.replies.get(reader, read));
+    if (cached === TIMED_OUT) return { declined: 'disk-timeout' };
+    if ('miss' in cached) return { declined: cached.miss };
+    if ('absent' in cached) return cached;
+    const encoding = encodingOf(cached.found.contentType);
+    return encoding ? { encoding, ...codecs[encoding].unwrap(cached.found.body) } : { declined: 'other-encoding' };
+  }
+}
+
+function asSent({ headers }: Exchange, { identity, request }: OutboxRequest, write: OutboxWrite, body: Buffer): Write {
+  const contentType = `${headers['content-type'] ?? 'application/json'}`.split(';', 1)[0]?.trim() ?? '';
+  return { ...write, version: request.scope.version, identity, contentType, body };
 }
