@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 
 interface Claims {
   readonly exp?: unknown;
+  readonly sub?: unknown;
   readonly 'kubernetes.io'?: { readonly pod?: { readonly uid?: unknown } };
 }
 
@@ -28,6 +29,12 @@ export class BearerToken {
   get podUid(): string {
     const uid = this.#read()['kubernetes.io']?.pod?.uid;
     return typeof uid === 'string' ? uid : '';
+  }
+
+  /** NAMESPACE/NAME, or "" if it is not a service account's. */
+  get account(): string {
+    const { sub } = this.#read();
+    return (typeof sub === 'string' && /^system:serviceaccount:([^:]+):([^:]+)$/.exec(sub)?.slice(1).join('/')) || '';
   }
 
   expiredAt(nowMs: number): boolean {

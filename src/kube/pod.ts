@@ -1,4 +1,5 @@
 import type { Encoding } from './codec.js';
+import { isTerminating } from './deletion.js';
 import { Document } from './document/document.js';
 import {
   CONTAINER_LISTS,
@@ -7,6 +8,8 @@ import {
   type OptionalReference,
   POD,
 } from './document/pod-schema.js';
+
+const COPES_ANNOTATION = 'holdfast/copes-offline';
 
 export interface PodAddress {
   /** The primary address first. */
@@ -39,6 +42,9 @@ export interface Pod {
   /** The API's copy of a static pod. */
   readonly mirror: boolean;
   readonly finished: boolean;
+  readonly terminating: boolean;
+  /** Its annotation says that it works offline although some of its requests fail. */
+  readonly copesOffline: boolean;
   readonly hostNetwork: boolean;
   /** Each name once, here and in `secrets`. */
   readonly configMaps: readonly PodReference[];
@@ -126,6 +132,8 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     serviceAccount: spec.get('serviceAccountName'),
     mirror: meta.get('annotations').has('kubernetes.io/config.mirror'),
     finished: ['Succeeded', 'Failed'].includes(status.get('phase')),
+    terminating: isTerminating(encoding, item),
+    copesOffline: meta.get('annotations').get(COPES_ANNOTATION) === 'true',
     hostNetwork: spec.get('hostNetwork'),
     configMaps: [...configMaps.byName.values()],
     secrets: [...secrets.byName.values()],

@@ -28,7 +28,7 @@ export interface BootCheckOptions {
   readonly presence: KubeletPresence;
   replayAs(identity: string, accept: string | undefined): KubeletReplay;
   /** What would fail of the requests that pods themselves make. It changes without `needs.revision`. */
-  podRequests(): Promise<readonly Finding[]>;
+  podRequests(thorough: boolean): Promise<readonly Finding[]>;
   /** Those that kubelet shows or checks. */
   certificates(): readonly Certificate[];
   /** Why a key or certificate that is in memory now may not be on the disk for the next start. */
@@ -92,7 +92,7 @@ export class BootCheck {
       kept = { ...(await replayBoot(replayAs(identity, accept), name, thorough)), basis, atMs: performance.now() };
       this.#kept = kept;
     }
-    return verdictFrom([...surroundings, ...kept.findings, ...(await this.options.podRequests())], kept.pods);
+    return verdictFrom([...surroundings, ...kept.findings, ...(await this.options.podRequests(thorough))], kept.pods);
   }
 
   /** What does not depend on the cache. */

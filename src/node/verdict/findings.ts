@@ -19,6 +19,7 @@ export const REASONS = {
   WriteNeedsServer: ['unknown', 'a pod has made a write that would fail offline'],
   RequestsNotKnown: ['unknown', 'the hub does not know all that a pod asks of the API'],
   CertificateExpiring: ['warning', 'a certificate expires within 30 days'],
+  ReviewNeedsServer: ['warning', 'a pod has the API server check its own callers, and cannot admit them offline'],
   PodCopes: ['warning', 'a request of a pod would fail offline, and its annotation says that it copes'],
   NoLocalDns: ['warning', 'no cluster DNS pod runs on this node, so Service names will not resolve offline'],
 } as const;

@@ -58,6 +58,8 @@ describe.each(ENCODINGS)('in %s', (encoding) => {
       serviceAccount: 'sa',
       mirror: true,
       finished: true,
+      terminating: false,
+      copesOffline: false,
       hostNetwork: true,
       configMaps: [needed('twice'), optional('projected'), optional('env')],
       secrets: [
