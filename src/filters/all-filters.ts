@@ -4,6 +4,7 @@ import { forwardKubeSvcTraffic } from './forward-kube-svc-traffic.js';
 import { inClusterConfig } from './in-cluster-config.js';
 import { localEndpoints } from './local-endpoints.js';
 import { masterService } from './master-service.js';
+import { nodeAddress } from './node-address.js';
 import { nodePortIsolation } from './node-port-isolation.js';
 import { rootCa } from './root-ca.js';
 import { serviceEnvUpdater } from './service-env-updater.js';
@@ -17,6 +18,7 @@ export const ALL_FILTERS: readonly Filter[] = [
   rootCa,
   discardCloudService,
   nodePortIsolation,
+  nodeAddress,
   localEndpoints,
   serviceTopology,
   // After topology, which would drop the hub's endpoint for having no node.

@@ -3,6 +3,7 @@ import type { Encoding } from '../kube/codec.js';
 import { codecs } from '../kube/codecs.js';
 import { isBefore } from '../kube/server-version.js';
 import { ALL_FILTERS } from './all-filters.js';
+import { EditedVersions } from './edited-versions.js';
 import type { FedInput, Filter, FilterChain, FilterInputs, FilterTarget, Impairment, Plan, Rule } from './filter.js';
 
 export type MissReason = 'api-version' | 'server-version' | 'representation' | 'error';
@@ -40,6 +41,7 @@ export const IDLE: FilterChain = { fingerprint: '', idle: true, apply: (_encodin
 
 /** The filters as configured: picks those for a request, runs them and counts their misses. */
 export class FilterSet {
+  readonly versions = new EditedVersions();
   readonly #options: FilterOptions;
   readonly #enabled: readonly Filter[];
   readonly #rules: readonly (Match & { readonly clients: ReadonlySet<string> })[];
@@ -143,9 +145,13 @@ export class FilterSet {
 
   #apply(steps: readonly Step[], encoding: Encoding, item: Buffer): Buffer | undefined {
     let result: Buffer | undefined = item;
+    let corrected = false;
     for (const { filter, rule, plan } of steps) {
       try {
-        if (covers(rule, encoding, result)) result = plan.edit(encoding, result);
+        const edited: Buffer | undefined = covers(rule, encoding, result) ? plan.edit(encoding, result) : result;
+        corrected ||= filter.corrects === true && edited !== result;
+        // A later filter's edit of a corrected object is other content again.
+        result = corrected && edited && edited !== result ? this.versions.stamp(encoding, edited) : edited;
       } catch {
         this.#miss(filter, 'error');
       }

@@ -1,4 +1,5 @@
 import type { Encoding } from '../kube/codec.js';
+import type { NodeAddress } from '../kube/node-addresses.js';
 import type { PodAddress } from '../kube/pod.js';
 import type { ServerVersion } from '../kube/server-version.js';
 
@@ -20,10 +21,12 @@ export interface FilterInputs {
   readonly topology: ReadonlyMap<string, string> | undefined;
   /** What kubelet has tried to report during this outage, by pod uid. Empty while online. */
   readonly localPods: ReadonlyMap<string, PodAddress>;
+  /** The same for the node's own addresses, if they are not the cached Node's. */
+  readonly nodeAddresses: readonly NodeAddress[] | undefined;
 }
 
 /** The inputs that take work to obtain, which is spared when no enabled filter uses them. */
-export type FedInput = 'topology' | 'pool' | 'poolMembers' | 'localPods';
+export type FedInput = 'topology' | 'pool' | 'poolMembers' | 'localPods' | 'nodeAddresses';
 
 export interface FilterTarget {
   /** The User-Agent, in lower case and cut at the first slash. */
@@ -92,6 +95,8 @@ export interface Filter {
   readonly servers: ServerRange;
   readonly rules: readonly Rule[];
   readonly needs?: readonly FedInput[];
+  /** It stands in for an update that the cloud cannot make, so what it changes gets a resourceVersion of its own. */
+  readonly corrects?: boolean;
   /** Why these inputs keep the filter from some or all of its work. An `off` filter is not asked for plans. */
   impairment?(inputs: FilterInputs): Impairment | undefined;
 }

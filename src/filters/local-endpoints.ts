@@ -4,12 +4,14 @@ import { Document } from '../kube/document/document.js';
 import type { PodAddress } from '../kube/pod.js';
 import { type Filter, type Resource, type Rule, SUPPORTED_SERVERS } from './filter.js';
 import {
+  ENDPOINT_TOPOLOGY,
   ENDPOINTS,
   type ENDPOINTS_ADDRESS,
   ENDPOINTS_OBJECT,
   type ENDPOINTS_SUBSET,
+  HINT,
   SLICE,
-  type SLICE_ENDPOINT,
+  SLICE_ENDPOINT,
   SLICES,
 } from './resources.js';
 
@@ -22,7 +24,19 @@ function successor(old: string, pod: PodAddress): string | undefined {
   return pod.ips.find((ip) => isIP(ip) === isIP(old));
 }
 
-function correctEndpoint(endpoint: Endpoint, pods: Pods): Endpoint {
+/**
+ * The control plane gives hints only to ready endpoints, and kube-proxy ignores all of a Service's hints if one ready
+ * endpoint has none. For the same reason these do nothing where a Service's other endpoints have none.
+ */
+function withHints({ encoding, bytes }: Endpoint): Endpoint {
+  const endpoint = new Document(ENDPOINT_TOPOLOGY, encoding, bytes);
+  const hint = (name: string) => (name ? [new Document(HINT, encoding).with({ name })] : undefined);
+  const own = { forZones: hint(endpoint.get('zone')), forNodes: hint(endpoint.get('nodeName')) };
+  const hinted = endpoint.has('hints') ? endpoint : endpoint.update('hints', (hints) => hints.with(own));
+  return new Document(SLICE_ENDPOINT, encoding, hinted.bytes);
+}
+
+function correctEndpoint(endpoint: Endpoint, pods: Pods, version: string): Endpoint {
   const pod = pods.get(endpoint.get('targetRef').get('uid'));
   if (!pod) return endpoint;
   const [old = ''] = endpoint.get('addresses');
@@ -39,12 +53,14 @@ function correctEndpoint(endpoint: Endpoint, pods: Pods): Endpoint {
     ready: publishesUnready ? ip !== undefined : serving && !conditions.get('terminating'),
   });
   if (conditions.has('serving')) conditions = conditions.with({ serving });
-  return endpoint.with({ addresses: [ip ?? old], conditions });
+  const corrected = endpoint.with({ addresses: [ip ?? old], conditions });
+  const madeReady = conditions.get('ready') && !endpoint.get('conditions').get('ready');
+  return madeReady && version === 'v1' ? withHints(corrected) : corrected;
 }
 
-function correctSlice(encoding: Encoding, item: Buffer, pods: Pods): Buffer {
+function correctSlice(encoding: Encoding, item: Buffer, pods: Pods, version: string): Buffer {
   const slice = new Document(SLICE, encoding, item);
-  return slice.update('endpoints', (endpoints) => endpoints.map((each) => correctEndpoint(each, pods))).bytes;
+  return slice.update('endpoints', (endpoints) => endpoints.map((each) => correctEndpoint(each, pods, version))).bytes;
 }
 
 function correctSubset(subset: Subset, pods: Pods): Subset {
@@ -71,11 +87,11 @@ function correctEndpoints(encoding: Encoding, item: Buffer, pods: Pods): Buffer 
 
 const rule = (resource: Resource, correct: typeof correctSlice): Rule => ({
   ...resource,
-  plan({ localPods }) {
+  plan({ localPods }, { version }) {
     if (localPods.size === 0) return undefined;
     return {
       settings: [...localPods].map(([uid, { ips, ready }]) => `${uid} ${ips.join()} ${ready}`).sort(),
-      edit: (encoding, item) => correct(encoding, item, localPods),
+      edit: (encoding, item) => correct(encoding, item, localPods, version),
     };
   },
 });
@@ -86,5 +102,6 @@ export const localEndpoints: Filter = {
   clients: ['*'],
   servers: SUPPORTED_SERVERS,
   needs: ['localPods'],
+  corrects: true,
   rules: [rule(SLICES, correctSlice), rule(ENDPOINTS, correctEndpoints)],
 };

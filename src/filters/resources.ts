@@ -8,6 +8,8 @@ const core = (resource: string): Resource => ({ group: '', versions: ['v1'], res
 
 export const PODS = core('pods');
 
+export const NODES = core('nodes');
+
 export const CONFIG_MAPS = core('configmaps');
 export const CONFIG_MAP = { data: stringMap(2) };
 
@@ -47,6 +49,8 @@ export const ENDPOINTS_SUBSET = {
 };
 export const ENDPOINTS_OBJECT = { metadata, subsets: repeated(message(2, ENDPOINTS_SUBSET)) };
 
+export const HINT = { name: string(1) };
+
 export const SLICES: Resource = { group: 'discovery.k8s.io', versions: ['v1beta1', 'v1'], resource: 'endpointslices' };
 /** The two versions agree on these numbers. They differ from 7 on: `hints` in v1beta1, `zone` in v1. */
 export const SLICE_ENDPOINT = {
@@ -57,6 +61,15 @@ export const SLICE_ENDPOINT = {
   topology: stringMap(5),
   deprecatedTopology: stringMap(5),
   nodeName: string(6),
+};
+/** Only in v1. */
+export const ENDPOINT_TOPOLOGY = {
+  nodeName: string(6),
+  zone: string(7),
+  hints: message(8, {
+    forZones: repeated(message(1, HINT)),
+    forNodes: repeated(message(2, HINT)),
+  }),
 };
 export const SLICE = {
   metadata,

@@ -17,6 +17,7 @@ import { Feeds } from '../sync/feeds/feeds.js';
 import { FilterInputSource } from '../sync/filter-input-source.js';
 import { NeedRefills } from '../sync/refills/need-refills.js';
 import { ViewRefills } from '../sync/refills/view-refills.js';
+import { ReportedAddresses } from '../sync/reported-addresses.js';
 import { reviewToken } from '../upstream/reviews.js';
 import { Upstream } from '../upstream/upstream.js';
 import type { ServeOptions } from './settings.js';
@@ -95,8 +96,13 @@ export function wireHub(options: ServeOptions, { version, log, credentials, serv
   };
   const node = authenticator;
   const needRefills = new NeedRefills({ upstream, availability, node, pods, needs, replies, log, replayAs, issued });
+  const addresses = new ReportedAddresses({
+    ...{ store, node, upstream, log, replayAs },
+    enabled: filters.needs('nodeAddresses'),
+    handoverMs: options.endpointHandover,
+  });
   const filterInputs = new FilterInputSource({
-    ...{ filters, node, pods, upstream, feeds, clusterCheck, hub },
+    ...{ filters, node, pods, upstream, feeds, clusterCheck, addresses, hub },
     pool: options.nodepoolName,
     handoverMs: options.endpointHandover,
   });
@@ -129,6 +135,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, serv
     outbox,
     filters,
     filterInputs,
+    addresses,
     issued,
   };
 }

@@ -9,6 +9,7 @@ import { watchForwarder } from '../proxy/backends/forward-watch.js';
 import { OutboxBackend } from '../proxy/backends/outbox.js';
 import { SharedFeedBackend } from '../proxy/backends/shared-feed.js';
 import { Classifier } from '../proxy/classifier.js';
+import { NodeStatus } from '../proxy/node-status.js';
 import { PendingWrites } from '../proxy/pending-writes.js';
 import { Pipeline } from '../proxy/pipeline.js';
 import { podStatusObserver } from '../proxy/pod-status.js';
@@ -70,6 +71,7 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
     ...{ authenticator, tokens, upstream, guard, log },
     classifier: new Classifier({ node: authenticator, tokens, filtering, pendingWrites, online }),
     router: new Router({ live, fallback, responder, readTimeoutMs: options.readTimeout, serverConfirmed }),
+    nodeStatus: new NodeStatus(hub.addresses, authenticator, log),
     notePodStatus: podStatusObserver(filterInputs, log),
   });
   return { pipeline, watches };

@@ -1,5 +1,5 @@
 import { type Accept, parseAccept } from './media.js';
-import { isExplicitVersion } from './resource-version.js';
+import { isExplicitVersion, plainVersion } from './resource-version.js';
 import { namedIn, parseScope, type Scope } from './scope.js';
 
 type Headers = Readonly<Record<string, string | string[] | undefined>>;
@@ -104,7 +104,9 @@ function watchStart(query: URLSearchParams, resourceVersion: string): WatchReque
 }
 
 /** The one place that reads a request's URL and User-Agent. */
-export function parseRequest(method: string, url: string, headers: Headers): KubeRequest {
+export function parseRequest(method: string, given: string, headers: Headers): KubeRequest {
+  // A client may resume from an object that the hub has edited, and the API server is asked in its own spelling.
+  const url = given.replace(/(?<=[?&]resourceVersion=)0\d+(?=&|$)/, plainVersion);
   const mark = url.indexOf('?');
   const path = mark < 0 ? url : url.slice(0, mark);
   const search = mark < 0 ? '' : url.slice(mark + 1);

@@ -5,6 +5,11 @@ export function isExplicitVersion(version: string): boolean {
   return DECIMAL.test(version);
 }
 
+/** Without the leading zeros by which the hub marks an object that it has edited. */
+export function plainVersion(version: string): string {
+  return version.replace(/^0+(?=[1-9]\d*$)/, '');
+}
+
 /** Versions pass 2^53, so they are ordered as decimal text and never become numbers. */
 export function isNewer(version: string, than: string): boolean {
   return version.length === than.length ? version > than : version.length > than.length;

@@ -14,6 +14,7 @@ import type { Upstream } from '../upstream/upstream.js';
 import { type Classifier, hasBody } from './classifier.js';
 import type { AnswerSource, Decline, Exchange } from './exchange.js';
 import { HIT_HEADERS } from './headers.js';
+import type { NodeStatus } from './node-status.js';
 import { type Quota, Quotas, take } from './quotas.js';
 import { Downstream } from './respond/downstream.js';
 import type { Router } from './router.js';
@@ -26,6 +27,7 @@ export interface PipelineOptions {
   /** For upgrades, which do not pass through the router. */
   readonly upstream: Upstream;
   readonly guard: PodGuard;
+  readonly nodeStatus: NodeStatus;
   readonly log: Logger;
   notePodStatus(exchange: Exchange): void;
 }
@@ -57,7 +59,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
 
   /** Never rejects. */
   async handle(message: IncomingMessage, response: ServerResponse, peer: Peer | undefined): Promise<void> {
-    const { classifier, router, notePodStatus } = this.options;
+    const { classifier, router, nodeStatus, notePodStatus } = this.options;
     const startedMs = performance.now();
     const out = new Downstream(response);
     const request = parseRequest(message.method ?? '', message.url ?? '', message.headers);
@@ -69,7 +71,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
       const caller = await this.#authenticate(message, peer);
       out.quota = this.#quotaOf(caller);
       giveBack = take(out.quota, isLongRunning(request) ? 'streams' : 'requests');
-      exchange = await classifier.classify(message, request, caller, startedMs);
+      exchange = await nodeStatus.prepare(await classifier.classify(message, request, caller, startedMs));
       notePodStatus(exchange);
       await router.route(exchange, out);
     } catch (error) {

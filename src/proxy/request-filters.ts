@@ -3,6 +3,7 @@ import { shortId } from '../base/short-id.js';
 import { within } from '../base/timeout.js';
 import type { FilterChain, FilterTarget } from '../filters/filter.js';
 import { type FilterSet, IDLE } from '../filters/filter-set.js';
+import type { Encoding } from '../kube/codec.js';
 import type { Representation } from '../kube/media.js';
 import type { KubeRequest, ResourceRequest } from '../kube/request.js';
 import { scopeText, selectedName } from '../kube/scope.js';
@@ -31,8 +32,10 @@ export interface RequestFilters {
   readonly concerned: boolean;
   /** Under the inputs of this moment. */
   chain(): FilterChain;
-  /** Whether those inputs include corrections that only hold offline. */
+  /** Whether those inputs include corrections whose end makes the client list again. */
   corrects(): boolean;
+  /** Gives an object that the hub has changed a resourceVersion by which clients can tell. */
+  stamp(encoding: Encoding, item: Buffer): Buffer;
   recall(): Shown | undefined;
   remember(shown: Shown): void;
 }
@@ -41,6 +44,7 @@ const NO_FILTERS: RequestFilters = {
   concerned: false,
   chain: () => IDLE,
   corrects: () => false,
+  stamp: (_encoding, item) => item,
   recall: () => undefined,
   remember() {},
 };
@@ -101,7 +105,8 @@ export class Filtering {
     return {
       concerned,
       chain: () => (concerned ? this.filters.chain(target, this.inputs.current) : IDLE),
-      corrects: () => this.inputs.current.localPods.size > 0,
+      corrects: () => this.inputs.current.localPods.size > 0 && target.resource !== 'nodes',
+      stamp: (encoding, item) => this.filters.versions.stamp(encoding, item),
       recall: () => this.#recall(key),
       remember: (shown) => worthARow(shown) && this.#remember(key, shown),
     };

@@ -13,6 +13,7 @@ import type { Upstream } from '../upstream/upstream.js';
 import type { ClusterCheck } from './cluster-check.js';
 import { type FeedValues, followValues } from './feeds/feed-values.js';
 import type { Feeds } from './feeds/feeds.js';
+import type { ReportedAddresses } from './reported-addresses.js';
 
 const SERVICES = wholeResource({ group: '', version: 'v1', resource: 'services' });
 const NODES = wholeResource({ group: '', version: 'v1', resource: 'nodes' });
@@ -24,6 +25,7 @@ export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
   readonly upstream: Upstream;
   readonly feeds: Feeds;
   readonly clusterCheck: ClusterCheck;
+  readonly addresses: ReportedAddresses;
   /** How long corrected endpoints outlast the outage. */
   readonly handoverMs: number;
   /** Known only once the hub listens. */
@@ -44,6 +46,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     super();
     this.current = this.#gather();
     options.clusterCheck.on('facts', this.update);
+    options.addresses.on('change', this.update);
     // The cloud's endpoints stay wrong until kubelet has reported again, which it tries every ten seconds.
     options.upstream.on('offline', () => clearTimeout(this.#handover));
     options.upstream.on('online', () => {
@@ -123,6 +126,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
       poolMembers: members ? new Set(Array.from(members.keys(), (key) => key.slice(1))) : former,
       topology: this.#topology?.values,
       localPods: this.#localPods,
+      nodeAddresses: this.options.addresses.current,
     };
   }
 

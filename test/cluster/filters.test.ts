@@ -34,7 +34,7 @@ test.each(VERSIONS)('on %s the filters do what the table in the docs says', asyn
   // For this node alone, since the cluster is shared. kubelet gets the rest through the pods that mount them.
   const shipped = parseAllDocuments(await read('deploy/rbac.yaml')).flatMap((each) => each.toJS().rules ?? []);
   await cluster.grant(`system:node:${name}`, [...shipped, reading('', 'configmaps', 'secrets')]);
-  const { namespace, probes, podStatus } = await createProbes(cluster, name);
+  const { namespace, probes, podStatus, registration } = await createProbes(cluster, name);
   const rules = [reading('', 'services', 'endpoints'), reading('discovery.k8s.io', 'endpointslices')];
   const token = await cluster.serviceAccountToken(namespace, 'kube-proxy', rules);
   const edge = await useEdge(cluster, { name, args: ['--pod-address', POD_ADDRESS] });
@@ -64,7 +64,7 @@ test.each(VERSIONS)('on %s the filters do what the table in the docs says', asyn
   }
 
   const table = await documented(version);
-  const offlineOnly = ([row, cell]) => [row, row.startsWith('localendpoints') && cell === 'yes' ? 'no' : cell];
+  const offlineOnly = ([row, cell]) => [row, /^(localendpoints|nodeaddress)/.test(row) && cell === 'yes' ? 'no' : cell];
   const whileOnline = Object.fromEntries(Object.entries(table).map(offlineOnly));
   await eventually(async () => {
     const { filters, serverVersion } = await edge.hub.status();
@@ -79,6 +79,8 @@ test.each(VERSIONS)('on %s the filters do what the table in the docs says', asyn
   await edge.reboot();
   const headers = { 'content-type': 'application/strategic-merge-patch+json' };
   expect((await edge.node.patch(podStatus.path, podStatus.patch, { headers })).status).toBe(503);
+  expect((await edge.node.post('/api/v1/nodes', registration)).status).toBe(503);
+  await edge.hub.logged({ msg: "kubelet reports a new address, which the node's clients are shown" });
   for (const accept of encodings) expect(await column(accept, '', false)).toEqual(table);
 
   // Forwarded, shared and offline, each in both encodings.

@@ -10,6 +10,7 @@ import { useLab } from '../support/lab/use-lab.js';
 const ACCOUNT_FILES = '/var/run/secrets/kubernetes.io/serviceaccount';
 const WEB = '10.96.0.77';
 const PINNED = '10.244.250.1';
+const NODE_PORT = 30080;
 const NEW_ADDRESS = '10.77.0.3';
 // A DNS pod on another edge node, which nothing here can reach.
 const FAR_DNS = '10.244.200.2';
@@ -25,6 +26,8 @@ const MODES = [
 ] as const;
 
 const patiently = <T>(check: () => T | Promise<T>) => eventually(check, { timeoutMs: 90_000, intervalMs: 500 });
+
+const fromField = (name: string, fieldPath: string) => ({ name, valueFrom: { fieldRef: { fieldPath } } });
 
 const slice = (namespace: string, service: string, port: object, ...endpoints: object[]) => ({
   apiVersion: 'discovery.k8s.io/v1',
@@ -94,6 +97,17 @@ describe.each(MODES)('with flannel, CoreDNS, and kube-proxy in $mode mode', ({ m
       await deployed('rbac.yaml'),
       ...accountWith('client', [{ apiGroups: [''], resources: ['configmaps'], verbs: ['get'] }]),
       { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: 'greeting' }, data: { text: 'hello' } },
+      // It answers with the addresses that it was started with.
+      labPod('agent', ['sh', '-c', 'echo $HOST_IP $POD_IP > /tmp/index.html && exec httpd -f -p 8099 -h /tmp'], {
+        container: { env: [fromField('HOST_IP', 'status.hostIP'), fromField('POD_IP', 'status.podIP')] },
+        spec: { hostNetwork: true },
+      }),
+      {
+        apiVersion: 'v1',
+        kind: 'Service',
+        metadata: { name: 'agent' },
+        spec: { type: 'NodePort', selector: { app: 'agent' }, ports: [{ port: 8099, nodePort: NODE_PORT }] },
+      },
       await hostProgramPod('client', ['sleep', '86400'], { spec: { serviceAccountName: 'client' } }),
     );
     dnsPod = await lab().podWith('app.kubernetes.io/name=edge-dns', 'kube-system');
@@ -208,13 +222,26 @@ describe.each(MODES)('with flannel, CoreDNS, and kube-proxy in $mode mode', ({ m
     expect(await containerIds()).toEqual(before);
   });
 
-  test('flannel starts offline at a new node address, and the cloud learns of it when the link returns', async () => {
+  test('offline at a new address, pods, kube-proxy and flannel use it, and the cloud learns of it later', async () => {
+    const agentAnswersAt = async (address: string) => {
+      for (const host of ['agent:8099', `${address}:${NODE_PORT}`]) {
+        expect(await inClient(`timeout 5 wget -qO- http://${host}`)).toBe(`${address} ${address}\n`);
+      }
+    };
+    const cloudsAddress = async () => (await lab().get('node', NODE_NAME)).status.addresses[0].address;
+    await patiently(() => agentAnswersAt(EDGE_ADDRESS));
     await lab().dropLink();
     await lab().reboot({ nodeAddress: NEW_ADDRESS });
     await patiently(serviceAnswers);
+    await patiently(() => agentAnswersAt(NEW_ADDRESS));
     expect(await lab().edge.run(['ip', '-details', 'link', 'show', 'flannel.1'])).toContain(`local ${NEW_ADDRESS} `);
-    expect(await publicIp()).toBe(EDGE_ADDRESS);
+    expect([await publicIp(), await cloudsAddress()]).toEqual([EDGE_ADDRESS, EDGE_ADDRESS]);
+
+    // kube-proxy exits if it is shown another address, even for a moment.
+    const before = await containerIds();
     await lab().restoreLink();
-    await patiently(async () => expect(await publicIp()).toBe(NEW_ADDRESS));
+    await patiently(async () => expect([await publicIp(), await cloudsAddress()]).toEqual([NEW_ADDRESS, NEW_ADDRESS]));
+    await agentAnswersAt(NEW_ADDRESS);
+    expect(await containerIds()).toEqual(before);
   });
 });

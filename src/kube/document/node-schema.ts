@@ -11,4 +11,10 @@ export const CONDITION = {
   message: string(6),
 };
 
-export const NODE = { metadata, status: message(3, { conditions: repeated(message(4, CONDITION)) }) };
+export const NODE_ADDRESS = { type: string(1), address: string(2) };
+
+export const NODE = {
+  metadata,
+  spec: message(2, { taints: repeated(message(5, { key: string(1) })) }),
+  status: message(3, { conditions: repeated(message(4, CONDITION)), addresses: repeated(message(5, NODE_ADDRESS)) }),
+};

@@ -4,6 +4,7 @@ import type { FilterChain } from '../../filters/filter.js';
 import type { Codec, EventType, WatchEvent } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import type { WatchRequest } from '../../kube/request.js';
+import { plainVersion } from '../../kube/resource-version.js';
 import { objectKey } from '../../kube/scope.js';
 import type { WatchAnswer } from '../answer.js';
 import type { Exchange } from '../exchange.js';
@@ -105,7 +106,7 @@ export class WatchWriter {
     const chain = this.#chain;
     const sent = chain ? events.flatMap((event) => this.#filter(chain, event) ?? []) : events;
     const last = chain && sent.at(-1);
-    if (last && last.event !== 'ERROR') this.#lastSent = this.codec.meta(last.item).resourceVersion;
+    if (last && last.event !== 'ERROR') this.#lastSent = plainVersion(this.codec.meta(last.item).resourceVersion);
     this.#resourceVersion = resourceVersion;
     await this.out.write(sent.map(({ frame }) => frame));
     if (this.#refilterWaits && resourceVersion !== undefined) await this.#refilter();
@@ -156,7 +157,8 @@ export class WatchWriter {
       const event: EventType = !is ? 'DELETED' : was ? 'MODIFIED' : 'ADDED';
       this.#lastSent = resourceVersion;
       // Clients resume from the version of the last event that they saw.
-      return [codec.watchEvent(event, { type, item: codec.withResourceVersion(is ?? item, resourceVersion) }).frame];
+      const current = codec.withResourceVersion(is ?? item, resourceVersion);
+      return [codec.watchEvent(event, { type, item: exchange.filters.stamp(codec.encoding, current) }).frame];
     };
     for await (const items of readView(objects.view, objects.slice)) await this.out.write(items.flatMap(changeOf));
     this.#chain = after;

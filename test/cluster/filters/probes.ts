@@ -30,6 +30,8 @@ function targets({ subsets, endpoints, ports }) {
   return all.sort();
 }
 
+const nodeStatus = (address) => ({ addresses: [{ type: 'InternalIP', address }] });
+
 const unless = (statusCode) => (error) => {
   if (error.statusCode !== statusCode) throw error;
 };
@@ -53,8 +55,15 @@ export async function createProbes(cluster: ClusterClient, nodeName: string) {
   const [pool, neighbour, stranger] = [uniqueName('pool'), uniqueName('node'), uniqueName('node')];
   for (const name of [nodeName, neighbour, stranger]) {
     const labels = { 'apps.openyurt.io/nodepool': name === stranger ? 'elsewhere' : pool };
-    await cluster.request('POST', '/api/v1/nodes', { metadata: { name, labels } });
+    await cluster.request('POST', '/api/v1/nodes', { metadata: { name, labels }, status: nodeStatus('203.0.113.5') });
   }
+  const registration = { metadata: { name: nodeName }, status: nodeStatus('203.0.113.9') };
+  probe(
+    'nodeaddress: Node',
+    ...['kubelet', `/api/v1/nodes?fieldSelector=metadata.name%3D${nodeName}`, nodeName],
+    ({ status }) => status.addresses[0].address,
+    () => '203.0.113.9',
+  );
 
   const address = ({ spec }) => `${spec.clusterIP}:${spec.ports[0].port}`;
   const theHub = (hub) => `${POD_ADDRESS}:${hub.port}`;
@@ -133,7 +142,7 @@ export async function createProbes(cluster: ClusterClient, nodeName: string) {
   }
   const status = { podIP: '10.1.0.9', podIPs: [{ ip: '10.1.0.9' }], conditions: [{ type: 'Ready', status: 'True' }] };
   const podStatus = { path: `/api/v1/namespaces/${namespace}/pods/web/status`, patch: { status } };
-  return { namespace, probes, podStatus };
+  return { namespace, probes, podStatus, registration };
 }
 
 export const tokenSecret = (name: string, ca: string) => ({

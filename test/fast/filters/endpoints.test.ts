@@ -1,5 +1,7 @@
-import { describe, it } from 'vitest';
-import { expectFiltered, localPods, meta, target, topology } from './harness.js';
+import { describe, expect, it } from 'vitest';
+import { codecs } from '../../../src/kube/codecs.js';
+import { expectFiltered, filterSet, inputs, localPods, meta, target, topology } from './harness.js';
+import { ENCODINGS, encode } from './objects.js';
 
 const future = 'kept';
 const HOSTNAME = 'kubernetes.io/hostname';
@@ -32,7 +34,12 @@ const SHAPES = [
     request: (client) => target(client, 'endpointslices'),
     make: (backends, options) =>
       slice(
-        backends.map((each) => ({ ...sliceEndpoint(each), nodeName: each.node, zone: each.node && 'z' })),
+        backends.map((each) => ({
+          ...sliceEndpoint(each),
+          nodeName: each.node,
+          zone: each.node && 'z',
+          hints: each.hints,
+        })),
         options,
       ),
   },
@@ -64,6 +71,7 @@ const here = { ip: '10.0.1.2', uid: 'here', node: 'edge-1' };
 const near = { ip: '10.0.2.2', uid: 'near', node: 'edge-2', ready: false };
 const far = { ip: '10.0.3.2', uid: 'far', node: 'cloud-1' };
 const nowhere = { ip: '192.0.2.1' };
+const hintsFor = (zone, node) => ({ forZones: [{ name: zone }], forNodes: node && [{ name: node }] });
 const all = [here, near, far, nowhere];
 
 describe.each(SHAPES)('$kind', ({ kind, request, make }) => {
@@ -104,7 +112,7 @@ describe.each(SHAPES)('$kind', ({ kind, request, make }) => {
     });
     it('follows readiness both ways', () => {
       check(pod([here.ip], false), [here, far], [{ ...here, ready: false }, far]);
-      check(pod([here.ip], true), [{ ...here, ready: false }], [here]);
+      check(pod([here.ip], true), [{ ...here, ready: false }], [{ ...here, hints: hintsFor('z', here.node) }]);
     });
     it('sends no traffic to the old address of a pod that has no new one', () => {
       check(pod([], false), [here], [{ ...here, ready: false }]);
@@ -151,4 +159,34 @@ describe("a corrected slice endpoint's conditions", () => {
     const expected = after ? withConditions(...after) : 'untouched';
     expectFiltered(target('coredns', 'endpointslices'), changes, 'EndpointSlice', withConditions(...before), expected);
   });
+});
+
+it('an endpoint that is made ready keeps the hints that it has', () => {
+  const [{ make, request }] = SHAPES;
+  const hinted = (ready) => make([{ ...here, ready, hints: hintsFor('other') }]);
+  const changes = localPods({ here: { ips: [here.ip], ready: true } });
+  expectFiltered(request('kube-proxy'), changes, 'EndpointSlice', hinted(false), hinted(true));
+});
+
+it.each(ENCODINGS)('%s: each correction has a resourceVersion of its own, of the same number', (encoding) => {
+  const [{ make, request }] = SHAPES;
+  const { set } = filterSet();
+  const item = codecs[encoding].withResourceVersion(encode(encoding, 'EndpointSlice', make(all)), '77');
+  const versionAt = (ip, more = {}) => {
+    const chain = set.chain(
+      request('kube-proxy'),
+      inputs({ ...localPods({ here: { ips: [ip], ready: true } }), ...more }),
+    );
+    return codecs[encoding].meta(chain.apply(encoding, item)).resourceVersion;
+  };
+  expect(['10.0.1.8', '10.0.1.9', '10.0.1.8', here.ip].map((ip) => versionAt(ip))).toEqual([
+    '077',
+    '0077',
+    '077',
+    '77',
+  ]);
+  expect(versionAt('10.0.1.8', topology({ 'shop/web': HOSTNAME }))).toBe('00077');
+  // Spellings are used again in the end, but never twice running.
+  const many = Array.from({ length: 100 }, (_, at) => versionAt(`10.0.9.${at}`));
+  expect([new Set(many).size, many.filter((version, at) => version === many[at - 1])]).toEqual([32, []]);
 });

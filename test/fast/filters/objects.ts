@@ -3,7 +3,7 @@ import protobuf from 'protobufjs';
 
 // A field named `inline` is a struct that Go embeds.
 const SCHEMA = `
-  Meta { string name=1; string namespace=3; string uid=5; map<string,string> labels=11; map<string,string> annotations=12; }
+  Meta { string name=1; string namespace=3; string uid=5; string resourceVersion=6; map<string,string> labels=11; map<string,string> annotations=12; }
   Service { Meta metadata=1; ServiceSpec spec=2; }
   ServiceSpec { repeated ServicePort ports=1; string clusterIP=3; string type=4; repeated string clusterIPs=18; repeated string ipFamilies=19; }
   ServicePort { string name=1; string protocol=2; int32 port=3; }
@@ -15,7 +15,13 @@ const SCHEMA = `
   EndpointAddress { string ip=1; ObjectReference targetRef=2; string nodeName=4; }
   EndpointPort { string name=1; int32 port=2; string protocol=3; }
   EndpointSlice { Meta metadata=1; repeated Endpoint endpoints=2; repeated ServicePort ports=3; string addressType=4; }
-  Endpoint { repeated string addresses=1; EndpointConditions conditions=2; ObjectReference targetRef=4; map<string,string> deprecatedTopology=5; string nodeName=6; string zone=7; }
+  Endpoint { repeated string addresses=1; EndpointConditions conditions=2; ObjectReference targetRef=4; map<string,string> deprecatedTopology=5; string nodeName=6; string zone=7; EndpointHints hints=8; }
+  EndpointHints { repeated ForZone forZones=1; repeated ForNode forNodes=2; }
+  ForZone { string name=1; }
+  ForNode { string name=1; }
+  Node { Meta metadata=1; NodeStatus status=3; }
+  NodeStatus { repeated NodeAddress addresses=5; }
+  NodeAddress { string type=1; string address=2; }
   BetaSlice { Meta metadata=1; repeated BetaEndpoint endpoints=2; repeated ServicePort ports=3; string addressType=4; }
   BetaEndpoint { repeated string addresses=1; EndpointConditions conditions=2; ObjectReference targetRef=4; map<string,string> topology=5; string nodeName=6; }
   EndpointConditions { bool ready=1; bool serving=2; bool terminating=3; }

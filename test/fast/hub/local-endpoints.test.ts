@@ -43,18 +43,23 @@ test("endpoints follow kubelet's refused status patches, until the cloud's data 
 
   const version = versionOf(await proxy.get(SLICES));
   const watch = await proxy.watch(from(SLICES, version));
+  const versions = [];
   for (const [ready, shown] of [
     ['False', false],
     ['True', true],
   ]) {
     await report(rig.node, NEW, ready);
     const { type, object } = await watch.next();
-    expect([type, object.metadata.resourceVersion]).toEqual(['MODIFIED', version]);
+    expect([type, BigInt(object.metadata.resourceVersion)]).toEqual(['MODIFIED', BigInt(version)]);
+    versions.push(object.metadata.resourceVersion);
     expect(object.endpoints).toMatchObject([
       { addresses: [NEW], conditions: { ready: shown } },
       { addresses: [REMOTE], conditions: { ready: true } },
     ]);
   }
+  expect(new Set([version, ...versions]).size).toBe(3);
+  const resumed = await proxy.watch(`${from(SLICES, versions[1])}&timeoutSeconds=1`);
+  expect([resumed.status, await resumed.ended, resumed.events]).toEqual([200, 'clean', []]);
   expect(await listed(dns)).toEqual([NEW, REMOTE]);
   const corrected = await ingress.get(ENDPOINTS);
   expect(corrected.object.items[0].subsets[0].addresses[0].ip).toBe(NEW);

@@ -48,12 +48,17 @@ describe('paths', () => {
     '/api/v1/secrets?labelSelector=a%zz',
     '/api/v1/secrets?labelSelector=a&labelSelector=b',
     '/api/v1/secrets?labelSelector=a%3D%3D%3D',
-    '/api/v1/secrets?resourceVersion=007',
+    '/api/v1/secrets?resourceVersion=00',
     '/api/v1/secrets?dryRun=All',
     '/api/v1/secrets??labelSelector=a',
     '/api/v1/watch/secrets/a?labelSelector=b',
   ])('%s bypasses the cache', (url) => {
     expect(get(url)).toMatchObject({ cacheable: false, url });
+  });
+
+  test("reads the version of an edited object as the API server's", () => {
+    const plain = { cacheable: true, resourceVersion: '70', url: '/api/v1/secrets?resourceVersion=70&watch=1' };
+    expect(get('/api/v1/secrets?resourceVersion=0070&watch=1')).toMatchObject(plain);
   });
 
   test.each(['user', 'group', 'uid', 'extra-scopes'])('Impersonate-%s bypasses the cache', (name) => {
