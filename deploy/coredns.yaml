@@ -11,8 +11,8 @@ metadata:
 spec:
   # A free address in your cluster's Service range.
   clusterIP: 10.96.0.11
-  # Cilium and Calico obey this, and are not given the hub's topology filter. Before Kubernetes 1.22, leave it out: the
-  # annotation does the same for kube-proxy.
+  # This holds even for a Service proxy that bypasses the hub, and so its topology filter. Before Kubernetes 1.22,
+  # leave it out: the annotation does the same.
   internalTrafficPolicy: Local
   selector:
     app.kubernetes.io/name: edge-dns

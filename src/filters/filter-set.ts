@@ -107,12 +107,12 @@ export class FilterSet {
     return { state: 'degraded', reason: `it is not for Kubernetes ${server}, so objects pass unchanged` };
   }
 
-  #matches({ client, group, resource, namespace, name }: FilterTarget): Match[] {
+  #matches({ client, group, resource, namespace, name, asProxy }: FilterTarget): Match[] {
     return this.#rules.filter(
-      ({ rule, clients }) =>
+      ({ filter, rule, clients }) =>
         rule.resource === resource &&
         rule.group === group &&
-        (clients.has(client) || clients.has('*')) &&
+        (clients.has(client) || clients.has('*') || (asProxy && filter.proxyClients?.includes(client))) &&
         (!namespace || (rule.namespace ?? namespace) === namespace) &&
         (!name || (rule.name ?? name) === name),
     );

@@ -4,6 +4,7 @@ import type { PodAddress } from '../kube/pod.js';
 import type { ServerVersion } from '../kube/server-version.js';
 
 export const TOPOLOGY_ANNOTATION = 'openyurt.io/topologyKeys';
+export const PROXY_NAME_LABEL = 'service.kubernetes.io/service-proxy-name';
 export const POOL_LABEL = 'apps.openyurt.io/nodepool';
 
 /** Everything that filters know besides the object. Immutable: every change makes a new one. */
@@ -38,6 +39,8 @@ export interface FilterTarget {
   readonly namespace: string;
   /** '' is any name. */
   readonly name: string;
+  /** It selects by the label that assigns Services to a proxy, as only something that routes them does. */
+  readonly asProxy?: boolean;
 }
 
 /** The filters for one request, under one set of inputs. */
@@ -92,6 +95,8 @@ export interface Filter {
   readonly name: string;
   /** `*` is every client. */
   readonly clients: readonly string[];
+  /** Clients that read for several purposes. Only their requests `asProxy` are filtered. */
+  readonly proxyClients?: readonly string[];
   readonly servers: ServerRange;
   readonly rules: readonly Rule[];
   readonly needs?: readonly FedInput[];

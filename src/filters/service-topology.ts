@@ -100,7 +100,9 @@ function impairment({ nodeName, pool, poolMembers, topology }: FilterInputs): Im
 /** Keeps an annotated Service's traffic on this node or in its pool, which is all that is reachable offline. */
 export const serviceTopology: Filter = {
   name: 'servicetopology',
-  clients: ['kube-proxy', 'coredns', 'nginx-ingress-controller'],
+  clients: ['kube-proxy', 'coredns', 'nginx-ingress-controller', 'cilium-agent'],
+  // Calico's network policies need every endpoint, and its Typha passes what it reads on to other nodes.
+  proxyClients: ['calico-node', 'calico'],
   servers: SUPPORTED_SERVERS,
   needs: ['topology', 'pool', 'poolMembers'],
   impairment,

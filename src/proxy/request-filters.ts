@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 import { shortId } from '../base/short-id.js';
 import { within } from '../base/timeout.js';
-import type { FilterChain, FilterTarget } from '../filters/filter.js';
+import { type FilterChain, type FilterTarget, PROXY_NAME_LABEL } from '../filters/filter.js';
 import { type FilterSet, IDLE } from '../filters/filter-set.js';
 import type { Encoding } from '../kube/codec.js';
 import type { Representation } from '../kube/media.js';
@@ -59,7 +59,8 @@ export function chainFor(filters: RequestFilters, form: Representation['form'] |
 function targetOf(request: ResourceRequest): FilterTarget {
   const { group, version, resource, namespace } = request.scope;
   const name = 'name' in request ? request.name : selectedName(request.scope);
-  return { client: request.client, group, version, resource, namespace, name };
+  const asProxy = request.scope.labels.some(({ key }) => key === PROXY_NAME_LABEL);
+  return { client: request.client, group, version, resource, namespace, name, asProxy };
 }
 
 /** Picks each request's filters, and remembers them so that a watch cannot resume across a change in them. */

@@ -7,7 +7,7 @@ import type { FeedAccess } from '../../identity/feed-access.js';
 import { predatesField } from '../../kube/field-values.js';
 import type { ListRequest, WatchRequest } from '../../kube/request.js';
 import { resourceName, selectedName, sliceOf, wholeResource } from '../../kube/scope.js';
-import { parseServerVersion } from '../../kube/server-version.js';
+import { isBefore, parseServerVersion } from '../../kube/server-version.js';
 import type { ClusterCheck } from '../../sync/cluster-check.js';
 import type { Feed } from '../../sync/feeds/feed.js';
 import type { Feeds } from '../../sync/feeds/feeds.js';
@@ -20,6 +20,8 @@ import { listFromView, type Origin, watchFromView } from './from-view.js';
 const TOKEN_REVIEWS_PER_ACCESS_REVIEW = 5;
 const DISK_POLL_MS = 250;
 const SHARED: Origin = { source: 'shared', headersFor: sharedHeaders };
+// From this version a consistent list brings the server's watch cache up to date, which `Freshness` relies on.
+const CONSISTENT_CACHE = { major: 1, minor: 31 };
 
 type Read = ListRequest | WatchRequest;
 
@@ -39,13 +41,24 @@ export interface SharedFeedOptions {
   online(): boolean;
 }
 
+const isConsistent = ({ resourceVersion }: Read): boolean => resourceVersion === '';
+
+/** The check is bounded, and waits for a bookmark. That is no sign of a slow server, for the cache to overtake. */
+async function isFresh(feed: Feed, attempt: Attempt): Promise<boolean> {
+  attempt.quietMs = () => 0;
+  const fresh = await feed.freshness.confirm();
+  const checkedMs = performance.now();
+  attempt.quietMs = () => performance.now() - checkedMs;
+  return fresh;
+}
+
 /** Answers lists and watches from the hub's own feed of a resource, so that it crosses the link once for all clients. */
 export class SharedFeedBackend implements Backend {
   readonly name = 'shared-feed';
 
   constructor(private readonly options: SharedFeedOptions) {}
 
-  async answer(exchange: Exchange, { signal }: Attempt): Promise<Answer | Declined> {
+  async answer(exchange: Exchange, attempt: Attempt): Promise<Answer | Declined> {
     const { resources, feedAccess, clusterCheck } = this.options;
     const { request, caller, admission } = exchange;
     if ((request.verb !== 'list' && request.verb !== 'watch') || !resources.has(resourceName(request.scope))) {
@@ -58,8 +71,9 @@ export class SharedFeedBackend implements Backend {
     const { identity } = admission;
     const mayRead = (reviewRight?: boolean): Promise<boolean> =>
       feedAccess.confirm(caller, identity, request, reviewRight);
-    const share = await this.#find(identity, request, mayRead, signal);
+    const share = await this.#find(identity, request, mayRead, attempt);
     if ('declined' in share) return share;
+    if (isConsistent(request) && !(await isFresh(share.feed, attempt))) return { declined: 'too-old' };
 
     const resumes = request.verb === 'watch' && request.start === 'version';
     const lost = resumes && (await clusterCheck.isLost(request.scope.group, request.resourceVersion));
@@ -69,25 +83,27 @@ export class SharedFeedBackend implements Backend {
     }
     share.view.touch();
     if (request.verb === 'list') return listFromView(share, SHARED);
-    return watchFromView(share, SHARED, request, signal, (end) => this.#whileAllowed(share.feed, mayRead, end));
+    return watchFromView(share, SHARED, request, attempt.signal, (end) => this.#whileAllowed(share.feed, mayRead, end));
   }
 
-  /** True of a consistent read, a later page, a Table, and a field selector that this server would refuse. */
+  /** True of most consistent reads, a later page, a Table, and a field selector that this server would refuse. */
   #needsServer(request: Read): boolean {
     const { resource, fields } = request.scope;
     const server = parseServerVersion(this.options.clusterCheck.facts?.gitVersion ?? '');
     if (request.accept.prefersTable || fields.some(({ key }) => predatesField(server, resource, key))) return true;
-    if (request.verb === 'list') return request.resourceVersion === '' || request.exact || request.continue !== '';
-    return request.resourceVersion === '' && request.start !== 'streaming-list';
+    if (request.verb === 'list') return isConsistent(request) || request.exact || request.continue !== '';
+    if (!isConsistent(request)) return false;
+    return request.start !== 'streaming-list' || (server !== undefined && isBefore(server, CONSISTENT_CACHE));
   }
 
   /** The live feed that holds what the caller asks for, if the API server says that it may have that. */
   async #find(
     identity: string,
-    { scope, accept }: Read,
+    request: Read,
     mayRead: () => Promise<boolean>,
-    signal: AbortSignal,
+    attempt: Attempt,
   ): Promise<Share | Declined> {
+    const { scope, accept } = request;
     const { feeds, views, availability, online } = this.options;
     const whole = wholeResource(scope);
     // A request for a small part of a resource is no reason to bring all of it over the link.
@@ -101,7 +117,9 @@ export class SharedFeedBackend implements Backend {
       if (!running && !worthAFeed) break;
       if (running?.state.is !== 'declined' && !(await mayRead())) return { declined: 'no-right' };
       const feed = running ?? feeds.open(whole, representation);
-      if (feed) await this.#whileStarting(feed, signal);
+      // The cache must not overtake a consistent read while the feed's list is arriving, as it would not the client's.
+      if (feed && isConsistent(request)) attempt.quietMs = feed.quietMs;
+      if (feed) await this.#whileStarting(feed, attempt.signal);
       if (feed?.state.is === 'live' && feed.view.reaches('')) {
         const objection = views.objection(feed.view, { identity, mayReadFeeds: true }, scope);
         return objection ? { declined: objection } : { feed, view: feed.view, slice };

@@ -9,11 +9,12 @@ import type { View } from '../../cache/store/view.js';
 import type { WatchEvent } from '../../kube/codec.js';
 import { resourceName } from '../../kube/scope.js';
 import { ApiError } from '../../upstream/api-error.js';
-import { ListWatch } from '../../upstream/list-watch.js';
+import { type ListPart, ListWatch } from '../../upstream/list-watch.js';
 import { Reflector, type Sink } from '../../upstream/reflector.js';
 import { AS_NODE, type Upstream } from '../../upstream/upstream.js';
 import type { ClusterCheck } from '../cluster-check.js';
 import { listInto } from '../own-list.js';
+import { Freshness } from './freshness.js';
 
 const WATCH_SECONDS = 1800;
 const STEADY_MS = 5000;
@@ -41,9 +42,11 @@ export interface FeedOptions {
 /** One list and watch of the hub's own, with the node's credential, that keeps a view current. */
 export class Feed {
   state: FeedState = { is: 'starting' };
+  readonly freshness: Freshness;
   readonly #listeners = new Set<() => void>();
   readonly #reflector: Reflector;
   readonly #unfollow: () => void;
+  #listedAtMs = Number.NEGATIVE_INFINITY;
 
   constructor(
     readonly view: View,
@@ -52,6 +55,7 @@ export class Feed {
     const backoffs = { retries: new Backoff(200, 30_000), refusals: new Backoff(2000, 10 * 60_000) };
     const pace = { watchSeconds: WATCH_SECONDS, steadyMs: STEADY_MS, ...backoffs };
     this.#reflector = new Reflector(new ListWatch(options.upstream, AS_NODE, view.key), this.#sink(), pace);
+    this.freshness = new Freshness(view, options.upstream);
     view.keepHistory();
     this.#unfollow = view.follow(({ type }) => {
       if (type === 'advanced' || view.reaches('')) return;
@@ -65,6 +69,9 @@ export class Feed {
   get followed(): boolean {
     return this.#listeners.size > 0;
   }
+
+  /** How long ago a part of its list arrived. */
+  readonly quietMs = (): number => performance.now() - this.#listedAtMs;
 
   /** Keeps the feed running, and calls `listener` when its state changes, until the returned function is called. */
   follow(listener: () => void): () => void {
@@ -92,7 +99,7 @@ export class Feed {
       resumeFrom: () => (view.reaches('') ? view.state?.resourceVersion : undefined),
       // A later list must not be older than what the view already holds.
       takesCachedList: () => !view.state,
-      replace: (list) => listInto(lists, view, list),
+      replace: (list) => listInto(lists, view, this.#timed(list)),
       apply: (events, signal) => this.#apply(events, signal),
       watching: () => this.#become({ is: 'live' }),
       failed: (error, failures) => this.#failed(error, failures),
@@ -103,6 +110,13 @@ export class Feed {
         return upstream.online ? DISK_RETRY_MS : WATCH_SECONDS * 1000;
       },
     };
+  }
+
+  async *#timed(list: AsyncIterable<ListPart>): AsyncGenerator<ListPart> {
+    for await (const part of list) {
+      this.#listedAtMs = performance.now();
+      yield part;
+    }
   }
 
   #failed(error: Error | undefined, failures: number): void {

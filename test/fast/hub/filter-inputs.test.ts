@@ -114,6 +114,20 @@ describe.each([
     watch.close();
   });
 
+  test("is trimmed for Cilium and for Calico's proxy, but not for Calico's policies", async () => {
+    const { path } = await setUp('agents', HOST, [HERE]);
+    const asProxy = 'labelSelector=!service.kubernetes.io/headless,!service.kubernetes.io/service-proxy-name';
+    const count = async (agent, query = '') => {
+      const client = rig.asPod('agents', { headers: { 'user-agent': agent } });
+      return addressesIn((await client.get(`${path}?resourceVersion=0&${query}`)).object.items[0]).length;
+    };
+    expect(await count('cilium-agent/1.18.2 5bd307a8')).toBe(1);
+    for (const agent of ['calico-node/v0.0.0 (linux/amd64) kubernetes/$Format', 'calico/v0.0.0']) {
+      expect([await count(agent, asProxy), await count(agent)]).toEqual([1, ENDPOINTS.length]);
+    }
+    expect(await count('kubectl/v1.37.3', asProxy)).toBe(ENDPOINTS.length);
+  });
+
   test('gets new endpoints when a node joins or leaves the pool', async () => {
     const { client, path } = await setUp('members', POOL, [HERE, NEAR]);
     const watch = await client.watch(`${path}?${STREAMING}`);

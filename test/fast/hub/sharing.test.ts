@@ -194,6 +194,22 @@ describe('while feeds are live', () => {
     expect(got).toEqual(versions.slice(0, got.length));
     expect(quick.state).toBe('open');
   });
+
+  // Last, because it compacts the server's history.
+  test('a consistent streaming list comes from the feed only if that can be proved fresh', async () => {
+    const client = rig.asPod('fresh');
+    const list = async (name, compact) => {
+      await caughtUp(client);
+      const { resourceVersion } = rig.api.put(configMap(name)).metadata;
+      if (compact) rig.api.compact();
+      const watch = await client.watch(`${SERVICES}?${STREAMING}`);
+      const events = await watch.until(({ type }) => type === 'BOOKMARK');
+      watch.close();
+      expect(events.at(-1).object.metadata.resourceVersion).toBe(resourceVersion);
+      return isShared(watch);
+    };
+    expect([await list('unrelated', false), await list('compacted', true)]).toEqual([true, false]);
+  });
 });
 
 test('a feed resumes from its stored version, and rights are remembered offline', async () => {
