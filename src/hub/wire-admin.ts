@@ -49,7 +49,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
   const keyProblems = (): string[] => [credentials.problem, certificate()?.problem].flatMap((one) => one ?? []);
   const check = new BootCheck({
     ...{ node, availability, needs, guard, presence, replayAs, certificates, keyProblems },
-    podRequests: async () => [],
+    podRequests: (thorough) => proxy.requestCheck.findings(replayAs(node.identity ?? '', presence.accept), thorough),
   });
   if (options.nodeCondition) {
     const verdict = (): Promise<Verdict> => check.verdict();

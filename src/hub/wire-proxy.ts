@@ -19,6 +19,7 @@ import { Router } from '../proxy/router.js';
 import { reviewAccess } from '../upstream/reviews.js';
 import type { ServeOptions } from './settings.js';
 import type { WiredHub } from './wire-hub.js';
+import { wireRequests } from './wire-requests.js';
 
 /** Makes the pipeline, and gives each backend the parts that it uses. A new backend is added to one of the two lists. */
 export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
@@ -43,16 +44,16 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
       serverIsBehind: () => clusterCheck.scheduleCheck(),
     }),
   ];
-  const fallback = [
-    new CacheBackend({
-      ...{ views: viewLookups, replies: replyLookups, tokens, feedAccess, upstream },
-      storeProblem: () => store.problem,
-      refill(identity, { caller }, { scope }) {
-        for (const view of views.of(identity, scope)) void refills.start(view, caller);
-      },
-    }),
-    new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights }),
-  ];
+  const cacheBackend = new CacheBackend({
+    ...{ views: viewLookups, replies: replyLookups, tokens, feedAccess, upstream },
+    storeProblem: () => store.problem,
+    refill(identity, { caller }, { scope }) {
+      for (const view of views.of(identity, scope)) void refills.start(view, caller);
+    },
+  });
+  const outboxBackend = new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights });
+  const fallback = [cacheBackend, outboxBackend];
+  const requests = wireRequests(hub, cacheBackend, outboxBackend, pendingWrites);
 
   const responder = new Responder(guard);
   const { watches } = responder;
@@ -72,9 +73,10 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
     classifier: new Classifier({ node: authenticator, tokens, filtering, pendingWrites, online }),
     router: new Router({ live, fallback, responder, readTimeoutMs: options.readTimeout, serverConfirmed }),
     nodeStatus: new NodeStatus(hub.addresses, authenticator, log),
+    requests: requests.recorder,
     notePodStatus: podStatusObserver(filterInputs, log),
   });
-  return { pipeline, watches };
+  return { pipeline, watches, requestCheck: requests.check };
 }
 
 export type WiredProxy = ReturnType<typeof wireProxy>;

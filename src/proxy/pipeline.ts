@@ -16,6 +16,7 @@ import type { AnswerSource, Decline, Exchange } from './exchange.js';
 import { HIT_HEADERS } from './headers.js';
 import type { NodeStatus } from './node-status.js';
 import { type Quota, Quotas, take } from './quotas.js';
+import type { RequestRecorder } from './requests/request-recorder.js';
 import { Downstream } from './respond/downstream.js';
 import type { Router } from './router.js';
 
@@ -28,6 +29,7 @@ export interface PipelineOptions {
   readonly upstream: Upstream;
   readonly guard: PodGuard;
   readonly nodeStatus: NodeStatus;
+  readonly requests: RequestRecorder;
   readonly log: Logger;
   notePodStatus(exchange: Exchange): void;
 }
@@ -59,12 +61,13 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
 
   /** Never rejects. */
   async handle(message: IncomingMessage, response: ServerResponse, peer: Peer | undefined): Promise<void> {
-    const { classifier, router, nodeStatus, notePodStatus } = this.options;
+    const { classifier, router, requests, nodeStatus, notePodStatus } = this.options;
     const startedMs = performance.now();
     const out = new Downstream(response);
     const request = parseRequest(message.method ?? '', message.url ?? '', message.headers);
     let exchange: Exchange | undefined;
     let giveBack: (() => void) | undefined;
+    let finishNote: (() => void) | undefined;
     let aborted = false;
     this.open++;
     try {
@@ -73,6 +76,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
       giveBack = take(out.quota, isLongRunning(request) ? 'streams' : 'requests');
       exchange = await nodeStatus.prepare(await classifier.classify(message, request, caller, startedMs));
       notePodStatus(exchange);
+      finishNote = requests.note(exchange);
       await router.route(exchange, out);
     } catch (error) {
       // The link may have gone down only with this request.
@@ -83,6 +87,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
       else out.abort();
     }
     out.release();
+    finishNote?.();
     if (hasBody(message)) void discardRest(message);
     out.whenTaken(() => giveBack?.());
     this.open--;
@@ -116,6 +121,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
       socket.once('close', take(this.#quotaOf(caller), 'streams'));
       const { classifier, guard, upstream, tokens } = this.options;
       const request = parseRequest(message.method ?? '', message.url ?? '', message.headers);
+      this.options.requests.noteUpgrade(caller, request);
       // A watch can come over a WebSocket, where the hub cannot record it.
       if ('scope' in request && classifier.readsPodList(request, caller) && upstream.online) {
         const closed = new Promise((resolve) => socket.once('close', resolve));

@@ -1,0 +1,145 @@
+import type { Pod } from '../../kube/pod.js';
+import { parseRequest } from '../../kube/request.js';
+import { objectKey, splitKey } from '../../kube/scope.js';
+import type { TokenRequest } from '../../kube/token-request.js';
+import type { NodePods } from '../../node/node-pods.js';
+import type { Store } from '../../storage/store.js';
+import { Table } from '../../storage/table.js';
+import type { Reason } from '../reasons.js';
+import { purposeOf } from './purpose.js';
+
+// Past one of these, a request is not kept, and its caller gets one row that says so.
+const MAX_REQUESTS = 4096;
+// A CNI plugin reads and patches each of a node's pods, of which there are usually at most 110.
+const MAX_PER_CALLER = 512;
+const MAX_REQUEST_CHARACTERS = 2048;
+const MAX_ROWS = 2 * MAX_REQUESTS;
+
+/** A pod, or for a token that is bound to none, a service account. */
+export interface Asker {
+  readonly podUid: string;
+  /** NAMESPACE/NAME. */
+  readonly account: string;
+  /** Whose part of the cache its last token read. */
+  readonly identity: string;
+}
+
+/** As much of a request as is needed to make it again. */
+export interface Asked {
+  readonly method: string;
+  readonly url: string;
+  readonly accept?: string | undefined;
+  readonly token?: TokenRequest | undefined;
+  /** Why it would be declined, where that was in a part of it that is not kept. */
+  readonly declined?: Reason | undefined;
+  /** Whether the outbox takes every body that this write has come with. */
+  readonly bodyTaken?: boolean | undefined;
+  /** NAMESPACE/NAME of the pod that it reads or writes. */
+  readonly aboutPod?: string | undefined;
+}
+
+export interface Row extends Asker {
+  /** Absent in the row that stands for the requests that did not fit. */
+  readonly asked?: Asked;
+  /** The row goes when the last of these pods has. Empty until the node's pods are known. */
+  readonly keptFor: readonly string[];
+}
+
+export const askerKey = ({ podUid, account }: Asker): string => podUid || account;
+export const accountOf = ({ namespace, serviceAccount: name }: Pod): string => objectKey({ namespace, name });
+
+/**
+ * The distinct requests that pods have made. It is on disk, and outlives a purge, because a pod makes its start-up
+ * requests only once and would make them again after a reboot.
+ */
+export class RequestRecord {
+  /** Goes up with each change of the rows or the pods. */
+  revision = 0;
+  /** There was no room even to note whose request did not fit. */
+  overflowed = false;
+  readonly #rows: Table<Row>;
+
+  constructor(
+    store: Store,
+    private readonly pods: NodePods,
+  ) {
+    this.#rows = new Table(store, { prefix: 'asked/', maxRows: MAX_ROWS, whenFull: 'refuse', outlivesStore: true });
+    pods.on('change', () => this.#sweep());
+  }
+
+  /** The rows that matter to these pods. */
+  rowsFor(pods: readonly Pod[]): Row[] {
+    return this.#rows.values().filter(matterTo(pods));
+  }
+
+  find(asker: Asker, id: string): Asked | undefined {
+    return this.#rows.get(`${askerKey(asker)} ${id}`)?.asked;
+  }
+
+  /** Writes only what is new. Requests with the same `id` count as one. */
+  add(asker: Asker, id: string, given: Asked): void {
+    const key = `${askerKey(asker)} ${id}`;
+    const held = this.#rows.get(key);
+    if (!held && !this.#fits(asker, given)) {
+      this.#set(`${askerKey(asker)} more`, asker, undefined);
+      return;
+    }
+    const first = held?.asked ?? { ...given, aboutPod: this.#followsPod(asker, given) ? given.aboutPod : undefined };
+    const bodyTaken = first.bodyTaken === false ? false : (given.bodyTaken ?? first.bodyTaken);
+    this.#set(key, asker, bodyTaken === first.bodyTaken ? first : { ...first, bodyTaken });
+  }
+
+  #set(key: string, asker: Asker, asked: Asked | undefined): void {
+    const held = this.#rows.get(key);
+    const same = held && held.asked === asked && held.identity === asker.identity;
+    if (same && held.keptFor.length === 1 && held.keptFor[0] === asker.podUid) return;
+    const keptFor = this.#keptFor(asker, asked);
+    if (same && keptFor.every((uid) => held.keptFor.includes(uid))) return;
+    const { podUid, account, identity } = asker;
+    if (!this.#rows.set(key, { podUid, account, identity, ...(asked && { asked }), keptFor })) this.overflowed = true;
+    this.revision++;
+  }
+
+  #fits(asker: Asker, asked: Asked): boolean {
+    if (this.#rows.size >= MAX_REQUESTS || JSON.stringify(asked).length > MAX_REQUEST_CHARACTERS) return false;
+    return this.#rows.values().filter((row) => askerKey(row) === askerKey(asker)).length < MAX_PER_CALLER;
+  }
+
+  /** A CNI plugin asks about each pod that comes and goes, and still does just after it has gone. */
+  #followsPod({ podUid, account }: Asker, { aboutPod }: Asked): boolean {
+    if (!aboutPod) return false;
+    const { namespace, name } = splitKey(aboutPod);
+    const hasPod = podUid !== '' || this.pods.all.some((pod) => accountOf(pod) === account);
+    return !hasPod || this.pods.named(namespace, name) !== undefined;
+  }
+
+  /**
+   * A CNI plugin acts for the pods on the pod network, and would do so again at a boot. So what it has asked must
+   * outlast the pod whose token it borrows, which an upgrade replaces.
+   */
+  #keptFor({ podUid, account }: Asker, asked: Asked | undefined): string[] {
+    const allocates =
+      asked && asked.method !== 'GET' && purposeOf(parseRequest(asked.method, asked.url, {})) === 'ipam';
+    if (podUid && !allocates) return [podUid];
+    const running = this.pods.all.filter((pod) => !pod.finished);
+    const own = allocates ? [] : running.filter((pod) => accountOf(pod) === account);
+    const networked = running.filter((pod) => !pod.hostNetwork);
+    return ([own, networked].find((pods) => pods.length > 0) ?? running).map(({ uid }) => uid);
+  }
+
+  #sweep(): void {
+    this.revision++;
+    const matters = matterTo(this.pods.all.filter((pod) => !pod.finished));
+    for (const [key, row] of this.#rows.entries()) {
+      if (!matters(row)) this.#rows.delete(key);
+      else if (row.keptFor.length === 0) this.#set(key, row, row.asked);
+    }
+  }
+}
+
+function matterTo(pods: readonly Pod[]): (row: Row) => boolean {
+  const uids = new Set(pods.map(({ uid }) => uid));
+  const names = new Set(pods.map(objectKey));
+  return ({ keptFor, asked }) =>
+    (keptFor.length === 0 || keptFor.some((uid) => uids.has(uid))) && (!asked?.aboutPod || names.has(asked.aboutPod));
+}
