@@ -83,6 +83,44 @@ describe.each(VERSIONS)('%s', (version) => {
   });
 });
 
+test('a consistent streaming list is never behind the API server, and need not cross the link', async () => {
+  const cluster = await sharedCluster();
+  const { edge, pod, namespace } = await setUp(cluster);
+  const create = (names) =>
+    cluster.createAll(
+      `/api/v1/namespaces/${namespace}/services`,
+      names.map((name) => ({ ...padded(name), spec: { clusterIP: 'None' } })),
+    );
+  const path = `/api/v1/services?fieldSelector=metadata.namespace%3D${namespace}`;
+  async function list() {
+    const { resourceVersion } = (await cluster.request('GET', `${path}&limit=1`)).metadata;
+    const watch = await pod.watch(`${path}&${STREAMING}`, { accept: ACCEPT.protobuf });
+    const events = await watch.until(isClosing);
+    watch.close();
+    expect(BigInt(events.at(-1).object.metadata.resourceVersion)).toBeGreaterThanOrEqual(BigInt(resourceVersion));
+    return { source: sourceOf(watch), count: events.length - 1 };
+  }
+  await create(['a', 'b']);
+  expect(await list()).toMatchObject({ count: 2 });
+
+  // The feed is still receiving these when the list is asked for.
+  edge.link.slow({ bitsPerSecond: 4_000_000 });
+  await create(['c', 'd', 'e', 'f']);
+  expect(await list()).toMatchObject({ count: 6 });
+  edge.link.slow();
+
+  // Only another resource changes, which the feed's own watch does not hear of.
+  const received = () => edge.link.bytes.toClient;
+  const bytes = await eventually(async () => {
+    await cluster.createNamespace();
+    const before = received();
+    expect(await list()).toEqual({ source: 'shared', count: 6 });
+    expect(received() - before).toBeLessThan(100_000);
+    return received() - before;
+  });
+  console.log(`A consistent streaming list of 1.2 MB took ${bytes} bytes from the link.`);
+});
+
 test('streaming lists are forwarded, shared, recorded and replayed', async () => {
   const cluster = await sharedCluster();
   const { edge, pod, namespace } = await setUp(cluster);
@@ -97,7 +135,12 @@ test('streaming lists are forwarded, shared, recorded and replayed', async () =>
     const { metadata } = await create('first');
     const watches = [];
     for (const accept of [ACCEPT.json, ACCEPT.protobuf]) {
-      const watch = await pod.watch(`${path}&${STREAMING}`, { accept });
+      // On a busy machine the proof that the feed is fresh may come too late, and the API server then answers.
+      const watch = await eventually(async () => {
+        const opened = await pod.watch(`${path}&${STREAMING}`, { accept });
+        if (sourceOf(opened) !== source) opened.close();
+        return sourceOf(opened) === source && opened;
+      });
       const opening = await watch.until(isClosing);
       expect([sourceOf(watch), ...summary(opening)]).toEqual([source, 'ADDED first', 'BOOKMARK']);
       expect(BigInt(opening[1].object.metadata.resourceVersion)).toBeGreaterThanOrEqual(

@@ -83,6 +83,7 @@ const SOURCES = [
   ),
   ...fromGo('1.15', { folder: 'coredns' }, { coredns: '.' }),
   ...fromConda('2.34', 'prometheus=2.34.0', ['prometheus']),
+  ...fromConda('3.7', 'traefik=3.7.1', ['traefik']),
   ...fromConda('24', 'nodejs=24.16.0', ['node']),
 ];
 
