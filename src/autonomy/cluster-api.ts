@@ -1,7 +1,7 @@
+import { collect } from '../kube/collect.js';
 import { MAX_ITEM_BYTES } from '../kube/limits.js';
 import type { Scope } from '../kube/scope.js';
 import { ApiError, failureOf } from '../upstream/api-error.js';
-import { collect } from '../upstream/body.js';
 import { ListWatch } from '../upstream/list-watch.js';
 import { AS_NODE, type Upstream } from '../upstream/upstream.js';
 

@@ -57,8 +57,12 @@ export function resources(text: string): string[] {
 }
 
 /** An empty one would mean the working directory. */
-function directory(text: string): string {
+export function directory(text: string): string {
   return text || refuse('Give a directory.');
+}
+
+export function socket(text: string): string {
+  return /^(?:unix:\/\/)?\//.test(text) ? text : refuse('Give a socket, such as unix:///run/crio/crio.sock.');
 }
 
 export function port(text: string): number {

@@ -2,6 +2,7 @@ import { type Command, InvalidArgumentError, type Option } from 'commander';
 import type { ServeOptions } from '../hub/settings.js';
 import {
   adminFlags,
+  directory,
   duration,
   flag,
   hostPort,
@@ -14,6 +15,7 @@ import {
   resources,
   rootDirFlag,
   size,
+  socket,
   toggle,
   urls,
 } from './flags.js';
@@ -72,6 +74,9 @@ const serveFlags = (): Option[] => [
   flag('--endpoint-handover <time>', 'how long corrected endpoints outlast an outage', duration, '15s'),
   toggle('--node-condition', 'whether the Node shows if it would come back offline', 'true'),
   flag('--verdict-interval <time>', 'how often the answer for that condition is worked out', duration, '30s'),
+  flag('--kubelet-root-dir <dir>', "kubelet's --root-dir, which the verdict reads", directory, '/var/lib/kubelet'),
+  flag('--kubelet-config <paths>', "kubelet's --config and any --config-dir, if not config.yaml there", list),
+  flag('--container-runtime-endpoint <url>', "the runtime's socket, if kubelet's configuration does not say", socket),
   logLevelFlag(),
 ];
 

@@ -34,6 +34,9 @@ export interface ServeOptions {
   readonly endpointHandover: number;
   readonly nodeCondition: boolean;
   readonly verdictInterval: number;
+  readonly kubeletRootDir: string;
+  readonly kubeletConfig?: string[];
+  readonly containerRuntimeEndpoint?: string;
   readonly logLevel: string;
 }
 

@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import { RequestTally } from '../admin/request-tally.js';
 import { type Admin, createAdmin } from '../admin/server.js';
 import { type StatusSources, statusOf } from '../admin/status.js';
+import { checkMachine } from '../node/machine/machine-check.js';
 import { BootCheck, type Certificate } from '../node/verdict/boot-check.js';
 import type { Verdict } from '../node/verdict/findings.js';
 import { KubeletPresence } from '../node/verdict/kubelet-presence.js';
@@ -50,6 +51,8 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
   const check = new BootCheck({
     ...{ node, availability, needs, guard, presence, replayAs, certificates, keyProblems },
     podRequests: (thorough) => proxy.requestCheck.findings(replayAs(node.identity ?? '', presence.accept), thorough),
+    checkMachine: (boot, kubelet) => checkMachine(options, boot, kubelet),
+    intervalMs: options.verdictInterval,
   });
   if (options.nodeCondition) {
     const verdict = (): Promise<Verdict> => check.verdict();

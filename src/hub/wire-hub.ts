@@ -8,6 +8,7 @@ import { BearerToken } from '../identity/bearer-token.js';
 import { isAccountIdentity, KnownTokens } from '../identity/known-tokens.js';
 import { Rights } from '../identity/rights.js';
 import { parseRequest } from '../kube/request.js';
+import { parseServerVersion } from '../kube/server-version.js';
 import { Outbox } from '../outbox/outbox.js';
 import type { CredentialSource } from '../pki/credential.js';
 import { caKeyIds } from '../pki/pem.js';
@@ -95,11 +96,14 @@ export function wireHub(options: ServeOptions, { version, log, credentials, serv
     if (await tokens.review(token)) outbox.offer(tokens.identityOf(token), `Bearer ${text}`);
   };
   const node = authenticator;
-  const needRefills = new NeedRefills({ upstream, availability, node, pods, needs, replies, log, replayAs, issued });
   const addresses = new ReportedAddresses({
     ...{ store, node, upstream, log, replayAs },
     enabled: filters.needs('nodeAddresses'),
     handoverMs: options.endpointHandover,
+  });
+  const needRefills = new NeedRefills({
+    ...{ upstream, availability, node, pods, needs, replies, log, replayAs, issued },
+    serverVersion: () => parseServerVersion(clusterCheck.facts?.gitVersion ?? ''),
   });
   const filterInputs = new FilterInputSource({
     ...{ filters, node, pods, upstream, feeds, clusterCheck, addresses, hub },

@@ -7,6 +7,7 @@ import {
   type KEYS_AS_FILES,
   type OptionalReference,
   POD,
+  TRUST_BUNDLE,
 } from './document/pod-schema.js';
 
 const COPES_ANNOTATION = 'holdfast/copes-offline';
@@ -58,8 +59,9 @@ export interface Pod {
   readonly claims: readonly string[];
   /** The drivers of inline CSI volumes. */
   readonly csiDrivers: readonly string[];
-  /** The containers with `imagePullPolicy: Always`, but for ephemeral ones, which never start again. */
-  readonly alwaysPulls: readonly string[];
+  /** Those that the pod names, and those that were made for it. */
+  readonly resourceClaims: readonly string[];
+  readonly trustBundles: readonly Document<typeof TRUST_BUNDLE>[];
   readonly address: PodAddress;
 }
 
@@ -87,6 +89,7 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
   const tokenSeconds: number[] = [];
   const claims = new Set<string>();
   const csiDrivers = new Set<string>();
+  const trustBundles: Document<typeof TRUST_BUNDLE>[] = [];
 
   for (const volume of spec.get('volumes')) {
     configMaps.addFrom(volume.get('configMap'));
@@ -97,6 +100,10 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     for (const source of volume.get('projected').get('sources')) {
       configMaps.addFrom(source.get('configMap'));
       secrets.addFrom(source.get('secret'));
+      if (source.has('clusterTrustBundle')) {
+        // The bytes are copied, or they would keep the whole pod in memory.
+        trustBundles.push(new Document(TRUST_BUNDLE, encoding, Buffer.from(source.get('clusterTrustBundle').bytes)));
+      }
       if (!source.has('serviceAccountToken')) continue;
       tokenAudiences.push(source.get('serviceAccountToken').get('audience'));
       tokenSeconds.push(source.get('serviceAccountToken').get('expirationSeconds'));
@@ -124,6 +131,11 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     if (name && !secrets.byName.has(name)) secrets.byName.set(name, { name, optional: true, pullOnly: true });
   }
 
+  const resourceClaims = [
+    ...spec.get('resourceClaims').map((one) => one.get('resourceClaimName')),
+    ...status.get('resourceClaimStatuses').map((one) => one.get('resourceClaimName')),
+    status.get('extendedResourceClaimStatus').get('resourceClaimName'),
+  ];
   const ips = status.get('podIPs').map((entry) => entry.get('ip'));
   return {
     namespace: meta.get('namespace'),
@@ -143,9 +155,8 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     tokenSeconds,
     claims: [...claims],
     csiDrivers: [...csiDrivers],
-    alwaysPulls: [...spec.get('initContainers'), ...spec.get('containers')]
-      .filter((each) => each.get('imagePullPolicy') === 'Always')
-      .map((each) => each.get('name')),
+    resourceClaims: [...new Set(resourceClaims)].filter((name) => name !== ''),
+    trustBundles,
     address: {
       ips: withPrimary(ips, status.get('podIP')),
       ready: status.get('conditions').some((each) => each.get('type') === 'Ready' && each.get('status') === 'True'),

@@ -121,7 +121,7 @@ export function parseFieldSelector(text: string): Requirement[] | undefined {
 }
 
 /** `value` is undefined for a label that the object lacks. A field that is not set has the value ''. */
-export function satisfies(requirement: Requirement, value: string | undefined): boolean {
+export function satisfies(requirement: Pick<Requirement, 'operator' | 'values'>, value: string | undefined): boolean {
   switch (requirement.operator) {
     case 'in':
       return value !== undefined && requirement.values.includes(value);

@@ -3,7 +3,9 @@ import type { Entries, Entry } from '../cache/store/entries.js';
 import type { ViewKey } from '../cache/store/view-rows.js';
 import type { Views } from '../cache/store/views.js';
 import { type GroupResource, resourceName, selectedName } from '../kube/scope.js';
-import { ANY, type Need, needsOfNode, needsOfPod, POD_LIST } from './needs.js';
+import { pathOf } from './kubelet-replay.js';
+import { ANY, type Need } from './need.js';
+import { needsOfNode, needsOfPod, POD_LIST } from './needs.js';
 import type { NodePods } from './node-pods.js';
 import { isPodView } from './pod-list.js';
 
@@ -12,6 +14,7 @@ const keyOf = (resource: GroupResource, namespace = '', name = ''): string =>
 
 function keysOf({ rule, namespace, name, pod }: Need): string[] {
   if (rule.verb === 'token') return [`token ${pod?.uid}`];
+  if (rule.verb === 'discovery') return [pathOf(rule.resource, {})];
   // The name of a following object stands only on the disk, so every object of its resource is kept.
   return [keyOf(rule.resource, namespace, name), ...(rule.follow ? [keyOf(rule.follow.rule.resource, '', ANY)] : [])];
 }
@@ -67,6 +70,7 @@ export class BootNeeds implements Needs {
   includesEntry(entry: Entry): boolean {
     if (entry.identity !== this.node.identity) return false;
     if (entry.kind === 'token') return this.#now.keys.has(`token ${entry.podUid}`);
+    if (entry.kind === 'discovery') return this.#now.keys.has(entry.name);
     return entry.kind === 'object' && this.includesObject(entry, entry.namespace, entry.name);
   }
 
@@ -79,7 +83,7 @@ export class BootNeeds implements Needs {
     const nodeName = this.node.name;
     if (this.#evaluated && this.#evaluated.nodeName === nodeName) return this.#evaluated;
     const needs = [...needsOfNode(nodeName ?? ANY), ...this.pods.all.flatMap(needsOfPod)];
-    const rules = needs.flatMap(({ rule, name }) => (name ? [rule, rule.follow?.rule ?? rule] : []));
+    const rules = needs.flatMap(({ rule, name, wanted }) => (name || wanted ? [rule, rule.follow?.rule ?? rule] : []));
     const read = new Set(rules.map((rule) => resourceName(rule.resource)));
     this.#evaluated = { nodeName, keys: new Set(needs.flatMap(keysOf)), read };
     return this.#evaluated;

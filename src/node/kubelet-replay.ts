@@ -8,13 +8,15 @@ import { type KubeRequest, parseRequest } from '../kube/request.js';
 import { collectionUrl, type Resource, wholeResource } from '../kube/scope.js';
 import type { TokenRequest } from '../kube/token-request.js';
 import { StoreError } from '../storage/store-error.js';
-import type { CachedObject, Need, Target } from './needs.js';
+import { type CachedObject, type Need, type Target, versionsOf } from './need.js';
 
 export const KUBELET_ACCEPT = 'application/vnd.kubernetes.protobuf,application/json';
 
 const NOT_ANSWERED = { miss: 'never-seen' } as const;
 
+/** With no resource, it is the path of the API version's discovery. */
 export function pathOf(resource: Resource, { namespace = '', name = '' }: Target): string {
+  if (!resource.resource) return `/apis/${resource.group}/${resource.version}`;
   return `${collectionUrl({ ...wholeResource(resource), namespace })}${name && `/${name}`}`;
 }
 
@@ -37,6 +39,10 @@ export class KubeletReplay {
 
   /** Whether a list or a token request would be answered, going by the index alone. */
   holds(need: Need): boolean {
+    return versionsOf(need.rule).some((rule) => this.#holds({ ...need, rule }));
+  }
+
+  #holds(need: Need): boolean {
     const request = this.#requestFor(need);
     if (request.verb === 'create') return this.replies.holdsToken(this.#reader, request, tokenRequestOf(need));
     return request.verb === 'list' && request.cacheable && 'found' in this.views.find(this.#reader, request);
@@ -44,7 +50,8 @@ export class KubeletReplay {
 
   /** Reads a list from the disk. False where kubelet would get a 503, or a broken stream. */
   async list(need: Need, visit: (object: CachedObject) => void): Promise<boolean> {
-    const request = this.#requestFor(need);
+    const rule = versionsOf(need.rule).find((one) => this.#holds({ ...need, rule: one })) ?? need.rule;
+    const request = this.#requestFor({ ...need, rule });
     const lookup = request.verb === 'list' && request.cacheable ? this.views.find(this.#reader, request) : NOT_ANSWERED;
     if ('miss' in lookup) return false;
     const { view, slice } = lookup.found;
@@ -60,7 +67,11 @@ export class KubeletReplay {
 
   /** Reads the one object that a need names, in the way that kubelet does. */
   async read(need: Need): Promise<Lookup<CachedObject> | Absent> {
-    if (need.rule.verb === 'get') return this.get(need.rule.resource, need);
+    if (need.rule.verb === 'discovery') return this.#discover(need);
+    if (need.rule.verb === 'get') {
+      const readings = await Promise.all(versionsOf(need.rule).map(({ resource }) => this.get(resource, need)));
+      return readings.find((one) => !('miss' in one)) ?? NOT_ANSWERED;
+    }
     if (need.rule.verb === 'token') {
       const request = this.#requestFor(need);
       if (request.verb !== 'create') return NOT_ANSWERED;
@@ -68,7 +79,7 @@ export class KubeletReplay {
     }
     let result: Lookup<CachedObject> | Absent = { absent: true };
     const answered = await this.list(need, (found) => {
-      result = { found };
+      if (need.wanted?.is(found) ?? true) result = { found };
     });
     return answered ? result : NOT_ANSWERED;
   }
@@ -77,6 +88,13 @@ export class KubeletReplay {
     const request = parseRequest('GET', pathOf(resource, target), { accept: this.accept });
     if (request.verb !== 'get' || !request.cacheable) return NOT_ANSWERED;
     return unwrapped(this.replies.get(this.#reader, request));
+  }
+
+  async #discover({ rule }: Need): Promise<Lookup<CachedObject>> {
+    const request = parseRequest('GET', pathOf(rule.resource, {}), { accept: this.accept });
+    const lookup = await this.replies.discovery(this.#reader, request);
+    if ('miss' in lookup) return lookup;
+    return { found: { encoding: encodingOf(lookup.found.contentType) ?? 'json', item: lookup.found.body } };
   }
 
   #requestFor(need: Need): KubeRequest {

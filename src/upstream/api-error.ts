@@ -1,8 +1,9 @@
 import { codecs, readStatus } from '../kube/codecs.js';
+import { collect } from '../kube/collect.js';
 import { MAX_ENVELOPE_BYTES } from '../kube/limits.js';
 import { encodingOf } from '../kube/media.js';
 import type { StatusSummary } from '../kube/wire-terms.js';
-import { collect, inflated } from './body.js';
+import { inflated } from './body.js';
 import type { UpstreamReply } from './exchange.js';
 
 /** The API server answered a request of the hub's own, and not with what was asked for. */

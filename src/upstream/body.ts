@@ -1,6 +1,5 @@
 import { pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
-import { WireError } from '../kube/codec.js';
 import type { UpstreamReply } from './exchange.js';
 
 const INFLATED_CHUNK_BYTES = 128 * 1024;
@@ -12,15 +11,4 @@ export function inflated(reply: UpstreamReply, wire: AsyncIterable<Buffer> = rep
   if (!isGzipped(reply)) return wire;
   const gunzip = createGunzip({ chunkSize: INFLATED_CHUNK_BYTES });
   return pipeline(Readable.from(wire, { objectMode: false }), gunzip, () => {});
-}
-
-export async function collect(chunks: AsyncIterable<Buffer>, limitBytes: number): Promise<Buffer> {
-  const parts: Buffer[] = [];
-  let bytes = 0;
-  for await (const chunk of chunks) {
-    bytes += chunk.length;
-    if (bytes > limitBytes) throw new WireError('TOO_LARGE', `the body is larger than ${limitBytes} bytes`);
-    parts.push(chunk);
-  }
-  return parts.length === 1 && parts[0] ? parts[0] : Buffer.concat(parts, bytes);
 }

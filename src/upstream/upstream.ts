@@ -1,6 +1,7 @@
 import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
-import { collect, inflated } from './body.js';
+import { collect } from '../kube/collect.js';
+import { inflated } from './body.js';
 import type { Clock } from './clock.js';
 import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
 import { Server } from './server.js';

@@ -142,7 +142,7 @@ test("the verdict reads a real server's protobuf, and the Node condition follows
   await readClaim('cloud');
   await is(
     `ExternalVolume ${namespace}/db: PersistentVolume ${namespace}-cloud depends on CSI driver a.example`,
-    `ExternalVolume ${namespace}/db: a volume depends on an NFS or iSCSI server`,
+    `ExternalVolume ${namespace}/db: a volume of type nfs is not on this node`,
   );
   // With no kubelet to confirm it, the pod stays terminating.
   await cluster.request('DELETE', `/api/v1/namespaces/${namespace}/pods/db`);

@@ -9,6 +9,7 @@ import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { shortId } from '../../src/base/short-id.js';
 import { eventually } from './eventually.js';
+import { type FakeMachine, startFakeMachine } from './fake/machine.js';
 import type { Json } from './fake/objects.js';
 import { reservePort } from './ports.js';
 import { copySharedPki } from './shared-pki.js';
@@ -34,7 +35,8 @@ function spawnHoldfast(
   if (!existsSync(HOLDFAST_BIN)) throw new Error(`${HOLDFAST_BIN} is missing: run "npm run build" first`);
   const child = spawn(command[0], [...command.slice(1), ...args], {
     cwd,
-    env: { ...process.env, ...env },
+    // No test may reach this machine's own kubelet or container runtime.
+    env: { ...process.env, HOLDFAST_KUBELET_ROOT_DIR: '/nonexistent', ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
   });
   running.add(child);
@@ -76,6 +78,8 @@ export class Hub {
   readonly logs: Json[] = [];
   /** Everything that it printed, as text. */
   output = '';
+  /** What it takes for kubelet's directory and the container runtime. There from the first start. */
+  machine!: FakeMachine;
 
   #options: HubOptions;
   #process?: ReturnType<typeof spawnHoldfast>;
@@ -114,11 +118,12 @@ export class Hub {
     const { kubeconfig, args = [], env, command } = this.#options;
     this.port ||= await reservePort();
     this.adminPort ||= await reservePort();
+    this.machine ??= await startFakeMachine();
     const ports = ['--proxy-secure-port', `${this.port}`, '--serve-port', `${this.adminPort}`];
     const [firstLog, firstOutput] = [this.logs.length, this.output.length];
     this.#process = spawnHoldfast(
       ['serve', '--kubeconfig', kubeconfig, '--root-dir', this.rootDir, ...ports, ...args],
-      env,
+      { HOLDFAST_KUBELET_ROOT_DIR: this.machine.dir, ...env },
       undefined,
       command,
     );
@@ -186,6 +191,7 @@ export class Hub {
 
   async close(): Promise<void> {
     await this.kill();
+    await this.machine?.close();
     if (!this.#options.rootDir) await rm(this.rootDir, { recursive: true, force: true });
   }
 }

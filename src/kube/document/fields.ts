@@ -107,6 +107,15 @@ function map<T>(number: number, type: ValueType<T>): Field<ReadonlyMap<string, T
 export const stringMap = (number: number): Field<ReadonlyMap<string, string>> => map(number, STRING);
 export const bytesMap = (number: number): Field<ReadonlyMap<string, Buffer>> => map(number, BYTES);
 
+/** The keys of a map whose values are not read, such as quantities. It cannot be written. */
+export const keys = (number: number): Field<readonly string[]> => ({
+  ...map(number, BYTES),
+  read: (record, place) => [...record.map(place).keys()],
+  write() {
+    throw new TypeError('the keys of a map cannot be written without its values');
+  },
+});
+
 /** A struct that Go embeds: its fields are the parent's in JSON, and a message in protobuf. Spread the result. */
 export function inlined<S extends Schema>(number: number, schema: S): S {
   const fields = Object.entries(schema).map(([name, field]) => [name, { ...field, within: [number, ...field.within] }]);

@@ -1,3 +1,4 @@
+import { LABEL_SELECTOR } from '../selector-objects.js';
 import type { Document } from './document.js';
 import { bool, inlined, int, message, metadata, repeated, string } from './fields.js';
 
@@ -26,21 +27,27 @@ export const CONTAINER = {
       }),
     }),
   ),
-  imagePullPolicy: string(14),
   envFrom: repeated(message(19, { configMapRef: message(2, reference(2)), secretRef: message(3, reference(2)) })),
+};
+
+export const TRUST_BUNDLE = {
+  name: string(1),
+  signerName: string(2),
+  labelSelector: message(3, LABEL_SELECTOR),
+  optional: bool(5),
 };
 
 const PROJECTION = {
   secret: message(1, MOUNTED),
   configMap: message(3, MOUNTED),
   serviceAccountToken: message(4, { audience: string(1), expirationSeconds: int(2) }),
+  clusterTrustBundle: message(5, TRUST_BUNDLE),
 };
 
 const VOLUME = {
   name: string(1),
   ...inlined(2, {
     secret: message(6, { secretName: string(1), ...KEYS_AS_FILES }),
-    nfs: message(7, {}),
     iscsi: message(8, withSecretRef(10)),
     persistentVolumeClaim: message(10, { claimName: string(1) }),
     rbd: message(11, withSecretRef(7)),
@@ -68,12 +75,15 @@ export const POD = {
     initContainers: repeated(message(20, CONTAINER)),
     runtimeClassName: string(29),
     ephemeralContainers: repeated(message(34, inlined(1, CONTAINER))),
+    resourceClaims: repeated(message(39, { resourceClaimName: string(3) })),
   }),
   status: message(3, {
     phase: string(1),
     conditions: repeated(message(2, { type: string(1), status: string(2) })),
     podIP: string(6),
     podIPs: repeated(message(12, { ip: string(1) })),
+    resourceClaimStatuses: repeated(message(15, { resourceClaimName: string(2) })),
+    extendedResourceClaimStatus: message(18, { resourceClaimName: string(2) }),
   }),
 };
 

@@ -9,7 +9,8 @@ import type { KubeletPresence } from './kubelet-presence.js';
 import { type ReplayedBoot, replayBoot } from './replay-boot.js';
 
 const EXPIRY_WARNING_MS = 30 * 24 * 3_600_000;
-const DISK_TIMEOUT_MS = 5000;
+// Longer than a call to the container runtime may take, so that the finding names the runtime if it hangs.
+const CHECK_TIMEOUT_MS = 15_000;
 const RECENT_MS = 1000;
 const POLLER_TIMEOUT_MS = 500;
 // A replay reads every pod and what it mounts, so a result is kept until the cache changes, or for this long.
@@ -27,6 +28,9 @@ export interface BootCheckOptions {
   readonly guard: PodGuard;
   readonly presence: KubeletPresence;
   replayAs(identity: string, accept: string | undefined): KubeletReplay;
+  /** What the machine itself lacks. Nothing announces a change there, so it is checked again after `intervalMs`. */
+  checkMachine(boot: ReplayedBoot, kubelet: KubeletReplay): Promise<readonly Finding[]>;
+  readonly intervalMs: number;
   /** What would fail of the requests that pods themselves make. It changes without `needs.revision`. */
   podRequests(thorough: boolean): Promise<readonly Finding[]>;
   /** Those that kubelet shows or checks. */
@@ -35,11 +39,12 @@ export interface BootCheckOptions {
   keyProblems(): readonly string[];
 }
 
-/** Works out whether the node would come back if it rebooted offline now. It writes nothing and sends nothing. */
+/** Works out whether the node would come back if it rebooted offline now. It changes nothing, and needs no link. */
 export class BootCheck {
   // At most one of each kind runs, however many ask and however long the disk takes.
   readonly #running = new Map<boolean, Promise<Verdict>>();
   #kept: (ReplayedBoot & { readonly basis: string; readonly atMs: number }) | undefined;
+  #machine: { readonly of: ReplayedBoot; readonly atMs: number; readonly findings: readonly Finding[] } | undefined;
   #recent: { readonly atMs: number; readonly verdict: Verdict } | undefined;
 
   constructor(private readonly options: BootCheckOptions) {}
@@ -60,7 +65,7 @@ export class BootCheck {
         )
         .finally(() => this.#running.delete(thorough));
     this.#running.set(thorough, running);
-    const verdict = await within(DISK_TIMEOUT_MS, running);
+    const verdict = await within(CHECK_TIMEOUT_MS, running);
     return verdict === TIMED_OUT ? this.#stopped(finding('CheckFailed', 'the disk is too slow to check')) : verdict;
   }
 
@@ -80,19 +85,31 @@ export class BootCheck {
   }
 
   async #check(thorough: boolean): Promise<Verdict> {
-    const { node, needs, guard, presence, replayAs } = this.options;
+    const { node, needs, guard, presence, replayAs, checkMachine, intervalMs } = this.options;
     const { identity, name } = node;
     if (!identity) return this.#stopped(finding('NoCredential'));
     if (!name) return this.#stopped(finding('CheckFailed', "the node's name is not known; set --node-name"));
     const surroundings = this.#surroundings();
     const { accept } = presence;
     const basis = JSON.stringify([identity, name, accept, guard.intact, needs.revision]);
+    const kubelet = replayAs(identity, accept);
     let kept = this.#kept;
     if (thorough || kept?.basis !== basis || performance.now() - kept.atMs > REUSE_MS) {
-      kept = { ...(await replayBoot(replayAs(identity, accept), name, thorough)), basis, atMs: performance.now() };
+      kept = { ...(await replayBoot(kubelet, name, thorough)), basis, atMs: performance.now() };
       this.#kept = kept;
     }
-    return verdictFrom([...surroundings, ...kept.findings, ...(await this.options.podRequests(thorough))], kept.pods);
+    let machine = this.#machine;
+    if (machine?.of !== kept || performance.now() - machine.atMs >= intervalMs) {
+      machine = { of: kept, atMs: performance.now(), findings: await checkMachine(kept, kubelet) };
+      this.#machine = machine;
+    }
+    const findings = [
+      ...surroundings,
+      ...kept.findings,
+      ...machine.findings,
+      ...(await this.options.podRequests(thorough)),
+    ];
+    return verdictFrom(findings, kept.pods.length);
   }
 
   /** What does not depend on the cache. */

@@ -1,11 +1,16 @@
 import { Document } from '../../kube/document/document.js';
 import { message, stringMap } from '../../kube/document/fields.js';
 import { objectKey } from '../../kube/scope.js';
+import { hasLabels } from '../../kube/selector-objects.js';
 import type { KubeletReplay } from '../kubelet-replay.js';
-import { needsOfNode, needsOfPod, POD_LIST } from '../needs.js';
-import { type BootPod, problemsInSpec, readBootPod } from './boot-pod.js';
-import { type Finding, finding } from './findings.js';
+import { CSI_NODE, needsOfNode, needsOfPod, OWN_NODE, POD_LIST } from '../needs.js';
+import { problemsOfAdmission } from './admission-check.js';
+import { type BootNode, readBootNode } from './boot-node.js';
+import { type BootPod, readBootPod } from './boot-pod.js';
+import { problemsOfEnding } from './ending-pods.js';
+import { type Finding, finding, type Problem } from './findings.js';
 import { NeedCheck } from './need-check.js';
+import { problemsInSpec } from './spec-check.js';
 
 const SERVICES = { group: '', version: 'v1', resource: 'services' };
 const SERVICE = { spec: message(2, { selector: stringMap(2) }) };
@@ -15,12 +20,16 @@ const EDGE_DNS_SELECTOR = new Map([['app.kubernetes.io/name', 'edge-dns']]);
 
 export interface ReplayedBoot {
   readonly findings: readonly Finding[];
-  readonly pods: number;
+  /** Those that kubelet would try to start. */
+  readonly pods: readonly BootPod[];
+  readonly node: BootNode | undefined;
 }
 
 /** Goes through an offline boot's requests, and finds what would keep the node or a pod from starting. */
 export async function replayBoot(kubelet: KubeletReplay, nodeName: string, thorough: boolean): Promise<ReplayedBoot> {
-  const check = new NeedCheck(kubelet, thorough);
+  const cachedNode = await kubelet.read({ rule: OWN_NODE, name: nodeName });
+  const node = 'found' in cachedNode ? readBootNode(cachedNode.found) : undefined;
+  const check = new NeedCheck(kubelet, thorough, node);
   const findings: Finding[] = [];
   const pods: BootPod[] = [];
   let listed = false;
@@ -28,16 +37,31 @@ export async function replayBoot(kubelet: KubeletReplay, nodeName: string, thoro
     if (need.rule === POD_LIST) listed = await kubelet.list(need, (object) => pods.push(readBootPod(object)));
     else findings.push(...(await check.problems(need)).map((problem) => finding(...problem)));
   }
-  if (!listed) return { findings: [...findings, finding('PodsNotCached')], pods: 0 };
+  if (!listed) return { findings: [...findings, finding('PodsNotCached')], pods: [], node };
 
   const starting = pods.filter((pod) => !pod.finished && !pod.terminating);
-  for (const pod of starting) {
-    const problems = [];
-    for (const need of needsOfPod(pod)) problems.push(...(await check.problems(need)));
-    findings.push(...[...problems, ...problemsInSpec(pod)].map((problem) => finding(...problem, objectKey(pod))));
+  for (const pod of pods) {
+    const problems = starting.includes(pod) ? await problemsOfStart(pod, check, node) : problemsOfEnding(pod, starting);
+    findings.push(...problems.map((problem) => finding(...problem, objectKey(pod))));
   }
+  findings.push(...(await findingsOfCsiNode(kubelet, nodeName, starting)));
+  if (node?.diskPressure) findings.push(finding('DiskPressure'));
   if (!(await hasLocalDns(kubelet, starting))) findings.push(finding('NoLocalDns'));
-  return { findings, pods: starting.length };
+  return { findings, pods: starting, node };
+}
+
+async function problemsOfStart(pod: BootPod, check: NeedCheck, node: BootNode | undefined): Promise<Problem[]> {
+  const problems: Problem[] = [];
+  for (const need of needsOfPod(pod)) problems.push(...(await check.problems(need)));
+  return [...problems, ...problemsInSpec(pod), ...(node ? problemsOfAdmission(pod, node) : [])];
+}
+
+async function findingsOfCsiNode(kubelet: KubeletReplay, name: string, pods: readonly BootPod[]): Promise<Finding[]> {
+  const reading = await kubelet.read({ rule: CSI_NODE, name });
+  if ('found' in reading) return [];
+  if ('absent' in reading) return [finding('NotInCluster', `CSINode ${name} does not exist, which makes kubelet exit`)];
+  const users = pods.filter((pod) => pod.csiDrivers.length > 0);
+  return users.map((pod) => finding('NotCached', `CSINode ${name} is not in the cache`, objectKey(pod)));
 }
 
 /** A node may not list endpoints, so this goes by the Service's selector. */
@@ -47,8 +71,6 @@ async function hasLocalDns(kubelet: KubeletReplay, pods: readonly BootPod[]): Pr
   const own = service?.get('spec').get('selector');
   const selectors = [own?.size ? own : USUAL_DNS_SELECTOR, EDGE_DNS_SELECTOR];
   return pods.some(
-    ({ namespace, labels }) =>
-      namespace === 'kube-system' &&
-      selectors.some((selector) => [...selector].every(([key, value]) => labels.get(key) === value)),
+    ({ namespace, labels }) => namespace === 'kube-system' && selectors.some((selector) => hasLabels(selector, labels)),
   );
 }

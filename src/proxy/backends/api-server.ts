@@ -1,9 +1,10 @@
 import { Readable } from 'node:stream';
+import { collect } from '../../kube/collect.js';
 import { MAX_ENVELOPE_BYTES } from '../../kube/limits.js';
 import { encodingOf, type Representation } from '../../kube/media.js';
 import { isLongRunning } from '../../kube/request.js';
 import { statusIn } from '../../upstream/api-error.js';
-import { collect, inflated } from '../../upstream/body.js';
+import { inflated } from '../../upstream/body.js';
 import type { UpstreamReply } from '../../upstream/exchange.js';
 import { isGatewayFailure, type Upstream } from '../../upstream/upstream.js';
 import type { Answer, Attempt, Backend, Declined } from '../answer.js';

@@ -1,24 +1,32 @@
+import { LRUCache } from 'lru-cache';
 import type { Logger } from 'pino';
 import { Backoff } from '../../base/backoff.js';
 import type { Availability } from '../../cache/availability.js';
 import type { NodeIdentity } from '../../cache/owner.js';
 import type { ReplyRecorder } from '../../cache/record/reply-recorder.js';
+import { collect } from '../../kube/collect.js';
 import { MAX_ITEM_BYTES } from '../../kube/limits.js';
 import type { Pod } from '../../kube/pod.js';
 import { parseRequest } from '../../kube/request.js';
+import { isBefore, type ServerVersion } from '../../kube/server-version.js';
 import { readTokenRequest } from '../../kube/token-request.js';
 import type { BootNeeds } from '../../node/boot-needs.js';
 import { type KubeletReplay, pathOf, tokenRequestOf } from '../../node/kubelet-replay.js';
-import { type Need, needsFollowing, needsOfPod } from '../../node/needs.js';
+import { ANY, type Need, versionsOf } from '../../node/need.js';
+import { needsFollowing, needsOfNode, needsOfPod } from '../../node/needs.js';
 import type { NodePods } from '../../node/node-pods.js';
 import { failureOf } from '../../upstream/api-error.js';
-import { collect, inflated } from '../../upstream/body.js';
+import { inflated } from '../../upstream/body.js';
 import { AS_NODE, type Upstream } from '../../upstream/upstream.js';
 
 const CHECK_MS = 1000;
 const REQUEST_TIMEOUT_MS = 30_000;
 const FIRST_RETRY_MS = 5000;
 const LONGEST_RETRY_MS = 10 * 60_000;
+const MAX_REFUSALS = 1000;
+const REFUSAL_MS = 3_600_000;
+
+const refusalKey = (need: Need): string => pathOf(need.rule.resource, need);
 
 export interface NeedRefillOptions {
   readonly upstream: Upstream;
@@ -28,19 +36,22 @@ export interface NeedRefillOptions {
   readonly needs: BootNeeds;
   readonly replies: ReplyRecorder;
   readonly log: Logger;
+  serverVersion(): ServerVersion | undefined;
   replayAs(identity: string): KubeletReplay;
   /** Is told each new token, since its pod will first use it with no link. */
   issued(token: string): Promise<unknown>;
 }
 
 /**
- * Fetches the tokens and single objects that running pods need and the cache lacks. kubelet asks for these once, or
+ * Fetches the tokens, single objects and discovery that running pods need and the cache lacks. kubelet asks for these once, or
  * seldom, so after a purge or a spell with a full disk no such pod could start offline. Each request is one that
  * kubelet makes, so no right is gained. Lists are left to `ViewRefills`, because kubelet keeps watching them.
  */
 export class NeedRefills {
   // By pod uid, and only for pods that are still here.
   readonly #failed = new Map<string, { backoff: Backoff; retryAtMs: number }>();
+  // What a boot can do without, and the API server would not give. It is not asked for again for a while.
+  readonly #refused = new LRUCache<string, true>({ max: MAX_REFUSALS, ttl: REFUSAL_MS });
   #checkedRevision = -1;
 
   constructor(private readonly options: NeedRefillOptions) {
@@ -66,9 +77,10 @@ export class NeedRefills {
   }
 
   async #refillPod(pod: Pod, identity: string): Promise<void> {
-    const { pods, log, replayAs } = this.options;
+    const { node, pods, log, replayAs } = this.options;
     const kubelet = replayAs(identity);
-    const waiting = needsOfPod(pod);
+    // The node's own are fetched with a pod's, because kubelet has made its CSINode by the time that a pod runs.
+    const waiting = [...needsOfPod(pod), ...(node.name ? needsOfNode(node.name) : [])];
     let failed = false;
     for (let need = waiting.shift(); need && pods.has(pod.uid); need = waiting.shift()) {
       try {
@@ -86,19 +98,41 @@ export class NeedRefills {
 
   /** Returns the needs that follow from this one. */
   async #refill(need: Need, identity: string, kubelet: KubeletReplay): Promise<Need[]> {
-    const { verb, ifMissing } = need.rule;
-    if (!ifMissing || verb === 'list' || (verb === 'token' && kubelet.holds(need))) return [];
+    if (!this.#isFetchable(need, kubelet)) return [];
     let reading = await kubelet.read(need);
     if ('miss' in reading) {
-      await this.#fetch(need, identity, kubelet);
+      const refusal = await this.#fetchAnyVersion(need, identity, kubelet);
+      if (refusal && need.rule.ifMissing) throw refusal;
+      if (refusal) {
+        this.#refused.set(refusalKey(need), true);
+        return [];
+      }
       reading = await kubelet.read(need);
     }
     if ('miss' in reading) throw new Error('the cache did not take it');
     return 'found' in reading ? needsFollowing(need, reading.found) : [];
   }
 
-  /** Records the reply as the one to kubelet's own request. */
-  async #fetch(need: Need, identity: string, kubelet: KubeletReplay): Promise<void> {
+  #isFetchable(need: Need, kubelet: KubeletReplay): boolean {
+    const { verb, ifMissing, since } = need.rule;
+    if (verb === 'token') return ifMissing !== undefined && !kubelet.holds(need);
+    if (verb === 'list' || need.name === ANY || this.#refused.has(refusalKey(need))) return false;
+    const version = this.options.serverVersion();
+    return !since || (version !== undefined && !isBefore(version, since));
+  }
+
+  async #fetchAnyVersion(need: Need, identity: string, kubelet: KubeletReplay): Promise<Error | undefined> {
+    let first: Error | undefined;
+    for (const rule of versionsOf(need.rule)) {
+      const refusal = await this.#fetch({ ...need, rule }, identity, kubelet);
+      if (!refusal) return undefined;
+      first ??= refusal;
+    }
+    return first;
+  }
+
+  /** Records the reply as the one to kubelet's own request. A 403 or a 404 is returned, and other failures thrown. */
+  async #fetch(need: Need, identity: string, kubelet: KubeletReplay): Promise<Error | undefined> {
     const { upstream, pods, replies, issued, log } = this.options;
     const token = need.rule.verb === 'token' ? tokenRequestOf(need) : undefined;
     const path = pathOf(need.rule.resource, need);
@@ -112,16 +146,20 @@ export class NeedRefills {
       repeatable: true,
       signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
     });
-    if (reply.status >= 300) throw await failureOf(reply);
+    // To discovery, 404 is an answer like any other: the server lacks that API version.
+    const answered = reply.status < 300 || (reply.status === 404 && request.verb === 'discovery');
+    if (!answered && (reply.status === 403 || reply.status === 404)) return failureOf(reply);
+    if (!answered) throw await failureOf(reply);
     const body = await collect(inflated(reply), MAX_ITEM_BYTES);
     // A token that kubelet has fetched meanwhile is the one that the pod has, so it stays.
-    if (!pods.has(need.pod?.uid ?? '') || (token && kubelet.holds(need))) return;
+    if ((need.pod && !pods.has(need.pod.uid)) || (token && kubelet.holds(need))) return undefined;
     replies.record(
       { identity, request, startedMs, token },
       { status: reply.status, contentType: 'application/json', body },
     );
     if (token) await issued(readTokenRequest('json', body).token);
     log.debug({ kind: need.rule.kind }, 'refilled what a pod needs');
+    return undefined;
   }
 }
 

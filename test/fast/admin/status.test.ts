@@ -125,16 +125,16 @@ test('the verdict weighs image pulls, volumes, DNS, certificates and kubelet its
   api.put(pod('getter', { spec: { volumes: [{ name: 'a', configMap: { name: 'got' } }] } }));
   await is('unknown', 'CheckFailed');
   api.remove('pods', 'getter');
-  api.put(pod('csi', { spec: { volumes: [{ name: 'a', csi: { driver: 'example.com' } }] } }));
+  api.put(pod('nfs', { spec: { volumes: [{ name: 'a', nfs: { server: 'example.com' } }] } }));
   await is('unknown', 'ExternalVolume');
   const open = await runHoldfast(['status', '--root-dir', rig.dir, '--serve-port', `${hub.adminPort}`]);
-  expect([open.code, open.stdout.includes('ExternalVolume'), open.stdout.includes('default/csi')]).toEqual([
+  expect([open.code, open.stdout.includes('ExternalVolume'), open.stdout.includes('default/nfs')]).toEqual([
     3,
     true,
     false,
   ]);
   expect(open.stderr).toContain('run it as root');
-  api.remove('pods', 'csi');
+  api.remove('pods', 'nfs');
   await is('yes');
 
   // The same credential in other hands is not kubelet.

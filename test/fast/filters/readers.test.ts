@@ -75,7 +75,8 @@ describe.each(ENCODINGS)('in %s', (encoding) => {
       tokenSeconds: [0, 0],
       claims: ['data', 'web-scratch'],
       csiDrivers: ['inline.example.com'],
-      alwaysPulls: ['init'],
+      resourceClaims: [],
+      trustBundles: [],
       address: { ips: ['10.0.0.1', 'fd00::1'], ready: false },
     });
   });

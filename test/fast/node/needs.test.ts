@@ -7,17 +7,19 @@ import { byHand, bytesOf } from '../disk/by-hand.js';
 import { NODE, podsKey } from '../disk/open-cache.js';
 
 const IN = '/api/v1/namespaces/default';
+const CERTIFICATES = '/apis/certificates.k8s.io';
 const named = (path, name) => `${path}?fieldSelector=metadata.name%3D${name}`;
 const WEB = pod('web', {
   metadata: { uid: 'u', resourceVersion: '1' },
   spec: {
     serviceAccountName: 'sa',
     runtimeClassName: 'kata',
+    resourceClaims: [{ name: 'a', resourceClaimName: 'gpu' }],
     imagePullSecrets: [{ name: 'pull' }],
     volumes: [
       { name: 'a', configMap: { name: 'settings' } },
       { name: 'b', secret: { secretName: 'password' } },
-      { name: 'c', projected: { sources: [{ serviceAccountToken: {} }] } },
+      { name: 'c', projected: { sources: [{ serviceAccountToken: {} }, { clusterTrustBundle: { name: 'roots' } }] } },
       { name: 'd', persistentVolumeClaim: { claimName: 'data' } },
     ],
   },
@@ -45,11 +47,26 @@ const CASES = [
     ...{ spec: { local: {} }, says: 'PersistentVolume disk' },
   },
   { kind: 'VolumeAttachment', url: '/apis/storage.k8s.io/v1/volumeattachments/csi-1', name: 'csi-1' },
+  { kind: 'ServiceAccount', url: `${IN}/serviceaccounts/sa`, name: 'sa' },
+  {
+    ...{ kind: 'ResourceClaim', url: '/apis/resource.k8s.io/v1/namespaces/default/resourceclaims/gpu', name: 'gpu' },
+    ...{ status: { allocation: {} }, says: 'ResourceClaim gpu' },
+  },
+  { kind: 'discovery', url: `${CERTIFICATES}/v1`, says: 'the discovery of certificates.k8s.io/v1' },
+  { kind: 'discovery', url: `${CERTIFICATES}/v1beta1`, says: 'the discovery of certificates.k8s.io/v1beta1' },
+  // As a kubelet before 1.37 asks.
+  {
+    kind: 'ClusterTrustBundle',
+    url: `${CERTIFICATES}/v1beta1/clustertrustbundles`,
+    name: 'roots',
+    says: 'ClusterTrustBundle roots',
+  },
 ];
 const NOT_NEEDED = [
   { kind: 'Secret', url: named(`${IN}/secrets`, 'other'), name: 'other' },
   { kind: 'Node', url: '/api/v1/nodes/n2', name: 'n2' },
   { kind: 'Pod', url: '/api/v1/pods' },
+  { kind: 'discovery', url: '/apis/apps/v1' },
   { kind: 'token', url: `${IN}/serviceaccounts/gone/token`, audiences: [], boundUid: 'gone' },
 ];
 
@@ -58,10 +75,10 @@ const requestOf = ({ url, audiences }) => parseRequest(audiences ? 'POST' : 'GET
 async function cacheWith(cases, options?) {
   const made = await byHand(options);
   for (const one of cases) {
-    const { kind, name = 'x', spec, audiences, boundUid = 'u' } = one;
+    const { kind, name = 'x', spec, status = { token: 't' }, audiences, boundUid = 'u' } = one;
     const request = requestOf(one);
-    const metadata = { name, namespace: request.scope.namespace, resourceVersion: '1' };
-    const object = one.object ?? { apiVersion: 'v1', kind, metadata, spec, status: { token: 't' } };
+    const metadata = { name, namespace: request.scope?.namespace, resourceVersion: '1' };
+    const object = one.object ?? { apiVersion: 'v1', kind, metadata, spec, status };
     if (request.verb === 'list') made.fill({ ...podsKey(), scope: request.scope }, [object]);
     else {
       const asked = { identity: NODE.identity, request, startedMs: 0, token: audiences && { boundUid, audiences } };

@@ -15,6 +15,7 @@ import {
   CNI_CONF_DIR,
   EDGE_ADDRESS,
   IMAGE,
+  KUBELET_CONFIG,
   NODE_NAME,
   NODE_PEM,
   onDisk,
@@ -61,7 +62,7 @@ export class Edge extends EdgeMachine {
     Object.assign(this.hub.settings, options.hub);
     this.kubelet = service('kubelet', () => [
       kubeletProgram,
-      `--config=${dir}/kubelet.yaml`,
+      `--config=${KUBELET_CONFIG}`,
       `--kubeconfig=${dir}/${this.#route === 'hub' ? 'kubelet-hub.conf' : 'kubelet.conf'}`,
       `--node-ip=${this.address}`,
       '--v=2',
@@ -79,7 +80,7 @@ export class Edge extends EdgeMachine {
     await writeFile(join(dir, 'containerd.toml'), CONTAINERD_CONFIG);
     // Nothing answers there. With no resolver named, CoreDNS would forward to itself and exit.
     await writeFile(join(dir, 'resolv.conf'), `nameserver ${CLOUD_ADDRESS}\n`);
-    await writeFile(join(dir, 'kubelet.yaml'), stringify({ ...kubeletConfig(dir), ...options.kubeletConfig }));
+    await writeFile(onDisk(dir, KUBELET_CONFIG), stringify({ ...kubeletConfig(dir), ...options.kubeletConfig }));
     await writeFile(
       join(dir, 'kubelet.conf'),
       kubeconfigText(API_SERVER_URL, this.authority.cert, { pemFile: NODE_PEM }),

@@ -15,6 +15,7 @@ export const CLUSTER_DNS = '10.96.0.11';
 export const HUB_ROOT_DIR = '/var/lib/holdfast';
 export const CNI_BIN_DIR = '/var/lib/cni/bin';
 export const CNI_CONF_DIR = '/var/lib/cni/net.d';
+export const KUBELET_CONFIG = '/var/lib/kubelet/config.yaml';
 export const NODE_PEM = '/var/lib/kubelet/pki/kubelet-client-current.pem';
 
 /** Where a path under the edge's /var is on this machine. Any other path is the same on both. */

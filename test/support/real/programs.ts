@@ -64,6 +64,11 @@ const SOURCES = [
     { folder: 'kubernetes-1.37' },
     { etcd: 'go.etcd.io/etcd/server/v3', etcdctl: 'go.etcd.io/etcd/etcdctl/v3', etcdutl: 'go.etcd.io/etcd/etcdutl/v3' },
   ),
+  ...fromGo(
+    '1.37',
+    { folder: 'kubernetes-1.37' },
+    { 'core.proto': { module: 'k8s.io/api', file: 'core/v1/generated.proto' } },
+  ),
   // flannel and CoreDNS keep the client-go that they were released with, because it decides what they ask the hub.
   ...fromGo(
     '0.28',
