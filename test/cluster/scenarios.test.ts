@@ -1,6 +1,5 @@
 import { runScenarios } from '../scenarios/suite.js';
 import { startEdge } from '../support/real/edge.js';
-
 import { sharedCluster } from '../support/real/shared-cluster.js';
 import { VERSIONS } from '../support/real/versions.js';
 

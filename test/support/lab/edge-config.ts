@@ -11,7 +11,10 @@ disable_apparmor = true
 cni = { bin_dir = "${CNI_BIN_DIR}", conf_dir = "${CNI_CONF_DIR}" }
 `;
 
-/** The network of a lab without flannel. Pods get addresses from 10.244.BLOCK.2 upwards. Leases are kept in /run, so each boot starts there again. */
+/**
+ * The network of a lab without flannel. Pods get addresses from 10.244.BLOCK.2 upwards. Leases are kept in /run, so each
+ * boot starts there again.
+ */
 export const cniConfig = (block: number) => ({
   cniVersion: '1.0.0',
   name: 'lab',

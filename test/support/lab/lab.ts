@@ -150,7 +150,8 @@ export class Lab {
 
   /**
    * Cuts the edge's power and boots it from its disk; returns once kubelet has been started. The edge gets a new MAC
-   * address each time, and may move to another `nodeAddress` in 10.77.0.0/24. With flannel, pods get new addresses at every boot.
+   * address each time, and may move to another `nodeAddress` in 10.77.0.0/24. With flannel, pods get new addresses at
+   * every boot.
    */
   async reboot(changes: { newPodAddresses?: boolean; nodeAddress?: string; whileOff?: () => unknown } = {}) {
     // Cable first: a machine that loses power closes no connections.

@@ -1,6 +1,15 @@
-/** Gets the programs that no tier's global setup does, and prints the path of Node 24. */
+/** Fetches or builds the programs of CI's tiers, and prints the path of Node 24. */
+import setUpLabs from '../lab/global-setup.js';
+import { getClusterPrograms } from './global-setup.js';
 import { program } from './programs.js';
 import { promtool } from './promtool.js';
 
-await Promise.all([program('prometheus'), promtool()]);
-console.log(await program('node'));
+// Together, so that downloads overlap with builds.
+const [node] = await Promise.all([
+  program('node'),
+  program('prometheus'),
+  promtool(),
+  getClusterPrograms(),
+  setUpLabs(),
+]);
+console.log(node);
