@@ -122,7 +122,7 @@ function entryRow(entry: Entry): RecordRow {
   const { kind, identity, namespace, name, contentType, size, confirmedAtMs } = entry;
   return {
     ...{ kind, identity, resource: resourceName(entry), namespace, name, encoding: encodingOf(contentType) ?? '' },
-    ...{ objects: Number(kind !== 'gone' && kind !== 'absent'), bytes: size, confirmedAtMs },
+    ...{ objects: Number(entry.status < 400 || kind === 'discovery'), bytes: size, confirmedAtMs },
   };
 }
 

@@ -51,3 +51,5 @@ export function tableVariant(request: ListRequest | ObjectRequest): string {
 export function tokenVariant(encoding: Encoding, asked: { boundUid: string; audiences: readonly string[] }): string {
   return JSON.stringify([encoding, asked.boundUid, [...asked.audiences].sort()]);
 }
+
+export const EXISTS_VARIANT = 'exists';

@@ -141,8 +141,13 @@ export class Eviction {
 
   #tenants(): Tenant[] {
     // While the pod list is lost, any of the node's objects may be one that a pod needs.
-    const resident = (identity: string): number =>
-      identity === this.options.node.identity && !this.needs.known ? 3 : Number(this.options.isResident(identity));
+    const ranks = new Map<string, number>();
+    const resident = (identity: string): number => {
+      const unsure = identity === this.options.node.identity && !this.needs.known;
+      const rank = ranks.get(identity) ?? (unsure ? 3 : Number(this.options.isResident(identity)));
+      ranks.set(identity, rank);
+      return rank;
+    };
     const views = this.views.all.map((view): Tenant => {
       const { identity } = view.key;
       const evict = (): void => view.evict();

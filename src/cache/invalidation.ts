@@ -2,7 +2,7 @@ import { isTokenRequest, type KubeRequest } from '../kube/request.js';
 import { namedIn, objectKey, sliceOf } from '../kube/scope.js';
 import { subjectOf } from './admission.js';
 import type { Needs } from './owner.js';
-import type { Entries } from './store/entries.js';
+import { type Entries, type Subject, subjectKey } from './store/entries.js';
 import type { Views } from './store/views.js';
 
 /** Takes cached answers out of use when the API server's later word contradicts them. */
@@ -44,6 +44,15 @@ export class Invalidation {
   forgetIdentity(identity: string): void {
     for (const view of this.views.all) if (view.key.identity === identity) view.evict();
     for (const entry of this.entries.all) if (entry.identity === identity) this.entries.delete(entry);
+  }
+
+  /** Drops every identity's single copies of an object that no longer exists. */
+  forgetObject(object: Omit<Subject, 'identity'>): void {
+    const key = subjectKey({ ...object, identity: '' });
+    for (const entry of this.entries.all) {
+      if (entry.kind === 'object' && entry.name === object.name && subjectKey({ ...entry, identity: '' }) === key)
+        this.entries.delete(entry);
+    }
   }
 
   /** The resourceVersions of all that is held of these API groups. If etcd is behind any of them, it was restored. */

@@ -58,9 +58,9 @@ const serveFlags = (): Option[] => [
   flag('--kubelet-address <host:port>', 'the only place that a tunnel leads to', hostPort, '127.0.0.1:10250'),
   flag(
     '--outbox-resources <names>',
-    "resources whose object of this node's name pods may write offline",
+    "resources in which pods may write this node's own objects offline",
     resources,
-    'nodes,ciliumnodes.cilium.io',
+    'nodes,pods,ciliumnodes.cilium.io',
   ),
   flag('--cache-size <size>', 'the size above which the least recently used is evicted', size, '1Gi'),
   keyFileFlag(),

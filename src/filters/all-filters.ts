@@ -6,6 +6,7 @@ import { localEndpoints } from './local-endpoints.js';
 import { masterService } from './master-service.js';
 import { nodeAddress } from './node-address.js';
 import { nodePortIsolation } from './node-port-isolation.js';
+import { podAddress } from './pod-address.js';
 import { rootCa } from './root-ca.js';
 import { serviceEnvUpdater } from './service-env-updater.js';
 import { serviceTopology } from './service-topology.js';
@@ -19,6 +20,7 @@ export const ALL_FILTERS: readonly Filter[] = [
   discardCloudService,
   nodePortIsolation,
   nodeAddress,
+  podAddress,
   localEndpoints,
   serviceTopology,
   // After topology, which would drop the hub's endpoint for having no node.

@@ -26,10 +26,12 @@ export interface CacheSettings {
   readonly maxBytes: number;
   readonly node: NodeIdentity;
   readonly log: Logger;
+  /** Whether a pod on this node has had a token of this identity made, as Calico's has for its CNI plugin. */
+  isBorrowed?(identity: string): boolean;
 }
 
 /** Makes the parts of `cache/` and `node/` and connects them. Only other wiring code sees the result as a whole. */
-export function wireCache(store: Store, { rootDir, maxBytes, node, log }: CacheSettings) {
+export function wireCache(store: Store, { rootDir, maxBytes, node, log, isBorrowed }: CacheSettings) {
   const clock = new UseClock();
   const views = new Views(store, clock);
   const entries = new Entries(store, clock);
@@ -43,7 +45,8 @@ export function wireCache(store: Store, { rootDir, maxBytes, node, log }: CacheS
   for (const client of [views, entries, guard, announcer, pods]) store.attach(client);
 
   const isResident = (identity: string): boolean =>
-    pods.all.some((pod) => isAccountIdentity(identity, pod.namespace, pod.serviceAccount));
+    pods.all.some((pod) => isAccountIdentity(identity, pod.namespace, pod.serviceAccount)) ||
+    (isBorrowed?.(identity) ?? false);
   const eviction = new Eviction(views, entries, needs, { maxBytes, node, isResident });
   const podCleanup = new PodCleanup(views, entries, needs, node);
   pods.on('deleted', (pod) => podCleanup.podDeleted(pod));
@@ -54,6 +57,10 @@ export function wireCache(store: Store, { rootDir, maxBytes, node, log }: CacheS
   const absences = new Absences(views, entries, availability);
   const replies = new ReplyRecorder(views, entries, tombstones, absences, availability);
   const invalidation = new Invalidation(views, entries, needs);
+  // A CNI plugin reads each pod once. Its copies of pods that have gone would push out those of the oldest that still run.
+  pods.on('deleted', ({ namespace, name }) => {
+    if (!pods.named(namespace, name)) invalidation.forgetObject({ group: '', resource: 'pods', namespace, name });
+  });
 
   const wasEvicted = eviction.wasEvicted.bind(eviction);
   const viewLookups = new ViewLookups({ views, availability, node, needs, guard, wasEvicted });

@@ -53,10 +53,11 @@ export function wireHub(options: ServeOptions, { version, log, credentials, serv
   });
 
   const store = new Store({ rootDir, keyFile: options.encryptionKeyFile }, log);
-  const cache = wireCache(store, { rootDir, log, maxBytes: options.cacheSize, node: authenticator });
+  const isBorrowed = (identity: string): boolean => tokens.isBorrowed(identity);
+  const cache = wireCache(store, { rootDir, log, maxBytes: options.cacheSize, node: authenticator, isBorrowed });
   const { views, availability, pods, needs, lists, replies, invalidation, isResident, replayAs } = cache;
   const rights = new Rights(store, reviewIntervalMs);
-  const tokens = new KnownTokens(store, {
+  const tokens: KnownTokens = new KnownTokens(store, {
     reviewIntervalMs,
     review: async (token) => {
       const verdict = await reviewToken(upstream, token);
@@ -94,6 +95,15 @@ export function wireHub(options: ServeOptions, { version, log, credentials, serv
   const issued = async (text: string): Promise<void> => {
     const token = new BearerToken(text);
     if (await tokens.review(token)) outbox.offer(tokens.identityOf(token), `Bearer ${text}`);
+  };
+  /** A token whose review fails would find no cache offline, so it must not replace one that would. */
+  const issuedTo = async (holderUid: string, text: string): Promise<boolean> => {
+    const token = new BearerToken(text);
+    if (!pods.has(holderUid)) return true;
+    if (!(await tokens.confirm(token))) return !tokens.hasHolder(holderUid);
+    tokens.heldBy(token, holderUid);
+    outbox.offer(tokens.identityOf(token), `Bearer ${text}`);
+    return true;
   };
   const node = authenticator;
   const addresses = new ReportedAddresses({
@@ -141,6 +151,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, serv
     filterInputs,
     addresses,
     issued,
+    issuedTo,
   };
 }
 

@@ -3,6 +3,7 @@ import { FeedAccess } from '../identity/feed-access.js';
 import { ApiServerBackend } from '../proxy/backends/api-server.js';
 import { CacheBackend } from '../proxy/backends/cache.js';
 import { callerStanding } from '../proxy/backends/caller-standing.js';
+import { ExistingObjectBackend } from '../proxy/backends/existing-object.js';
 import { listForwarder } from '../proxy/backends/forward-list.js';
 import { objectForwarder } from '../proxy/backends/forward-object.js';
 import { watchForwarder } from '../proxy/backends/forward-watch.js';
@@ -27,7 +28,8 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   const { store, views, lists, replies, availability, viewLookups, replyLookups, guard, invalidation } = hub.cache;
   const online = (): boolean => upstream.online;
   const feedAccess = new FeedAccess(tokens, rights, (caller, access) => reviewAccess(upstream, caller, access));
-  const pendingWrites = new PendingWrites(outbox, authenticator, rights, upstream, log);
+  const filtering = new Filtering(hub.filters, filterInputs, store);
+  const pendingWrites = new PendingWrites(outbox, authenticator, hub.cache.pods, rights, upstream, log);
 
   const live = [
     new SharedFeedBackend({
@@ -40,7 +42,7 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
       noteStanding: callerStanding(tokens, rights, invalidation),
       forwardList: listForwarder(views, lists),
       forwardWatch: watchForwarder({ views, lists, availability, refills, clusterCheck }),
-      forwardObject: objectForwarder({ views, replies, refills, log, issued }),
+      forwardObject: objectForwarder({ views, replies, refills, log, issued, issuedTo: hub.issuedTo }),
       serverIsBehind: () => clusterCheck.scheduleCheck(),
     }),
   ];
@@ -51,8 +53,8 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
       for (const view of views.of(identity, scope)) void refills.start(view, caller);
     },
   });
-  const outboxBackend = new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights });
-  const fallback = [cacheBackend, outboxBackend];
+  const outboxBackend = new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights, filtering });
+  const fallback = [cacheBackend, new ExistingObjectBackend(replyLookups, tokens), outboxBackend];
   const requests = wireRequests(hub, cacheBackend, outboxBackend, pendingWrites);
 
   const responder = new Responder(guard);
@@ -66,7 +68,6 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
     for (const watch of watches) watch.expire('the API server has lost the history that this watch was following');
   });
 
-  const filtering = new Filtering(hub.filters, filterInputs, store);
   const serverConfirmed = (): boolean => upstream.confirmed;
   const pipeline = new Pipeline({
     ...{ authenticator, tokens, upstream, guard, log },

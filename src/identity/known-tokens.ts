@@ -12,6 +12,8 @@ const MAX_PER_POD = 8;
 // Tokens of pods on this node do not count towards MAX_TOKENS, so the table has room for 1024 such pods as well.
 const MAX_ROWS = MAX_TOKENS + 1024 * MAX_PER_POD;
 const MAX_UNBOUND_PER_IDENTITY = 64;
+// A CNI plugin may still have the one before the newest, until its kubeconfig has been written again.
+const MAX_HELD_BY_POD = 2;
 const MAX_DEPARTED_PODS = 4096;
 // Made-up tokens must not become a flood of reviews under the node's name.
 const MAX_OPEN_REVIEWS = 16;
@@ -21,6 +23,8 @@ const RETRY_REVIEW_MS = 10_000;
 interface Row {
   readonly identity: string;
   readonly podUid: string;
+  /** For a token that is bound to no pod: the pod that had it made, and that would renew it if it could. */
+  readonly holderUid?: string | undefined;
   /** A counter that orders tokens by last use, because the node's clock may jump. */
   used: number;
 }
@@ -101,7 +105,32 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
 
   /** Whether the token is good offline. Nothing can renew it then, so it does not expire while its pod is here. */
   honours(token: BearerToken): boolean {
-    return this.options.podIsHere(token.podUid) || !(token.expiredAt(Date.now()) || this.#departed.has(token.podUid));
+    if (this.options.podIsHere(token.podUid || (this.#rows.get(token.hash)?.holderUid ?? ''))) return true;
+    return !(token.expiredAt(Date.now()) || this.#departed.has(token.podUid));
+  }
+
+  /** The API server has given a pod this token, which is bound to none and has been reviewed. */
+  heldBy(token: BearerToken, holderUid: string): void {
+    const row = this.#rows.get(token.hash);
+    if (!row) return;
+    const earlier = this.#rows
+      .entries()
+      .filter(
+        ([hash, other]) => hash !== token.hash && other.holderUid === holderUid && other.identity === row.identity,
+      )
+      .sort(([, a], [, b]) => b.used - a.used);
+    for (const [hash, other] of earlier.slice(MAX_HELD_BY_POD - 1))
+      this.#rows.set(hash, { ...other, holderUid: undefined });
+    this.#rows.set(token.hash, { ...row, holderUid });
+  }
+
+  hasHolder(uid: string): boolean {
+    return this.#rows.values().some(({ holderUid }) => holderUid === uid);
+  }
+
+  /** Whether a pod on this node holds such a token of this identity. */
+  isBorrowed(identity: string): boolean {
+    return this.#rows.values().some((row) => row.identity === identity && this.options.podIsHere(row.holderUid ?? ''));
   }
 
   /** The API server has served a request with this token. */
@@ -117,7 +146,7 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     const { hash: refusedHash, podUid } = token;
     const expired = token.expiredAt(Date.parse(date ?? '') || Date.now());
     // An expired token is kept while its pod is here, because the pod may still present it during an outage.
-    const goes = (): boolean => !(expired && this.options.podIsHere(podUid));
+    const goes = (): boolean => !(expired && this.options.podIsHere(podUid || (row?.holderUid ?? '')));
     this.#rows.deleteWhere(`token ${refusedHash}`, (_, hash) => hash === refusedHash && goes());
     if (!row) return;
     this.#reviewedMs.delete(row);

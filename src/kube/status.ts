@@ -21,15 +21,16 @@ export class Refusal extends Error {
     readonly code: keyof typeof REASONS,
     message: string,
     readonly details?: object,
+    readonly reason: string = REASONS[code],
   ) {
     super(message);
   }
 
   /** Always JSON: client-go picks its decoder by Content-Type, whatever it asked for. */
   body(): Buffer {
-    const { code, message, details } = this;
+    const { code, message, details, reason } = this;
     const status = { kind: 'Status', apiVersion: 'v1', metadata: {}, status: 'Failure' };
-    return Buffer.from(`${JSON.stringify({ ...status, message, reason: REASONS[code], details, code })}\n`);
+    return Buffer.from(`${JSON.stringify({ ...status, message, reason, details, code })}\n`);
   }
 }
 
@@ -38,3 +39,11 @@ export function notFound({ group, resource }: GroupResource, name: string): Refu
   const message = `${resourceName({ group, resource })} ${JSON.stringify(name)} not found`;
   return new Refusal(404, message, { name, group: group || undefined, kind: resource });
 }
+
+export function alreadyExists({ group, resource }: GroupResource, name: string): Refusal {
+  const message = `${resourceName({ group, resource })} ${JSON.stringify(name)} already exists`;
+  return new Refusal(409, message, { name, group: group || undefined, kind: resource }, 'AlreadyExists');
+}
+
+/** For a collection of an API that the server does not have. */
+export const notServed = (): Refusal => new Refusal(404, 'the server could not find the requested resource');

@@ -1,9 +1,8 @@
-import { codecs } from '../kube/codecs.js';
 import { applyPatch, joinPatches, membersOf, objectOf, patchBetween } from '../kube/json/merge-patch.js';
 import { compact, OPEN_OBJECT } from '../kube/json/scan.js';
-import { Refusal } from '../kube/status.js';
+import { metadataOf } from './annotations.js';
 import { fieldsOf } from './fields.js';
-import { type Change, MERGE_PATCH, type WriteKind } from './write.js';
+import { type Change, MERGE_PATCH, ROOM_FOR_NODE_OBJECTS, requireCurrent, type WriteKind } from './write.js';
 
 const NULL = Buffer.from('null');
 // The API server sets all other metadata itself.
@@ -48,18 +47,17 @@ function changeOfUpdate(wanted: Buffer, subresource: string, cached: Buffer, ear
 /** Updates and merge patches of a custom resource, such as a CiliumNode. Only what they change is kept. */
 export const customWrites: WriteKind = {
   patchType: MERGE_PATCH,
+  room: ROOM_FOR_NODE_OBJECTS,
+  restatesUpdates: true,
 
   read({ verb, contentType, subresource, name, body }, encoding, cached, earlier) {
     if (encoding !== 'json') return undefined;
     if (contentType !== (verb === 'patch' ? MERGE_PATCH : 'application/json')) return undefined;
     const meta: { name?: unknown; resourceVersion?: unknown } = JSON.parse(body.toString()).metadata ?? {};
-    const { resourceVersion } = codecs.json.meta(cached);
     const given = compact(body);
     if (membersOf(given).size === 0 && given.toString() !== '{}') throw new Error('it is not an object');
     if (verb === 'update' && meta.name !== name) throw new Error('it does not have the name that is in the URL');
-    if ((meta.resourceVersion || resourceVersion) !== resourceVersion) {
-      throw new Refusal(409, 'the object has been modified; please apply your changes to the latest version');
-    }
+    requireCurrent(meta, metadataOf(encoding, cached));
     if (verb === 'patch') return { patch: writable(given, subresource) };
     return changeOfUpdate(
       given,

@@ -1,11 +1,9 @@
 import { shortId } from '../base/short-id.js';
 import { kindOf } from './kinds.js';
-import type { Change, Target, Write } from './write.js';
+import type { Change, Room, Target, Write } from './write.js';
 
 // These limits are for one identity's writes to one object and subresource.
 const MAX_WRITES = 256;
-const MAX_PATCH_BYTES = 256 * 1024;
-const MAX_LOG_BYTES = 2 * MAX_PATCH_BYTES;
 // Only the API server can tell whether a value is valid, so some earlier writes to the same fields are kept.
 const MAX_WITH_SAME_FIELDS = 8;
 
@@ -37,9 +35,8 @@ export const keyOf = ({ identity, group, version, resource, namespace, name, sub
 
 export const fieldsSetBy = (write: Target & Change): string[] => kindOf(write).fields(write.patch);
 
-/** An update states the whole object, so any two updates of a target set the same fields. */
 export function fieldsIdOf(write: Target & Change & Pick<Write, 'verb'>): string {
-  return write.verb === 'update' ? 'all' : shortId(fieldsSetBy(write).join('\n'));
+  return write.verb === 'update' && kindOf(write).restatesUpdates ? 'all' : shortId(fieldsSetBy(write).join('\n'));
 }
 
 export function logOf(row: Row): readonly Entry[] {
@@ -67,14 +64,14 @@ export function runsOf(writes: readonly Pending[]): Pending[][] {
   return runs;
 }
 
-export const fitsInPatch = (patch: string): boolean => Buffer.byteLength(patch) <= MAX_PATCH_BYTES;
+export const fitsInPatch = (patch: string, room: Room): boolean => Buffer.byteLength(patch) <= room.patchBytes;
 
 /** The log with one more write. Undefined if it cannot fit, even without the writes that later ones replace. */
-export function appended(earlier: readonly Entry[], entry: Entry): Entry[] | undefined {
+export function appended(earlier: readonly Entry[], entry: Entry, room: Room): Entry[] | undefined {
   let log = [...earlier, entry];
   const same = log.filter(({ fieldsId }) => fieldsId === entry.fieldsId);
   if (same.length > MAX_WITH_SAME_FIELDS) log = without(log, leastNeeded(same));
-  while (log.length > MAX_WRITES || bytesOf(log) > MAX_LOG_BYTES) {
+  while (log.length > MAX_WRITES || bytesOf(log) > 2 * room.patchBytes) {
     const spare = leastNeeded(log);
     if (!spare) return undefined;
     log = without(log, spare);

@@ -1,21 +1,14 @@
 import { Document } from '../kube/document/document.js';
 import { CONDITION, NODE } from '../kube/document/node-schema.js';
+import { annotated, isAnnotationsPatch, isObjectOf, isText, type Strings } from './annotations.js';
 import { fieldsOf } from './fields.js';
-import { MERGE_PATCH, STRATEGIC_PATCH, type WriteKind } from './write.js';
-
-type Strings = Readonly<Record<string, string | null>>;
+import { annotationsOfUpdate } from './node-update.js';
+import { MERGE_PATCH, ROOM_FOR_NODE_OBJECTS, STRATEGIC_PATCH, type WriteKind } from './write.js';
 
 interface NodePatch {
   readonly metadata?: { readonly annotations?: Strings };
   readonly status?: { readonly conditions?: readonly Strings[] } | undefined;
 }
-
-function isObjectOf(value: unknown, allows: (key: string, member: unknown) => boolean): boolean {
-  if (typeof value !== 'object' || value === null || Array.isArray(value)) return false;
-  return Object.entries(value).every(([key, member]) => allows(key, member));
-}
-
-const isText = (value: unknown): boolean => value === null || typeof value === 'string';
 
 function isCondition(value: unknown): boolean {
   return (
@@ -25,8 +18,7 @@ function isCondition(value: unknown): boolean {
 
 /** Only annotations and conditions are taken. Labels and taints steer the scheduler, and must not arrive a week late. */
 function isNodePatch(value: unknown, mergesConditions: boolean): value is NodePatch {
-  const inMetadata = (key: string, member: unknown): boolean =>
-    key === 'annotations' && isObjectOf(member, (name, text) => !name.startsWith('$') && isText(text));
+  const inMetadata = (key: string, member: unknown): boolean => key === 'annotations' && isAnnotationsPatch(member);
   const inStatus = (key: string, member: unknown): boolean =>
     key === '$setElementOrder/conditions' ||
     (key === 'conditions' && Array.isArray(member) && member.every(isCondition));
@@ -50,12 +42,19 @@ function joined(...patches: NodePatch[]): string {
   return JSON.stringify({ metadata: { annotations }, status });
 }
 
-/** Patches of a Node, as flannel and Cilium send them. */
+/** Patches of a Node, as flannel, Calico and Cilium send them, and Calico's updates of its status. */
 export const nodeWrites: WriteKind = {
   patchType: STRATEGIC_PATCH,
+  room: ROOM_FOR_NODE_OBJECTS,
 
-  read({ verb, contentType, subresource, body }) {
-    if (verb !== 'patch' || (contentType !== STRATEGIC_PATCH && contentType !== MERGE_PATCH)) return undefined;
+  read(write, encoding, cached, earlier) {
+    const { verb, contentType, subresource, body } = write;
+    if (verb === 'update') {
+      const shown = earlier.reduce((item, patch) => nodeWrites.apply(patch, encoding, item), cached);
+      const annotations = subresource === 'status' && annotationsOfUpdate(write, encoding, shown);
+      return annotations ? { patch: joined({ metadata: { annotations } }) } : undefined;
+    }
+    if (contentType !== STRATEGIC_PATCH && contentType !== MERGE_PATCH) return undefined;
     const patch: unknown = JSON.parse(body.toString());
     if (!isNodePatch(patch, subresource === 'status' && contentType === STRATEGIC_PATCH)) return undefined;
     return { patch: joined(patch) };
@@ -72,14 +71,6 @@ export const nodeWrites: WriteKind = {
 
   apply(text, encoding, item) {
     const patch: NodePatch = JSON.parse(text);
-    const annotate = (given: ReadonlyMap<string, string>): Map<string, string> => {
-      const annotations = new Map(given);
-      for (const [key, value] of Object.entries(patch.metadata?.annotations ?? {})) {
-        if (value === null) annotations.delete(key);
-        else annotations.set(key, value);
-      }
-      return annotations;
-    };
     const report = (given: readonly Document<typeof CONDITION>[]): Document<typeof CONDITION>[] => {
       const byType = new Map(given.map((condition) => [condition.get('type'), condition]));
       for (const change of patch.status?.conditions ?? []) {
@@ -88,8 +79,9 @@ export const nodeWrites: WriteKind = {
       }
       return [...byType.values()];
     };
-    return new Document(NODE, encoding, item)
-      .update('metadata', (meta) => meta.update('annotations', annotate))
-      .update('status', (status) => status.update('conditions', report)).bytes;
+    return new Document(NODE, encoding, annotated(encoding, item, patch.metadata?.annotations)).update(
+      'status',
+      (status) => status.update('conditions', report),
+    ).bytes;
   },
 };

@@ -2,16 +2,15 @@ import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
 import { Backoff } from '../base/backoff.js';
 import type { Encoding } from '../kube/codec.js';
-import { Document } from '../kube/document/document.js';
-import { metadata } from '../kube/document/fields.js';
 import { type Resource, resourceName } from '../kube/scope.js';
 import { Refusal } from '../kube/status.js';
 import type { Store } from '../storage/store.js';
 import { Table } from '../storage/table.js';
 import type { Upstream } from '../upstream/upstream.js';
+import { metadataOf } from './annotations.js';
 import { type Delivery, deliver } from './deliver.js';
 import { overlap } from './fields.js';
-import { kindOf } from './kinds.js';
+import { kindOf, MAX_TARGETS } from './kinds.js';
 import {
   appended,
   fieldsIdOf,
@@ -27,8 +26,6 @@ import {
 import type { Change, Target, Write } from './write.js';
 
 export const ROWS = 'outbox/';
-// A write that does not fit gets 503, like any other write while offline.
-const MAX_TARGETS = 64;
 
 export interface OutboxOptions {
   /** The resources whose writes are taken, as kubectl spells them. */
@@ -122,11 +119,13 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
     if (stale && stale.uid !== uid) this.#refused(inOrder([stale]), 'its object was deleted and created again');
 
     const held = this.#rows.get(key);
+    const { room } = kindOf(write);
+    if (!held && this.#rows.values().filter((row) => kindOf(row).room === room).length >= room.targets) return false;
     const [sequence, sinceMs] = [++this.#sequence, Date.now()];
     const entry = { ...change, verb, fieldsId: fieldsIdOf({ ...write, ...change }), sinceMs, sequence };
-    const log = appended(held ? logOf(held) : [], entry);
+    const log = appended(held ? logOf(held) : [], entry, room);
     const patch = kindOf(write).join(held?.patch ?? '{}', change.patch, cached);
-    if (!log || !fitsInPatch(patch)) return false;
+    if (!log || !fitsInPatch(patch, room)) return false;
     const row: Row = { ...target, verb, patch, uid, authorization, sinceMs: held?.sinceMs ?? sinceMs, sequence, log };
     if (!this.#save(key, row)) return false;
     this.#retryLater();
@@ -171,7 +170,7 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
     return runsOf(inOrder(this.#rows.values()));
   }
 
-  /** Returns false if there is no room for another target. */
+  /** Returns false if the table is full. */
   #save(key: string, row: Row | undefined): boolean {
     if (!row) this.#rows.delete(key);
     else if (!this.#rows.set(key, row)) return false;
@@ -257,7 +256,7 @@ function mustFollow(write: Pending, earlier: Pending): boolean {
 }
 
 function uidOf(encoding: Encoding, item: Buffer): string {
-  return new Document({ metadata }, encoding, item).get('metadata').get('uid');
+  return metadataOf(encoding, item).get('uid');
 }
 
 function readChange(write: Write, encoding: Encoding, cached: Buffer, earlier: readonly Pending[]): Change | undefined {
@@ -271,7 +270,7 @@ function readChange(write: Write, encoding: Encoding, cached: Buffer, earlier: r
     );
     // A patch that cannot be applied, such as one with a malformed time, must fail now and not in every later read.
     if (change) kind.apply(change.patch, encoding, cached);
-    return change && fitsInPatch(change.patch) ? change : undefined;
+    return change && fitsInPatch(change.patch, kind.room) ? change : undefined;
   } catch (error) {
     if (error instanceof Refusal) throw error;
     const why = error instanceof SyntaxError ? 'it is not JSON' : (error as Error).message;

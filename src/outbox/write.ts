@@ -1,5 +1,8 @@
 import type { Encoding } from '../kube/codec.js';
+import { plainVersion } from '../kube/resource-version.js';
 import type { Resource } from '../kube/scope.js';
+import { Refusal } from '../kube/status.js';
+import type { metadataOf } from './annotations.js';
 
 export const MERGE_PATCH = 'application/merge-patch+json';
 export const STRATEGIC_PATCH = 'application/strategic-merge-patch+json';
@@ -29,9 +32,32 @@ export interface Change {
   readonly ownChange?: string | undefined;
 }
 
+/** Kinds that have the same `Room` share its targets. A write that does not fit gets 503, like any other. */
+export interface Room {
+  readonly targets: number;
+  /** Of one write, and of a target's writes when they are merged. Its log may hold twice as much. */
+  readonly patchBytes: number;
+}
+
+export const ROOM_FOR_NODE_OBJECTS: Room = { targets: 64, patchBytes: 256 * 1024 };
+
+/** Throws the API server's 409 if a write names another uid or resourceVersion than the object has. */
+export function requireCurrent(
+  { uid, resourceVersion }: { readonly uid?: unknown; readonly resourceVersion?: unknown },
+  held: ReturnType<typeof metadataOf>,
+): void {
+  const outdated = resourceVersion && plainVersion(`${resourceVersion}`) !== plainVersion(held.get('resourceVersion'));
+  if (outdated || (uid && uid !== held.get('uid'))) {
+    throw new Refusal(409, 'the object has been modified; please apply your changes to the latest version');
+  }
+}
+
 /** How the writes to one kind of object are read, shown and delivered. */
 export interface WriteKind {
   readonly patchType: string;
+  readonly room: Room;
+  /** The patch of an update repeats all that earlier writes set, so any two updates of a target set the same fields. */
+  readonly restatesUpdates?: boolean;
   /**
    * Returns undefined if the outbox does not take such a write, and throws if it is malformed.
    * @param cached The object as the API server last gave it.

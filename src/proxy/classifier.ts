@@ -50,6 +50,8 @@ export class Classifier {
     const own = await filtering.forRequest(request, `${identity} ${message.socket.remoteAddress}`);
     const filters = caller.kind === 'token' && identity ? pendingWrites.addTo(own, request, identity) : own;
     const token = isTokenRequest(request) ? readBody(message, body, readTokenRequest) : undefined;
+    const named = identity !== undefined && request.verb === 'create' && request.name === '';
+    const creates = named ? readBody(message, body, (encoding, item) => codecs[encoding].meta(item).name) : undefined;
     const podList = this.readsPodList(request, caller);
     return {
       request,
@@ -59,6 +61,7 @@ export class Classifier {
       headers,
       body,
       token,
+      creates,
       filters,
       startedMs,
       declines: [],

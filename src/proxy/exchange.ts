@@ -28,6 +28,8 @@ export interface Exchange<Request extends KubeRequest = KubeRequest> {
   readonly body: Gathered | undefined;
   /** What a TokenRequest asks for. */
   readonly token: TokenRequest | undefined;
+  /** The name of the object that a create asks for. */
+  readonly creates: string | undefined;
   readonly filters: RequestFilters;
   /** By `performance.now()`. */
   readonly startedMs: number;
@@ -47,3 +49,7 @@ export function hasVerb<Verb extends KubeRequest['verb']>(
 
 /** Whether this is a request that changes nothing, or one for a token, which the cache can also answer. */
 export const isRead = ({ request, token }: Exchange): boolean => request.method === 'GET' || token !== undefined;
+
+/** A write that the API server may have received must not be sent to it again, or be said to have failed. */
+export const mayHaveBeenSent = ({ declines }: Exchange): boolean =>
+  declines.some(({ reason }) => reason === 'link-lost' || reason === 'gateway-error');

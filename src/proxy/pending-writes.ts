@@ -5,7 +5,8 @@ import type { FilterChain } from '../filters/filter.js';
 import type { Rights } from '../identity/rights.js';
 import type { KubeRequest, ResourceRequest } from '../kube/request.js';
 import type { Access } from '../kube/reviews.js';
-import { resourceName } from '../kube/scope.js';
+import { type GroupResource, resourceName } from '../kube/scope.js';
+import type { NodePods } from '../node/node-pods.js';
 import type { Outbox } from '../outbox/outbox.js';
 import { LinkError } from '../upstream/exchange.js';
 import { reviewAccess } from '../upstream/reviews.js';
@@ -14,6 +15,8 @@ import type { Exchange } from './exchange.js';
 import type { RequestFilters } from './request-filters.js';
 
 export type OutboxWrite = Access & { readonly verb: 'patch' | 'update'; readonly subresource: string };
+
+const isPods = (resource: GroupResource): boolean => resourceName(resource) === 'pods';
 
 /** A request about a resource that the outbox takes writes for. */
 export interface OutboxRequest {
@@ -29,6 +32,7 @@ export class PendingWrites {
   constructor(
     private readonly outbox: Outbox,
     private readonly node: NodeIdentity,
+    private readonly pods: NodePods,
     private readonly rights: Rights,
     private readonly upstream: Upstream,
     private readonly log: Logger,
@@ -46,9 +50,11 @@ export class PendingWrites {
   writeOf(request: KubeRequest): OutboxWrite | undefined {
     if (request.verb !== 'patch' && request.verb !== 'update') return undefined;
     const { verb, name, subresource, scope } = request;
-    if (!this.outbox.covers(scope) || name !== this.node.name) return undefined;
     const { group, resource, namespace } = scope;
-    return { verb, group, resource, subresource, namespace, name };
+    const isOwn = isPods(scope)
+      ? verb === 'patch' && subresource === 'status' && this.pods.named(namespace, name) !== undefined
+      : name === this.node.name;
+    return isOwn && this.outbox.covers(scope) ? { verb, group, resource, subresource, namespace, name } : undefined;
   }
 
   /** Adds an identity's pending writes to what it reads, as one more filter. */
@@ -85,22 +91,41 @@ export class PendingWrites {
 
   /** The right to write must be known before the outage, even for an agent that has only read so far. */
   learnRights(exchange: Exchange, status: number): void {
-    const { rights, upstream, outbox, log } = this;
+    const { rights, outbox } = this;
     const own = this.match(exchange);
     const { name } = this.node;
     if (!own || !name) return;
     const { identity, request, write } = own;
     if (status < 300) outbox.offer(identity, own.authorization);
-    if (write && (status < 300 || status === 403)) rights.record(identity, write, status < 300);
+    const said = write && (status < 300 || status === 403);
+    if (isPods(request.scope)) {
+      if (said) void this.#learnPodRight(exchange, identity, write, status < 300);
+      return;
+    }
+    if (said) rights.record(identity, write, status < 300);
     if (request.method !== 'GET' || status !== 200) return;
     const { group, resource, namespace } = request.scope;
-    for (const verb of resourceName(request.scope) === 'nodes' ? ['patch'] : ['patch', 'update']) {
+    for (const verb of ['patch', 'update']) {
       for (const subresource of ['', 'status']) {
-        const access = { verb, group, resource, subresource, namespace, name };
-        void rights
-          .confirm(identity, access, () => reviewAccess(upstream, exchange.caller, access))
-          .then((allowed) => log.debug({ identity, ...access, allowed }, 'checked a right to write offline'));
+        const neverTaken = verb === 'update' && !subresource && resourceName(request.scope) === 'nodes';
+        if (!neverTaken) void this.#review(exchange, identity, { verb, group, resource, subresource, namespace, name });
       }
     }
+  }
+
+  /** A node can have more pods than the hub remembers rights for one identity, so it asks about all pods first. */
+  async #learnPodRight(exchange: Exchange, identity: string, write: OutboxWrite, allowed: boolean): Promise<void> {
+    const { rights } = this;
+    if (!allowed) rights.forget(identity, write);
+    for (const namespace of ['', write.namespace]) {
+      if (await this.#review(exchange, identity, { ...write, namespace, name: '' })) return;
+    }
+    rights.record(identity, write, allowed);
+  }
+
+  async #review({ caller }: Exchange, identity: string, access: Access): Promise<boolean> {
+    const allowed = await this.rights.confirm(identity, access, () => reviewAccess(this.upstream, caller, access));
+    this.log.debug({ identity, ...access, allowed }, 'checked a right to write offline');
+    return allowed;
   }
 }

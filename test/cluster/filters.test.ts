@@ -35,11 +35,12 @@ test.each(VERSIONS)('on %s the filters do what the table in the docs says', asyn
   const shipped = parseAllDocuments(await read('deploy/rbac.yaml')).flatMap((each) => each.toJS().rules ?? []);
   await cluster.grant(`system:node:${name}`, [...shipped, reading('', 'configmaps', 'secrets')]);
   const { namespace, probes, podStatus, registration } = await createProbes(cluster, name);
-  const rules = [reading('', 'services', 'endpoints'), reading('discovery.k8s.io', 'endpointslices')];
+  const rules = [reading('', 'services', 'endpoints', 'pods'), reading('discovery.k8s.io', 'endpointslices')];
   const token = await cluster.serviceAccountToken(namespace, 'kube-proxy', rules);
   const edge = await useEdge(cluster, { name, args: ['--pod-address', POD_ADDRESS] });
   const clients = {
     kubelet: edge.node,
+    'calico-node': edge.client({ token, headers: { 'user-agent': 'calico-node/v0.0.0' } }),
     'kube-proxy': edge.client({ token, headers: { 'user-agent': 'kube-proxy/v1' } }),
   };
   const sources = new Set();
@@ -64,7 +65,10 @@ test.each(VERSIONS)('on %s the filters do what the table in the docs says', asyn
   }
 
   const table = await documented(version);
-  const offlineOnly = ([row, cell]) => [row, /^(localendpoints|nodeaddress)/.test(row) && cell === 'yes' ? 'no' : cell];
+  const offlineOnly = ([row, cell]) => [
+    row,
+    /^(localendpoints|nodeaddress|podaddress)/.test(row) && cell === 'yes' ? 'no' : cell,
+  ];
   const whileOnline = Object.fromEntries(Object.entries(table).map(offlineOnly));
   await eventually(async () => {
     const { filters, serverVersion } = await edge.hub.status();

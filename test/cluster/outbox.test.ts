@@ -59,7 +59,7 @@ test.each([
   },
 ])('$what', async ({ patches, counts, annotations }) => {
   const cluster = await sharedCluster(VERSIONS.at(-1));
-  const nodes = { group: '', resource: 'nodes', collection: '/api/v1/nodes', object: {}, rights: 2 };
+  const nodes = { group: '', resource: 'nodes', collection: '/api/v1/nodes', object: {}, rights: 3 };
   const { agent, path, deliver } = await offlineAgent(cluster, nodes);
   for (const [subresource, values] of patches) {
     expect((await agent.patch(`${path}${subresource}`, annotate(values))).status).toBe(202);

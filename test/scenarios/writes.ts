@@ -160,6 +160,37 @@ export function writes(scenario: Scenario): void {
     };
   });
 
+  scenario('offline, a create gets 409 if its caller was told that the object exists', async (world) => {
+    const { client, namespace, path, remove } = await setUp(world, ['taken', 'removed', 'unseen']);
+    const other = (await account(world, namespace, 'other')).client;
+    const create = (name, caller = client) => caller.post(path, configMap(`${namespace}/${name}`));
+    await ok(create('made'));
+    const { reason, message } = (await create('taken')).object;
+    expect([reason, (await create('removed')).status]).toEqual(['AlreadyExists', 409]);
+    await remove('removed');
+    expect((await client.get(`${path}/removed`)).status).toBe(404);
+    return async () => {
+      const said = { code: 409, reason, message, details: { name: 'taken', kind: 'configmaps' } };
+      expect((await create('taken')).object).toMatchObject(said);
+      expect((await create('made')).status).toBe(409);
+      for (const name of ['removed', 'unseen', 'new']) expectUnavailable(await create(name));
+      expectUnavailable(await create('taken', other));
+      expectUnavailable(await client.get(`${path}/taken`));
+    };
+  });
+
+  scenario('the 404 for a list of an API that is not installed answers only such lists and watches', async (world) => {
+    const { client, namespace } = await setUp(world);
+    const other = (await account(world, namespace, 'other')).client;
+    const path = '/apis/not-installed.example.com/v1/things';
+    for (const each of [path, `${path}/one`]) expect((await client.get(each)).status).toBe(404);
+    return async () => {
+      for (const each of [path, `${path}?watch=true`]) expect((await client.get(each)).status).toBe(404);
+      for (const each of [`${path}/one`, path.replace('v1', 'v2')]) expectUnavailable(await client.get(each));
+      expectUnavailable(await other.get(path));
+    };
+  });
+
   scenario('events, leases and dry runs are not kept', async (world) => {
     const { client, namespace, base, path } = await setUp(world, ['a']);
     const leases = `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases`;

@@ -1,9 +1,9 @@
 import { type Representation, sameRepresentation } from '../../kube/media.js';
-import type { KubeRequest, ListRequest, ObjectRequest } from '../../kube/request.js';
+import type { KubeRequest, ListRequest, ObjectRequest, WatchRequest } from '../../kube/request.js';
 import { isNewer } from '../../kube/resource-version.js';
 import { namedIn, objectKey, sliceOf } from '../../kube/scope.js';
 import type { TokenRequest } from '../../kube/token-request.js';
-import { objectVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
+import { EXISTS_VARIANT, objectVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
 import { absenceVariant } from '../record/absences.js';
 import type { Tombstones } from '../record/tombstones.js';
 import type { Entries, Entry } from '../store/entries.js';
@@ -32,25 +32,25 @@ export class ReplyLookups {
   /** The newest copy, from a view or an entry. */
   async get(reader: Reader, request: ObjectRequest): Promise<Lookup<Replayed> | Absent> {
     if (this.views.outage) return { miss: this.views.outage };
-    const subject = subjectOf(reader.identity, request);
-    const named = namedIn(request.scope, request.name);
-    const absentAt = this.views
-      .servable(reader, request.scope)
-      .filter(({ key, index }) => !index.has(objectKey(subject)) && sliceOf(key.scope, named, key.representation))
-      .map(resourceVersionOf);
-    const copies = this.#copies(reader, request).filter((copy) =>
-      absentAt.every((resourceVersion) => isNewer(copy.resourceVersion, resourceVersion)),
-    );
-    const living = copies.filter((copy) => !this.tombstones.hides(subject, copy.resourceVersion));
-    const notFound = living.length === 0 && this.entries.find(subject, absenceVariant(request.scope.version));
-    if (notFound && !reader.onlyChecking) this.entries.touch(notFound);
-    if (notFound || (copies.length === 0 && absentAt.length > 0)) return { absent: true };
-    if (copies.length === 0) return { miss: this.views.whyNone(reader, named) };
+    const living = this.#living(reader, request);
+    if (!Array.isArray(living)) return living;
     // resourceVersions of one object are comparable across encodings, so the client's preference only breaks ties.
     const [best] = request.accept.representations
       .flatMap((wanted) => living.filter((copy) => sameRepresentation(copy.representation, wanted)))
       .sort((a, b) => newestFirst(a.resourceVersion, b.resourceVersion));
-    return best?.read() ?? { miss: living.length > 0 ? 'other-encoding' : 'deleted' };
+    return best?.read() ?? { miss: 'other-encoding' };
+  }
+
+  /** Whether this reader holds the object, or was refused its creation and has not heard of a deletion since. */
+  exists(reader: Reader, request: ObjectRequest): boolean {
+    if (this.views.outage) return false;
+    const living = this.#living(reader, request);
+    return Array.isArray(living) || ('miss' in living && this.#holds(reader, request, EXISTS_VARIANT));
+  }
+
+  /** Whether the API server told this reader that it has no such collection. */
+  notServed(reader: Reader, request: ListRequest | WatchRequest): boolean {
+    return !this.views.outage && this.#holds(reader, request, absenceVariant(request.scope.version));
   }
 
   /** A Table, unless the objects are known to have changed since it was made. */
@@ -90,6 +90,30 @@ export class ReplyLookups {
     return request.accept.representations
       .map(({ encoding }) => this.entries.find(subject, tokenVariant(encoding, asked)))
       .find((entry) => entry !== undefined);
+  }
+
+  #holds(reader: Reader, request: KubeRequest, variant: string): boolean {
+    const entry = this.entries.find(subjectOf(reader.identity, request), variant);
+    if (entry && !reader.onlyChecking) this.entries.touch(entry);
+    return entry !== undefined;
+  }
+
+  /** The copies that nothing later contradicts, or why there is none. */
+  #living(reader: Reader, request: ObjectRequest): Copy[] | Absent | { readonly miss: Miss } {
+    const subject = subjectOf(reader.identity, request);
+    const named = namedIn(request.scope, request.name);
+    const absentAt = this.views
+      .servable(reader, request.scope)
+      .filter(({ key, index }) => !index.has(objectKey(subject)) && sliceOf(key.scope, named, key.representation))
+      .map(resourceVersionOf);
+    const copies = this.#copies(reader, request).filter((copy) =>
+      absentAt.every((resourceVersion) => isNewer(copy.resourceVersion, resourceVersion)),
+    );
+    const living = copies.filter((copy) => !this.tombstones.hides(subject, copy.resourceVersion));
+    if (living.length > 0) return living;
+    if (this.#holds(reader, request, absenceVariant(request.scope.version))) return { absent: true };
+    if (copies.length > 0) return { miss: 'deleted' };
+    return absentAt.length > 0 ? { absent: true } : { miss: this.views.whyNone(reader, named) };
   }
 
   #copies(reader: Reader, request: ObjectRequest): Copy[] {

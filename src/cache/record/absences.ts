@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import type { ObjectRequest } from '../../kube/request.js';
+import type { ResourceRequest } from '../../kube/request.js';
 import { objectKey, resourceName } from '../../kube/scope.js';
 import type { Availability } from '../availability.js';
 import { type Entries, type Subject, subjectKey } from '../store/entries.js';
@@ -17,8 +17,9 @@ export const absenceVariant = (apiVersion: string): string => `absent ${apiVersi
 const forAnyone = (subject: Subject): string => subjectKey({ ...subject, identity: '' });
 
 /**
- * Keeps the 404s that gets were given, to repeat each to the same identity. Any later sign that the object exists
+ * Keeps the 404s that reads were given, to repeat each to the same identity. Any later sign that the object exists
  * withdraws it, whoever saw that sign: the caller is then left with its own copy or a 503, and learns nothing new.
+ * A 404 for a list has no name. It means that the server lacks the API, and answers only a list or a watch.
  */
 export class Absences {
   readonly #seenAtMs = new LRUCache<string, number>({ max: MAX_RECENTLY_SEEN });
@@ -32,8 +33,8 @@ export class Absences {
     views.on('change', (view, event) => this.#viewChanged(view, event));
   }
 
-  /** @param startedMs When the get was sent, by `performance.now()`. */
-  add(subject: Subject, request: ObjectRequest, startedMs: number): void {
+  /** @param startedMs When the read was sent, by `performance.now()`. */
+  add(subject: Subject, request: ResourceRequest, startedMs: number): void {
     if (resourceName(subject) === NEVER_REPEATED) return;
     // The object may have been made while the 404 was on its way. A watch cache may be behind by any length of time.
     if (this.#lastSeenMs(subject) >= (request.resourceVersion === '' ? startedMs : 0)) return;
@@ -73,7 +74,8 @@ export class Absences {
     for (const entry of this.entries.absences(view.key.scope)) {
       const key = objectKey(entry);
       const shown = event.type === 'replaced' || event.changes.some((change) => change.key === key);
-      if (shown && view.index.has(key)) this.entries.delete(entry);
+      const served = !entry.name && entry.variant === absenceVariant(view.key.scope.version);
+      if (served || (shown && view.index.has(key))) this.entries.delete(entry);
     }
   }
 }

@@ -6,12 +6,14 @@ import { isTokenRequest, type KubeRequest, type ListRequest, type ObjectRequest 
 import { isExplicitVersion, isNewer } from '../../kube/resource-version.js';
 import { objectKey } from '../../kube/scope.js';
 import { readTokenRequest, type TokenRequest } from '../../kube/token-request.js';
-import { objectVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
+import { EXISTS_VARIANT, objectVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
 import type { Availability } from '../availability.js';
 import type { Entries, EntryContent, Subject, WholeReply } from '../store/entries.js';
 import type { Views } from '../store/views.js';
 import type { Absences } from './absences.js';
 import type { Tombstones } from './tombstones.js';
+
+const NO_BODY = Buffer.alloc(0);
 
 export interface Asked {
   readonly identity: string;
@@ -45,6 +47,8 @@ export class ReplyRecorder {
       if (succeeded || reply.status === 404) this.#put({ ...subject, kind: 'discovery', variant }, reply);
     } else if (isTokenRequest(request)) {
       if (succeeded && asked.token) this.#token(subject, asked.token, reply);
+    } else if ((request.verb === 'list' || request.verb === 'watch') && reply.status === 404) {
+      this.absences.add(subject, request, asked.startedMs);
     } else if (request.verb === 'list' || (request.verb === 'get' && request.accept.prefersTable && succeeded)) {
       if (succeeded && request.verb === 'get') this.absences.seen(subject);
       if (succeeded) this.#table(subject, request, reply);
@@ -81,7 +85,10 @@ export class ReplyRecorder {
   /** Only an object that exists can conflict. A create has no name in its URL. */
   #conflict(subject: Subject, reply: WholeReply): void {
     const name = subject.name || /"([^"]+)" already exists/.exec(messageOf(reply))?.[1];
-    if (name) this.absences.seen({ ...subject, name });
+    if (!name) return;
+    this.absences.seen({ ...subject, name });
+    if (!subject.name)
+      this.#put({ ...subject, name, kind: 'exists', variant: EXISTS_VARIANT }, { ...reply, body: NO_BODY });
   }
 
   #object({ identity, startedMs }: Asked, request: ObjectRequest, reply: WholeReply): void {

@@ -49,6 +49,15 @@ export class Document<S extends Schema> {
     return field.present(this.#scan(), place);
   }
 
+  /** Every field of the schema as plain data, which is the same for both encodings. */
+  plain(): Record<string, unknown> {
+    const plainValue = (value: unknown): unknown => {
+      if (value instanceof Document) return value.plain();
+      return Array.isArray(value) ? value.map(plainValue) : value;
+    };
+    return Object.fromEntries(Object.keys(this.schema).map((name) => [name, plainValue(this.get(name))]));
+  }
+
   /** A changed copy, or this very document if nothing differs. */
   with(changes: Changes<S>): Document<S> {
     let result: Document<S> = this;

@@ -116,6 +116,19 @@ export const keys = (number: number): Field<readonly string[]> => ({
   },
 });
 
+const QUANTITY_MESSAGE = { text: string(1) };
+
+const QUANTITY: ValueType<string> = {
+  ...STRING,
+  decode: (encoding, raw) =>
+    encoding === 'json' ? STRING.decode(encoding, raw) : new Document(QUANTITY_MESSAGE, encoding, raw).get('text'),
+  encode: (encoding, text) =>
+    encoding === 'json' ? STRING.encode(encoding, text) : new Document(QUANTITY_MESSAGE, encoding).with({ text }).bytes,
+};
+
+/** A ResourceList, with each quantity as its text. */
+export const quantityMap = (number: number): Field<ReadonlyMap<string, string>> => map(number, QUANTITY);
+
 /** A struct that Go embeds: its fields are the parent's in JSON, and a message in protobuf. Spread the result. */
 export function inlined<S extends Schema>(number: number, schema: S): S {
   const fields = Object.entries(schema).map(([name, field]) => [name, { ...field, within: [number, ...field.within] }]);

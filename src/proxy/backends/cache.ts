@@ -1,12 +1,12 @@
 import { TIMED_OUT, within } from '../../base/timeout.js';
 import { bypassOf } from '../../cache/admission.js';
-import type { Lookup, Reader, Replayed, Source } from '../../cache/lookup/lookup.js';
+import type { Lookup, Miss, Reader, Replayed, Source } from '../../cache/lookup/lookup.js';
 import type { ReplyLookups } from '../../cache/lookup/reply-lookups.js';
 import { canAnswer, type ViewLookups } from '../../cache/lookup/view-lookups.js';
 import type { FeedAccess } from '../../identity/feed-access.js';
 import type { KnownTokens } from '../../identity/known-tokens.js';
 import type { KubeRequest, ListRequest, ObjectRequest, WatchRequest } from '../../kube/request.js';
-import { notFound, Refusal } from '../../kube/status.js';
+import { notFound, notServed, Refusal } from '../../kube/status.js';
 import type { TokenRequest } from '../../kube/token-request.js';
 import type { Upstream } from '../../upstream/upstream.js';
 import { type Answer, type Attempt, type Backend, type Declined, NOT_MINE, refusalAnswer } from '../answer.js';
@@ -103,13 +103,22 @@ export class CacheBackend implements Backend {
 
   #list(reader: Reader, request: ListRequest): Answer | Declined {
     const lookup = this.options.views.find(reader, request);
-    return 'miss' in lookup ? { declined: lookup.miss } : listFromView(lookup.found, originOf(lookup.found, request));
+    return 'miss' in lookup
+      ? this.#noView(reader, request, lookup.miss)
+      : listFromView(lookup.found, originOf(lookup.found, request));
+  }
+
+  /** Calico waits for ever for a list that fails, but goes on without an optional API that is not installed. */
+  #noView(reader: Reader, request: ListRequest | WatchRequest, miss: Miss): Answer | Declined {
+    return miss === 'never-seen' && this.options.replies.notServed(reader, request)
+      ? refused(notServed())
+      : { declined: miss };
   }
 
   #watch(reader: Reader, request: WatchRequest, signal: AbortSignal): Answer | Declined {
     const { views, upstream } = this.options;
     const lookup = views.find(reader, request);
-    if ('miss' in lookup) return { declined: lookup.miss };
+    if ('miss' in lookup) return this.#noView(reader, request, lookup.miss);
     const { found } = lookup;
     const until = (end: () => void): (() => void) => whenLinkReturns(upstream, end);
     // A Table's rows cannot be made here, and a watch that cannot resume would only be told to list again.

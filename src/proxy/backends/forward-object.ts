@@ -29,6 +29,8 @@ export interface ObjectForwarderOptions {
   readonly log: Logger;
   /** Is told each token that kubelet is given for a pod. */
   issued(token: string): Promise<unknown>;
+  /** Is told each token that a pod has made for no pod. Resolves to whether it should replace the one that is cached. */
+  issuedTo(podUid: string, token: string): Promise<boolean>;
 }
 
 /** A reply that the hub has no use for, as it comes. */
@@ -46,19 +48,28 @@ export function passThrough(
 }
 
 /** Reads a single reply whole, and records it before it is sent. */
-export function objectForwarder({ views, replies, refills, log, issued }: ObjectForwarderOptions): ObjectForwarder {
+export function objectForwarder({
+  views,
+  replies,
+  refills,
+  log,
+  issued,
+  issuedTo,
+}: ObjectForwarderOptions): ObjectForwarder {
   async function record(
     { request, caller, startedMs, token }: Exchange,
     identity: string,
     reply: WholeReply,
   ): Promise<void> {
-    replies.record({ identity, request, startedMs, token }, reply);
-    const encoding = encodingOf(reply.contentType);
-    if (token && encoding && reply.status === 201 && caller.kind === 'node') {
-      // It is reviewed now, because the pod may first use it after a reboot with no link.
-      const { item } = codecs[encoding].unwrap(reply.body);
-      await within(REVIEW_TIMEOUT_MS, issued(readTokenRequest(encoding, item).token));
-    }
+    const store = (): void => replies.record({ identity, request, startedMs, token }, reply);
+    const encoding = token && reply.status === 201 ? encodingOf(reply.contentType) : undefined;
+    const text = encoding && readTokenRequest(encoding, codecs[encoding].unwrap(reply.body).item).token;
+    // A token is reviewed now, because it may first be used after a reboot with no link.
+    if (text && caller.kind === 'token' && !token?.boundUid && token?.audiences.length === 0) {
+      const reviewed = issuedTo(caller.token.podUid, text).then((replaces) => replaces && store());
+      await within(REVIEW_TIMEOUT_MS, reviewed);
+    } else store();
+    if (text && caller.kind === 'node') await within(REVIEW_TIMEOUT_MS, issued(text));
     // A Table's pages cannot be joined, so the hub lists the plain objects, which kubectl also takes.
     if (request.verb === 'list' && !request.continue && reply.status === 200 && tableMeta(reply.body).continue) {
       const [representation] = request.accept.representations;

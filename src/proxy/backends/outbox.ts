@@ -12,8 +12,9 @@ import { notFound, Refusal } from '../../kube/status.js';
 import type { Outbox } from '../../outbox/outbox.js';
 import type { Write } from '../../outbox/write.js';
 import { type Answer, type Backend, type Declined, NOT_MINE, refusalAnswer } from '../answer.js';
-import { type Exchange, isRead } from '../exchange.js';
+import { type Exchange, isRead, mayHaveBeenSent } from '../exchange.js';
 import type { OutboxRequest, OutboxWrite, PendingWrites } from '../pending-writes.js';
+import type { Filtering } from '../request-filters.js';
 
 const DISK_TIMEOUT_MS = 3000;
 
@@ -25,6 +26,7 @@ export interface OutboxBackendOptions {
   readonly replies: ReplyLookups;
   readonly tokens: KnownTokens;
   readonly rights: Rights;
+  readonly filtering: Filtering;
 }
 
 /** Answers a CNI agent's write to this node's own objects with 202, once the outbox has it on disk. */
@@ -35,12 +37,9 @@ export class OutboxBackend implements Backend {
 
   async answer(exchange: Exchange): Promise<Answer | Declined> {
     const { outbox, pendingWrites, tokens } = this.options;
-    const { caller, body, declines } = exchange;
+    const { caller, body } = exchange;
     if (isRead(exchange)) return NOT_MINE;
-    // A write that the API server may have received must not be sent to it again.
-    if (declines.some(({ reason }) => reason === 'link-lost' || reason === 'gateway-error')) {
-      return { declined: 'maybe-sent' };
-    }
+    if (mayHaveBeenSent(exchange)) return { declined: 'maybe-sent' };
     const own = pendingWrites.match(exchange);
     if (!own?.write || caller.kind !== 'token') return { declined: 'needs-server' };
     if (!Buffer.isBuffer(body)) return { declined: 'outbox-refused' };
@@ -92,7 +91,7 @@ export class OutboxBackend implements Backend {
     return this.#cached(reader, request, write);
   }
 
-  /** The object as the API server last gave it to the writer. */
+  /** The object as the API server last gave it to the writer, and as the filters show it. */
   async #cached(reader: Reader, request: ResourceRequest, write: OutboxWrite): Promise<Cached | Absent | Declined> {
     const representations = request.accept.representations.filter(({ form }) => form === 'full');
     const read = { ...request, ...write, verb: 'get', accept: { ...request.accept, representations } } as const;
@@ -101,7 +100,11 @@ export class OutboxBackend implements Backend {
     if ('miss' in cached) return { declined: cached.miss };
     if ('absent' in cached) return cached;
     const encoding = encodingOf(cached.found.contentType);
-    return encoding ? { encoding, ...codecs[encoding].unwrap(cached.found.body) } : { declined: 'other-encoding' };
+    if (!encoding) return { declined: 'other-encoding' };
+    const { type, item } = codecs[encoding].unwrap(cached.found.body);
+    // An update carries the hub's own corrections back, and they are no change of the writer's.
+    const filters = await this.options.filtering.forRequest({ ...read, subresource: '' }, reader.identity);
+    return { encoding, type, item: filters.chain().apply(encoding, item) ?? item };
   }
 }
 

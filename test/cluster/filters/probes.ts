@@ -80,6 +80,13 @@ export async function createProbes(cluster: ClusterClient, nodeName: string) {
     (hub) => [theHub(hub), theHub(hub)],
   );
 
+  probe(
+    'podaddress: Pod',
+    ...['calico-node', listOf('pods'), 'web'],
+    ({ status }) => [status?.podIP || '', ...(status?.podIPs ?? []).map(({ ip }) => ip)],
+    () => ['10.1.0.9', '10.1.0.9'],
+  );
+
   /** kubelet asks for each by name. */
   const mounted = async (row, resource, object, where, pick, filtered) => {
     await create(resource, object, where);

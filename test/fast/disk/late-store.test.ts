@@ -11,7 +11,7 @@ const NODE = '/api/v1/nodes/n1';
 const CHANGE = { metadata: { annotations: { ip: 'new' } } };
 
 const rigWithNode = () => useRig({ args: ['--log-level=debug'], prepare: ({ api }) => api.put(node('n1')) });
-const rightsKnown = (rig) => rig.hub.logged({ msg: 'checked a right to write offline', allowed: true }, 2);
+const rightsKnown = (rig) => rig.hub.logged({ msg: 'checked a right to write offline', allowed: true }, 3);
 
 /** Restarts the hub without its encryption key. The returned function puts the key back and waits for the store. */
 async function rebootWithoutKey(rig) {
@@ -43,7 +43,7 @@ test('a token or a right that was refused before the store opened does not come 
   const rig = await rigWithNode();
   const [revoked, demoted] = ['revoked', 'demoted'].map((name) => rig.asPod(name));
   for (const agent of [revoked, demoted]) await agent.get(NODE);
-  await rig.hub.logged({ msg: 'checked a right to write offline', allowed: true }, 4);
+  await rig.hub.logged({ msg: 'checked a right to write offline', allowed: true }, 6);
   const restoreKey = await rebootWithoutKey(rig);
 
   const isFrom = (agent) => (request) => request.headers.authorization === `Bearer ${agent.options.token}`;

@@ -165,3 +165,18 @@ scenario('a caller keeps only the 404s that it used last, and takes none from an
     expect((await Promise.all(replies)).map(({ status }) => status)).toEqual([404, 404, 503]);
   };
 });
+
+scenario("a list's 404 never hides a view, and ends when anyone lists that API", async ({ api, node, asPod }) => {
+  const [held, installed] = [configMaps('held'), '/apis/node.k8s.io/v1/runtimeclasses'];
+  api.put(configMap('held/a'));
+  await node.get(held);
+  for (const path of [held, installed]) {
+    api.intercept(path, (exchange) => exchange.fail(404), { times: 1 });
+    expect((await node.get(path)).status).toBe(404);
+  }
+  expect((await asPod('lister').get(installed)).status).toBe(200);
+  return async () => {
+    expect((await node.get(held)).names).toEqual(['a']);
+    expectUnavailable(await node.get(installed));
+  };
+});

@@ -36,7 +36,7 @@ test.each([ACCEPT.json, ACCEPT.protobuf])(
     const [flannel, other] = ['flannel', 'other'].map((name) => rig.asPod(name, { headers: { accept } }));
     const version = (await flannel.get('/api/v1/nodes')).object.metadata.resourceVersion;
     await other.get('/api/v1/nodes');
-    await rightsKnown(rig, 4);
+    await rightsKnown(rig, 6);
     await rig.offline();
 
     const watch = await flannel.watch(`/api/v1/nodes?watch=true&resourceVersion=${version}`);
@@ -73,7 +73,7 @@ test('takes no other write, and counts one that the API server then refuses', as
     authorize(user, asked) && !(user.username.endsWith(':reader') && asked.verb === 'patch');
   const [agent, reader, stranger] = ['agent', 'reader', 'stranger'].map((name) => rig.asPod(name));
   for (const client of [agent, reader, rig.node]) await client.get('/api/v1/nodes');
-  await rightsKnown(rig, 2);
+  await rightsKnown(rig, 4);
   await rightsKnown(rig, 2, false);
   await rig.offline();
 
@@ -105,7 +105,7 @@ test('holds writes for 64 targets, and then takes only writes to those', async (
   const rig = await rigWithNodes(['--outbox-resources', 'nodes']);
   const agents = Array.from({ length: 65 }, (_, at) => rig.asPod(`agent-${at}`));
   for (const agent of agents) await agent.get(NODE);
-  await rightsKnown(rig, 2 * agents.length);
+  await rightsKnown(rig, 3 * agents.length);
   await rig.offline();
   const statuses = [];
   for (const agent of [...agents, agents[0]]) statuses.push((await agent.patch(NODE, annotate({ ip: 'new' }))).status);

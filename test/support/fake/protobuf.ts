@@ -62,7 +62,8 @@ const { root } = protobuf.parse(`
       map<string, string> nodeSelector = 7; string serviceAccountName = 8; string nodeName = 10; bool hostNetwork = 11;
       repeated Reference imagePullSecrets = 15; repeated Container initContainers = 20;
     }
-    message State { string phase = 1; string hostIP = 5; string podIP = 6; }
+    message Ip { string ip = 1; }
+    message State { string phase = 1; string hostIP = 5; string podIP = 6; repeated Ip podIPs = 12; }
     ObjectMeta metadata = 1; Spec spec = 2; State status = 3;
   }
   message Node {
