@@ -54,8 +54,9 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
     },
   });
   const outboxBackend = new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights, filtering });
-  const fallback = [cacheBackend, new ExistingObjectBackend(replyLookups, tokens), outboxBackend];
-  const requests = wireRequests(hub, cacheBackend, outboxBackend, pendingWrites);
+  const existing = new ExistingObjectBackend(replyLookups, tokens);
+  const fallback = [cacheBackend, existing, outboxBackend];
+  const requests = wireRequests(hub, { cache: cacheBackend, existing, outbox: outboxBackend }, pendingWrites);
 
   const responder = new Responder(guard);
   const { watches } = responder;

@@ -11,6 +11,8 @@ import {
 } from './document/pod-schema.js';
 
 const COPES_ANNOTATION = 'holdfast/copes-offline';
+// Calico's CNI plugin empties it when it takes the pod's network down.
+const CALICO_IP_ANNOTATION = 'cni.projectcalico.org/podIP';
 
 export interface PodAddress {
   /** The primary address first. */
@@ -47,6 +49,9 @@ export interface Pod {
   /** Its annotation says that it works offline although some of its requests fail. */
   readonly copesOffline: boolean;
   readonly hostNetwork: boolean;
+  readonly networkedByCalico: boolean;
+  /** It mounts the folder in which the runtime finds its CNI configuration, as a network plugin's agent does. */
+  readonly installsCni: boolean;
   /** Each name once, here and in `secrets`. */
   readonly configMaps: readonly PodReference[];
   readonly secrets: readonly PodReference[];
@@ -147,6 +152,8 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     terminating: isTerminating(encoding, item),
     copesOffline: meta.get('annotations').get(COPES_ANNOTATION) === 'true',
     hostNetwork: spec.get('hostNetwork'),
+    networkedByCalico: !spec.get('hostNetwork') && !!meta.get('annotations').get(CALICO_IP_ANNOTATION),
+    installsCni: spec.get('volumes').some((volume) => /\/cni\/net\.d\/?$/.test(volume.get('hostPath').get('path'))),
     configMaps: [...configMaps.byName.values()],
     secrets: [...secrets.byName.values()],
     keys: requiredKeys(pod),

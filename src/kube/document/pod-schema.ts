@@ -61,6 +61,7 @@ const VOLUME = {
     storageos: message(27, withSecretRef(5)),
     csi: message(28, { driver: string(1), nodePublishSecretRef: message(5, LOCAL_REFERENCE) }),
     ephemeral: message(29, {}),
+    hostPath: message(1, { path: string(1) }),
   }),
 };
 

@@ -1,5 +1,7 @@
+import type { Reader } from '../../cache/lookup/lookup.js';
 import type { ReplyLookups } from '../../cache/lookup/reply-lookups.js';
 import type { KnownTokens } from '../../identity/known-tokens.js';
+import type { KubeRequest } from '../../kube/request.js';
 import { alreadyExists } from '../../kube/status.js';
 import { type Answer, type Backend, type Declined, NOT_MINE, refusalAnswer } from '../answer.js';
 import { type Exchange, mayHaveBeenSent } from '../exchange.js';
@@ -21,9 +23,12 @@ export class ExistingObjectBackend implements Backend {
     const { request, caller, admission, creates } = exchange;
     if (request.verb !== 'create' || !creates || !admission.identity || mayHaveBeenSent(exchange)) return NOT_MINE;
     if (caller.kind !== 'token' || !this.tokens.honours(caller.token)) return NOT_MINE;
-    const reader = { identity: admission.identity, mayReadFeeds: false };
-    const exists = this.replies.exists(reader, { ...request, name: creates });
-    if (!exists) return NOT_MINE;
+    if (!this.knows({ identity: admission.identity }, request, creates)) return NOT_MINE;
     return refusalAnswer('cache', alreadyExists(request.scope, creates), HIT_HEADERS);
+  }
+
+  /** Whether this create would get the 409. The verdict asks too. */
+  knows(who: Omit<Reader, 'mayReadFeeds'>, request: KubeRequest, name: string): boolean {
+    return request.verb === 'create' && this.replies.exists({ ...who, mayReadFeeds: false }, { ...request, name });
   }
 }

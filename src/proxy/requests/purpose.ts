@@ -2,10 +2,14 @@ import type { KubeRequest } from '../../kube/request.js';
 import { resourceName } from '../../kube/scope.js';
 
 const EVENTS = new Set(['events', 'events.events.k8s.io']);
+const ofCalico = (...resources: string[]): string[] =>
+  resources.flatMap((resource) => [`${resource}.crd.projectcalico.org`, `${resource}.projectcalico.org`]);
+// calico-node creates these at its start, and is content to hear that they exist.
+const DEFAULTS = new Set(
+  ofCalico('tiers', 'clusterinformations', 'felixconfigurations', 'bgpconfigurations', 'ippools'),
+);
 const IPAM = new Set([
-  ...['crd.projectcalico.org', 'projectcalico.org'].flatMap((group) =>
-    ['ipamblocks', 'ipamhandles', 'blockaffinities'].map((resource) => `${resource}.${group}`),
-  ),
+  ...ofCalico('ipamblocks', 'ipamhandles', 'blockaffinities'),
   'ippools.whereabouts.cni.cncf.io',
   'overlappingrangeipreservations.whereabouts.cni.cncf.io',
 ]);
@@ -17,7 +21,7 @@ const REVIEWS_OF_OTHERS = new Set([
 ]);
 
 /** What a request is for, where its URL tells. That decides how grave it is if the request fails. */
-export type Purpose = 'event' | 'election' | 'ipam' | 'review' | 'unknown';
+export type Purpose = 'event' | 'election' | 'ipam' | 'review' | 'default' | 'unknown';
 
 export function purposeOf(request: KubeRequest): Purpose {
   if (!('name' in request)) return 'unknown';
@@ -30,5 +34,6 @@ export function purposeOf(request: KubeRequest): Purpose {
   if (verb === 'get') return 'unknown';
   if (EVENTS.has(resource)) return 'event';
   if (REVIEWS_OF_OTHERS.has(resource)) return 'review';
+  if (verb === 'create' && DEFAULTS.has(resource)) return 'default';
   return IPAM.has(resource) ? 'ipam' : 'unknown';
 }

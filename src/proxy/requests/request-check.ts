@@ -4,6 +4,7 @@ import { objectKey } from '../../kube/scope.js';
 import type { KubeletReplay } from '../../node/kubelet-replay.js';
 import type { NodePods } from '../../node/node-pods.js';
 import { type Finding, finding, type Problem, REASONS, type Reason } from '../../node/verdict/findings.js';
+import { unseenCni } from './cni-check.js';
 import { type Purpose, purposeOf } from './purpose.js';
 import { type Asked, accountOf, askerKey, type RequestRecord, type Row } from './request-record.js';
 import { isRead, type RequestReplay, requestOf } from './request-replay.js';
@@ -50,7 +51,9 @@ export class RequestCheck {
     const starting = this.pods.all.filter((pod) => !pod.finished && !pod.terminating);
     const findings = this.record.overflowed ? [finding('RequestsNotKnown')] : [];
     const lent = new Map<string, Lent>();
-    for (const rows of byCaller(this.record.rowsFor(starting))) {
+    const all = this.record.rowsFor(starting);
+    findings.push(...unseenCni(starting, all));
+    for (const rows of byCaller(all)) {
       const [{ podUid, account }] = rows;
       const pod = starting.find(({ uid }) => uid === podUid);
       const { lenders = [], token } = lent.get(account) ?? {};

@@ -32,6 +32,8 @@ export interface Asked {
   readonly token?: TokenRequest | undefined;
   /** Why it would be declined, where that was in a part of it that is not kept. */
   readonly declined?: Reason | undefined;
+  /** The object that it creates, if its caller is content to hear that this exists. */
+  readonly ensures?: string | undefined;
   /** Whether the outbox takes every body that this write has come with. */
   readonly bodyTaken?: boolean | undefined;
   /** NAMESPACE/NAME of the pod that it reads or writes. */

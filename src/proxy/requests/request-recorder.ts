@@ -27,10 +27,11 @@ export class RequestRecorder {
   note(exchange: Exchange): (() => void) | undefined {
     const { caller, request, token } = exchange;
     if (caller.kind !== 'token' || !caller.token.account || purposeOf(request) === 'event') return undefined;
-    const asked = { ...replayable(request), token: token && { ...token, token: '' } };
+    const ensures = purposeOf(request) === 'default' ? exchange.creates : undefined;
+    const asked = { ...replayable(request), ensures, token: token && { ...token, token: '' } };
     const forOutbox = this.options.pendingWrites.writeOf(request) !== undefined;
     // Other writes fail whatever they name, and many name a new object each time.
-    const byName = request.method === 'GET' || token || forOutbox;
+    const byName = request.method === 'GET' || token || forOutbox || ensures;
     const id =
       byName || !('name' in request) ? shortId(asked) : shortId(request.verb, request.scope, request.subresource);
     const add = (asker: Asker): void => {

@@ -10,6 +10,7 @@ import type { KubeletReplay } from '../../node/kubelet-replay.js';
 import { needsOfPod } from '../../node/needs.js';
 import type { Answer, Declined } from '../answer.js';
 import type { CacheBackend } from '../backends/cache.js';
+import type { ExistingObjectBackend } from '../backends/existing-object.js';
 import type { OutboxBackend } from '../backends/outbox.js';
 import { REASONS } from '../reasons.js';
 import type { Asked, Asker } from './request-record.js';
@@ -17,6 +18,7 @@ import type { Asked, Asker } from './request-record.js';
 export interface RequestReplayOptions {
   readonly tokens: KnownTokens;
   readonly cache: CacheBackend;
+  readonly existing: ExistingObjectBackend;
   readonly outbox: OutboxBackend;
 }
 
@@ -60,7 +62,7 @@ export class RequestReplay {
   }
 
   async replay(identity: string | undefined, asked: Asked): Promise<Replayed> {
-    const { cache, outbox } = this.options;
+    const { cache, existing, outbox } = this.options;
     if (asked.declined) return failed({ declined: asked.declined });
     if (!identity) return { failure: 'the hub would not know its token, or that has expired' };
     const request = requestOf(asked);
@@ -68,6 +70,7 @@ export class RequestReplay {
       const answer = await cache.check(identity, request, asked.token);
       return 'declined' in answer ? failed(answer) : { issued: asked.token && issuedIn(answer) };
     }
+    if (asked.ensures && existing.knows({ identity, onlyChecking: true }, request, asked.ensures)) return {};
     const objection = await outbox.objection(identity, request);
     if (objection) return failed(objection);
     return asked.bodyTaken ? {} : failed({ declined: 'outbox-refused' });

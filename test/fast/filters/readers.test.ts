@@ -61,6 +61,8 @@ describe.each(ENCODINGS)('in %s', (encoding) => {
       terminating: false,
       copesOffline: false,
       hostNetwork: true,
+      networkedByCalico: false,
+      installsCni: false,
       configMaps: [needed('twice'), optional('projected'), optional('env')],
       secrets: [
         optional('volume'),
