@@ -1,7 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { eventually } from '../support/eventually.js';
 import { uniqueName } from '../support/real/cluster-client.js';
-import { VERSIONS } from '../support/real/programs.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
 import { useEdge } from '../support/real/use-edge.js';
 
@@ -58,7 +57,7 @@ test.each([
     annotations: { ip: '1', other: 'x' },
   },
 ])('$what', async ({ patches, counts, annotations }) => {
-  const cluster = await sharedCluster(VERSIONS.at(-1));
+  const cluster = await sharedCluster();
   const nodes = { group: '', resource: 'nodes', collection: '/api/v1/nodes', object: {}, rights: 3 };
   const { agent, path, deliver } = await offlineAgent(cluster, nodes);
   for (const [subresource, values] of patches) {
@@ -68,7 +67,7 @@ test.each([
 });
 
 test('values that the schema of a custom resource refuses lose no valid write', async () => {
-  const cluster = await sharedCluster(VERSIONS.at(-1));
+  const cluster = await sharedCluster();
   const group = `${uniqueName('outbox')}.example.com`;
   const numbers = { type: 'object', additionalProperties: { type: 'integer', maximum: 9 } };
   const schema = { openAPIV3Schema: { type: 'object', properties: { spec: numbers, status: numbers } } };

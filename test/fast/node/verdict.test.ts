@@ -75,7 +75,9 @@ describe('the allow-list', () => {
 });
 
 test('a pod with a CSI volume needs the CSIDrivers and the CSINode', async () => {
-  const { findings } = await nodeWith([pod('web', { spec: { volumes: [{ name: 'a', csi: { driver: 'a.example' } }] } })]);
+  const { findings } = await nodeWith([
+    pod('web', { spec: { volumes: [{ name: 'a', csi: { driver: 'a.example' } }] } }),
+  ]);
   expect(await findings()).toEqual([
     'NotCached web: the CSIDriver list is not in the cache',
     'ExternalVolume web: a volume depends on CSI driver a.example',
