@@ -1,5 +1,4 @@
-import { collect } from '../kube/collect.js';
-import { MAX_ITEM_BYTES } from '../kube/limits.js';
+import { collect, MAX_ITEM_BYTES } from '../kube/limits.js';
 import type { Scope } from '../kube/scope.js';
 import { ApiError, failureOf } from '../upstream/api-error.js';
 import { ListWatch } from '../upstream/list-watch.js';

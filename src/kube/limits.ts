@@ -19,3 +19,15 @@ export function checkSize(what: string, bytes: number, limit: number): void {
 export function checkDepth(depth: number): void {
   if (depth > MAX_JSON_DEPTH) throw new WireError('TOO_LARGE', `JSON is nested deeper than ${MAX_JSON_DEPTH} levels`);
 }
+
+/** A whole body, unless it is larger than its limit. */
+export async function collect(chunks: AsyncIterable<Buffer>, limitBytes: number): Promise<Buffer> {
+  const parts: Buffer[] = [];
+  let bytes = 0;
+  for await (const chunk of chunks) {
+    bytes += chunk.length;
+    if (bytes > limitBytes) throw new WireError('TOO_LARGE', `the body is larger than ${limitBytes} bytes`);
+    parts.push(chunk);
+  }
+  return parts.length === 1 && parts[0] ? parts[0] : Buffer.concat(parts, bytes);
+}

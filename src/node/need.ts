@@ -1,7 +1,7 @@
 import type { Encoding } from '../kube/codec.js';
+import type { LabelledNode } from '../kube/document/selector-schema.js';
 import type { Pod } from '../kube/pod.js';
 import type { Resource } from '../kube/scope.js';
-import type { LabelledNode } from '../kube/selector-objects.js';
 import type { ServerVersion } from '../kube/server-version.js';
 import type { Problem, Reason } from './verdict/findings.js';
 

@@ -1,7 +1,7 @@
 import { Document } from '../kube/document/document.js';
 import { bytesMap, inlined, message, metadata, repeated, string, stringMap } from '../kube/document/fields.js';
+import { type LabelledNode, matchesLabels, matchesNode, NODE_SELECTOR } from '../kube/document/selector-schema.js';
 import type { Pod } from '../kube/pod.js';
-import { type LabelledNode, matchesLabels, matchesNode, NODE_SELECTOR } from '../kube/selector-objects.js';
 import type { CachedObject, Need, Target } from './need.js';
 import type { Problem } from './verdict/findings.js';
 

@@ -1,8 +1,7 @@
-import { collect } from '../kube/collect.js';
 import { Document } from '../kube/document/document.js';
 import { metadata } from '../kube/document/fields.js';
 import { applyPatch } from '../kube/json/merge-patch.js';
-import { MAX_ITEM_BYTES } from '../kube/limits.js';
+import { collect, MAX_ITEM_BYTES } from '../kube/limits.js';
 import { collectionUrl, wholeResource } from '../kube/scope.js';
 import { inflated } from '../upstream/body.js';
 import type { Upstream } from '../upstream/upstream.js';

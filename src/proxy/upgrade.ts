@@ -4,7 +4,7 @@ import type { Duplex } from 'node:stream';
 import httpProxy from 'http-proxy';
 import type { Caller } from '../identity/authenticator.js';
 import type { KnownTokens } from '../identity/known-tokens.js';
-import { collect } from '../kube/collect.js';
+import { collect } from '../kube/limits.js';
 import { Refusal } from '../kube/status.js';
 import { LinkError } from '../upstream/exchange.js';
 import type { Upstream } from '../upstream/upstream.js';

@@ -1,6 +1,5 @@
 import { codecs, readStatus } from '../kube/codecs.js';
-import { collect } from '../kube/collect.js';
-import { MAX_ENVELOPE_BYTES } from '../kube/limits.js';
+import { collect, MAX_ENVELOPE_BYTES } from '../kube/limits.js';
 import { encodingOf } from '../kube/media.js';
 import type { StatusSummary } from '../kube/wire-terms.js';
 import { inflated } from './body.js';

@@ -1,6 +1,6 @@
 import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
-import { collect } from '../kube/collect.js';
+import { collect } from '../kube/limits.js';
 import { inflated } from './body.js';
 import type { Clock } from './clock.js';
 import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';

@@ -1,6 +1,6 @@
-import { LABEL_SELECTOR } from '../selector-objects.js';
 import type { Document } from './document.js';
 import { bool, inlined, int, message, metadata, repeated, string } from './fields.js';
+import { LABEL_SELECTOR } from './selector-schema.js';
 
 // Field numbers are those of k8s.io/api/core/v1/generated.proto.
 

@@ -1,8 +1,8 @@
 import { type ClientHttp2Session, connect, type IncomingHttpHeaders } from 'node:http2';
 import { createConnection } from 'node:net';
-import { collect } from '../../kube/collect.js';
 import { Document, type Schema } from '../../kube/document/document.js';
 import { bool, message, repeated, string, stringMap } from '../../kube/document/fields.js';
+import { collect } from '../../kube/limits.js';
 
 const CALL_TIMEOUT_MS = 10_000;
 // The most that kubelet itself takes.

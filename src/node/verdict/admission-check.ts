@@ -1,5 +1,5 @@
 import type { Document } from '../../kube/document/document.js';
-import { matchesNode } from '../../kube/selector-objects.js';
+import { matchesNode } from '../../kube/document/selector-schema.js';
 import type { BootNode } from './boot-node.js';
 import type { BootPod, TOLERATION } from './boot-pod.js';
 import type { Problem } from './findings.js';

@@ -1,6 +1,6 @@
 import { Document } from '../../kube/document/document.js';
 import { message, metadata, repeated, string } from '../../kube/document/fields.js';
-import type { LabelledNode } from '../../kube/selector-objects.js';
+import type { LabelledNode } from '../../kube/document/selector-schema.js';
 import { parseServerVersion, type ServerVersion } from '../../kube/server-version.js';
 import type { CachedObject } from '../need.js';
 

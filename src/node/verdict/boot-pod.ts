@@ -1,7 +1,7 @@
 import { Document } from '../../kube/document/document.js';
 import { bool, inlined, keys, message, repeated, string, stringMap, time } from '../../kube/document/fields.js';
+import { NODE_SELECTOR } from '../../kube/document/selector-schema.js';
 import { type Pod, readPod } from '../../kube/pod.js';
-import { NODE_SELECTOR } from '../../kube/selector-objects.js';
 import type { CachedObject } from '../need.js';
 import { EXTERNAL_VOLUMES } from './pod-fields.js';
 

@@ -1,6 +1,6 @@
 import type { Absent, Lookup } from '../../cache/lookup/lookup.js';
+import type { LabelledNode } from '../../kube/document/selector-schema.js';
 import { resourceName } from '../../kube/scope.js';
-import type { LabelledNode } from '../../kube/selector-objects.js';
 import type { KubeletReplay } from '../kubelet-replay.js';
 import type { CachedObject, Need } from '../need.js';
 import { needsFollowing } from '../needs.js';

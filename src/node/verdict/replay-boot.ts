@@ -1,7 +1,7 @@
 import { Document } from '../../kube/document/document.js';
 import { message, stringMap } from '../../kube/document/fields.js';
+import { hasLabels } from '../../kube/document/selector-schema.js';
 import { objectKey } from '../../kube/scope.js';
-import { hasLabels } from '../../kube/selector-objects.js';
 import type { KubeletReplay } from '../kubelet-replay.js';
 import { CSI_NODE, needsOfNode, needsOfPod, OWN_NODE, POD_LIST } from '../needs.js';
 import { problemsOfAdmission } from './admission-check.js';

@@ -1,6 +1,5 @@
 import { Readable } from 'node:stream';
-import { collect } from '../../kube/collect.js';
-import { MAX_ENVELOPE_BYTES } from '../../kube/limits.js';
+import { collect, MAX_ENVELOPE_BYTES } from '../../kube/limits.js';
 import { encodingOf, type Representation } from '../../kube/media.js';
 import { isLongRunning } from '../../kube/request.js';
 import { statusIn } from '../../upstream/api-error.js';

@@ -5,8 +5,7 @@ import { type ReplyRecorder, tableMeta } from '../../cache/record/reply-recorder
 import type { WholeReply } from '../../cache/store/entries.js';
 import type { Views } from '../../cache/store/views.js';
 import { codecs } from '../../kube/codecs.js';
-import { collect } from '../../kube/collect.js';
-import { MAX_ITEM_BYTES } from '../../kube/limits.js';
+import { collect, MAX_ITEM_BYTES } from '../../kube/limits.js';
 import { encodingOf } from '../../kube/media.js';
 import type { KubeRequest } from '../../kube/request.js';
 import { readTokenRequest } from '../../kube/token-request.js';

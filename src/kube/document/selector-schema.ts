@@ -1,8 +1,8 @@
-import type { Document } from './document/document.js';
-import { message, repeated, string, stringMap } from './document/fields.js';
-import { type Requirement, satisfies } from './selectors.js';
+import { type Requirement, satisfies } from '../selectors.js';
+import type { Document } from './document.js';
+import { message, repeated, string, stringMap } from './fields.js';
 
-// Selectors as they stand in objects. selectors.ts reads them from URLs.
+// Selectors as they stand in objects. kube/selectors.ts reads them from URLs.
 
 const EXPRESSION = { key: string(1), operator: string(2), values: repeated(string(3)) };
 const TERM = { matchExpressions: repeated(message(1, EXPRESSION)), matchFields: repeated(message(2, EXPRESSION)) };
