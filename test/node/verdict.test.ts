@@ -98,7 +98,7 @@ test('for every shape of pod, the verdict is what a real offline reboot shows', 
   }, PATIENTLY);
 
   await lab().dropLink();
-  const said = await obstacles();
+  await eventually(async () => expect(await obstacles()).toEqual(expected), PATIENTLY);
   let cutAt = 0;
   await lab().reboot({ whileOff: () => (cutAt = Date.now() / 1000) });
   const cameBack = async (pod: string) => {
@@ -111,7 +111,8 @@ test('for every shape of pod, the verdict is what a real offline reboot shows', 
     return found;
   };
   const pods = all.map(([name]) => podOf.get(name));
-  const withAnswer = (answer: string) => pods.filter((pod) => (said[pod] ? REASONS[said[pod]][0] : 'yes') === answer);
+  const withAnswer = (answer: string) =>
+    pods.filter((pod) => (expected[pod] ? REASONS[expected[pod]][0] : 'yes') === answer);
 
   // The lab's drivers need no network, so the pods that depend on them show that kubelet had all that it asked for.
   let down = [...withAnswer('yes'), ...withAnswer('unknown')];
@@ -121,7 +122,7 @@ test('for every shape of pod, the verdict is what a real offline reboot shows', 
   }, PATIENTLY);
   await sleep(GRACE_MS);
   expect(await among(withAnswer('no'), true), 'pods that came back after a no').toEqual([]);
-  expect(['yes', 'no', 'unknown'].map((answer) => withAnswer(answer).length)).toEqual([33, 20, 2]);
+  expect(['yes', 'no', 'unknown'].map((answer) => withAnswer(answer).length)).toEqual([32, 20, 2]);
 
   await ctr('images', 'remove', IMAGE);
   await eventually(async () => expect((await obstacles())['the node']).toBe('ImageMissing'), PATIENTLY);

@@ -37,9 +37,8 @@ function problemsOfRestartPolicy({ spec, controller }: BootPod): Problem[] {
     // A Job's pod is meant to end. Were it a no, every run of a CronJob would change the verdict.
     return [[controller?.kind === 'Job' ? 'JobInterrupted' : 'RestartPolicyNever', 'it has restartPolicy: Never']];
   }
-  // In a new sandbox kubelet starts every container, unless init containers come first.
-  const once = spec.has('initContainers') ? spec.get('containers') : [];
-  return once
+  return spec
+    .get('containers')
     .filter((container) => container.get('restartPolicy') === 'Never')
     .map((container) => ['RestartPolicyNever', `container ${container.get('name')} has restartPolicy: Never`]);
 }

@@ -82,11 +82,7 @@ export const shapes = (ca: string): Record<string, Shape> => ({
   sidecar: { spec: { initContainers: [helper({ restartPolicy: 'Always', command: ['sleep', '1d'] })] } },
   'on-failure': { spec: { restartPolicy: 'OnFailure' } },
   never: { spec: { restartPolicy: 'Never' }, says: 'RestartPolicyNever' },
-  'container-never': { container: { restartPolicy: 'Never' } },
-  'container-never-after-init': {
-    ...{ container: { restartPolicy: 'Never' }, spec: { initContainers: [helper()] } },
-    says: 'RestartPolicyNever',
-  },
+  'container-never': { container: { restartPolicy: 'Never' }, says: 'RestartPolicyNever' },
 
   'empty-dir': mounting({ emptyDir: { medium: 'Memory' } }),
   'host-path': mounting({ hostPath: { path: '/var/log', type: 'Directory' } }),
