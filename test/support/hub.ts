@@ -16,7 +16,7 @@ import { copySharedPki } from './shared-pki.js';
 
 export const HOLDFAST_BIN = fileURLToPath(new URL('../../dist/cli/holdfast.cjs', import.meta.url));
 /** How long the hub may take to start, to stop or to run a command, on a busy machine. */
-const PATIENCE_MS = 30_000;
+const PATIENCE_MS = 90_000;
 /** The hub's jitter comes from `Math.random()`, which V8 seeds from a flag. It takes 0 to mean no seed. */
 const SEED = Number(process.env.HOLDFAST_TEST_SEED ?? 1);
 

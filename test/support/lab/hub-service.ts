@@ -43,7 +43,7 @@ export class HubService extends Service {
   }
 
   async ready(): Promise<void> {
-    await waitFor('the hub to be ready', () => this.admin('/v1/readyz').then(() => true), 60_000);
+    await waitFor('the hub to be ready', () => this.admin('/v1/readyz').then(() => true));
   }
 
   /** Runs another `holdfast` command on the edge, and returns its stdout. */

@@ -5,11 +5,5 @@ import { program } from './programs.js';
 import { promtool } from './promtool.js';
 
 // Together, so that downloads overlap with builds.
-const [node] = await Promise.all([
-  program('node'),
-  program('prometheus'),
-  promtool(),
-  getClusterPrograms(),
-  setUpLabs(),
-]);
+const [node] = await Promise.all([program('node'), promtool(), getClusterPrograms(), setUpLabs()]);
 console.log(node);

@@ -5,7 +5,8 @@ import { basename } from 'node:path';
 import { eventually } from '../eventually.js';
 
 const MAX_OUTPUT_BYTES = 256 * 1024 * 1024;
-const POLL_MS = 100;
+// Most checks start a program such as kubectl, which takes CPU from what is being waited for.
+const POLL_MS = 400;
 
 export interface RunOptions {
   input?: string | Buffer;
