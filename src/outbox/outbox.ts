@@ -100,7 +100,7 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
 
   /** Whether `accept` takes a change of this kind. Throws a `Refusal` if the write is malformed or out of date. */
   takes(write: Write, encoding: Encoding, cached: Buffer): boolean {
-    return readChange(write, encoding, cached, []) !== undefined;
+    return this.#changeOf(write, encoding, cached) !== undefined;
   }
 
   /**
@@ -112,8 +112,7 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
     const { contentType: _type, body: _body, verb, ...target } = write;
     const key = keyOf(target);
     const uid = uidOf(encoding, cached);
-    const earlier = this.of(write.identity, write).filter((one) => one.uid === uid);
-    const change = readChange(write, encoding, cached, earlier);
+    const change = this.#changeOf(write, encoding, cached);
     if (!change || store.problem) return false;
     const stale = this.#rows.get(key);
     if (stale && stale.uid !== uid) this.#refused(inOrder([stale]), 'its object was deleted and created again');
@@ -164,6 +163,13 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
     const runs = this.#runs();
     const [oldest] = runs[0] ?? [];
     return { pending: runs.length, ...this.#counts, oldestMs: oldest?.sinceMs, problem: oldest && this.#problem };
+  }
+
+  /** An update is made from the object as its writer sees it, with the pending writes in it. */
+  #changeOf(write: Write, encoding: Encoding, cached: Buffer): Change | undefined {
+    const uid = uidOf(encoding, cached);
+    const earlier = this.of(write.identity, write).filter((one) => one.uid === uid);
+    return readChange(write, encoding, cached, earlier);
   }
 
   #runs(): Pending[][] {

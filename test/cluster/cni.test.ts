@@ -20,6 +20,10 @@ test('Calico with host-local IPAM starts after three days offline, and the verdi
   await calico.cniAdd(site, edge.direct(edge.client({ token: unseenToken })), 'web', '10.244.7.2');
   await findingsAre('no CniNotUsingHub web', 'unknown CniNotSeen calico-node');
 
+  // With Typha, calico-node starts but Felix lists nothing.
+  await calico.startNode(site, await site.inPod(agentPod, 'calico-node/v3.32.1'), '192.0.2.2/24');
+  await findingsAre('no CniNotUsingHub web', 'unknown CniNotSeen calico-node');
+
   const boot = async (nodeIp, podIp) => {
     const agent = await site.inPod(agentPod, 'calico-node/v3.32.1');
     const token = await calico.tokenForPlugin(site, agent);
@@ -42,16 +46,19 @@ test('Calico with host-local IPAM starts after three days offline, and the verdi
 
   await site.rebootOffline();
   await findingsAre();
-  const { plugin, version } = await boot('192.0.2.9/24', '10.244.7.4');
+  const { agent, plugin, version } = await boot('192.0.2.9/24', '10.244.7.4');
   // Felix skips an update whose version it has.
   expect(version).not.toBe(first.version);
+  // A second start's update carries the first one's pending condition back.
+  await calico.startNode(site, agent, '192.0.2.10/24');
+  await findingsAre();
   const handle = calico.calicoObject('IPAMHandle', 'web');
   expect((await plugin.post(`${calico.CALICO}/ipamhandles`, handle)).status).toBe(503);
 
   await site.delivered();
   const [node, pod] = await Promise.all([nodePath, `${pods}/web`].map((path) => ok(edge.direct(plugin).get(path))));
-  expect(node.metadata).toMatchObject({ annotations: { [calico.NODE_IP]: '192.0.2.9/24' }, labels: { site: 'a' } });
-  expect(node.status.conditions.map(({ message }) => message)).toContain('192.0.2.9/24');
+  expect(node.metadata).toMatchObject({ annotations: { [calico.NODE_IP]: '192.0.2.10/24' }, labels: { site: 'a' } });
+  expect(node.status.conditions.map(({ message }) => message)).toContain('192.0.2.10/24');
   expect(pod.metadata.annotations[calico.POD_IP]).toBe('10.244.7.4/32');
 
   await ok(plugin.post(`${calico.CALICO}/ipamhandles`, handle));

@@ -30,7 +30,7 @@ export const REASONS = {
   DiskPressure: ['unknown', 'the Node has DiskPressure, under which kubelet evicts pods and deletes images'],
   ReadNotCached: ['unknown', 'a pod has made a read that would fail offline'],
   WriteNeedsServer: ['unknown', 'a pod has made a write that would fail offline'],
-  CniNotSeen: ['unknown', "a network plugin's agent has made no request through the hub"],
+  CniNotSeen: ['unknown', "a network plugin's agent has not made its requests through the hub"],
   RequestsNotKnown: ['unknown', 'the hub does not know all that a pod asks of the API'],
   CertificateExpiring: ['warning', 'a certificate expires within 30 days'],
   ReviewNeedsServer: ['warning', 'a pod has the API server check its own callers, and cannot admit them offline'],
