@@ -108,6 +108,6 @@ test('what was deleted during an outage is gone after the next list, down to no 
     await rig.offline();
     await rig.reboot();
     expect((await node.get(PODS)).names).toEqual(left);
-    expect([(await node.get(B)).status, (await node.get(C)).status]).toEqual([503, 503]);
+    expect([(await node.get(B)).status, (await node.get(C)).status]).toEqual([503, 404]);
   }
 });
