@@ -5,14 +5,14 @@ import { buffer } from 'node:stream/consumers';
 
 // Just enough gRPC and protobuf to stand in for a runtime or a plugin. It needs only Node, so that a pod can run it.
 
-const varint = (value) => (value < 128 ? [value] : [(value & 127) | 128, ...varint(value >>> 7)]);
+const varint = (value) => (value < 128 ? [value] : [(value % 128) + 128, ...varint(Math.floor(value / 128))]);
 
 /** A message from an object whose keys are field numbers. An array is a repeated field. */
 export function encode(message) {
   const parts = Object.entries(message).flatMap(([number, values]) =>
     [values].flat().map((value) => {
-      if (value === true) return Buffer.from([...varint(number * 8), 1]);
       if (!value) return Buffer.alloc(0);
+      if (value === true || typeof value === 'number') return Buffer.from([...varint(number * 8), ...varint(+value)]);
       const bytes = typeof value === 'string' ? Buffer.from(value) : encode(value);
       return Buffer.concat([Buffer.from([...varint(number * 8 + 2), ...varint(bytes.length)]), bytes]);
     }),

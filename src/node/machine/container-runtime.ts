@@ -1,7 +1,8 @@
+import { stat } from 'node:fs/promises';
 import { type ClientHttp2Session, connect, type IncomingHttpHeaders } from 'node:http2';
 import { createConnection } from 'node:net';
 import { Document, type Schema } from '../../kube/document/document.js';
-import { bool, message, repeated, string, stringMap } from '../../kube/document/fields.js';
+import { bool, int, message, repeated, string, stringMap } from '../../kube/document/fields.js';
 import { collect } from '../../kube/limits.js';
 
 const CALL_TIMEOUT_MS = 10_000;
@@ -15,7 +16,7 @@ const IMAGE_SPEC = { image: string(1) };
 const IMAGE_REQUEST = { image: message(1, IMAGE_SPEC) };
 const IMAGE_REPLY = { image: message(1, { id: string(1), pinned: bool(8) }) };
 const CONTAINERS = { containers: repeated(message(1, { imageRef: string(5), imageId: string(10) })) };
-const SANDBOXES = { items: repeated(message(1, { id: string(1) })) };
+const SANDBOXES = { items: repeated(message(1, { id: string(1), createdAtNs: int(4) })) };
 const SANDBOX_REQUEST = { id: string(1), verbose: bool(2) };
 const STATUS_REQUEST = { verbose: bool(1) };
 const INFO = { info: stringMap(2) };
@@ -30,11 +31,13 @@ export interface Image {
 
 /** One connection to the container runtime, by CRI. It only ever reads. */
 export class ContainerRuntime {
+  readonly #path: string;
   readonly #session: ClientHttp2Session;
 
   /** @param endpoint As kubelet takes it: `unix://` and a path, or the path alone. */
   constructor(endpoint: string) {
     const path = endpoint.replace(/^unix:\/\//, '');
+    this.#path = path;
     this.#session = connect('http://localhost', { createConnection: () => createConnection({ path }) });
     // The call that is under way fails with the same cause.
     this.#session.on('error', () => {});
@@ -62,8 +65,10 @@ export class ContainerRuntime {
     const status = await this.#call('RuntimeService/Status', blank(STATUS_REQUEST).with({ verbose: true }), INFO);
     const configured = JSON.parse(status.get('info').get('config') ?? '{}').sandboxImage;
     if (configured) return configured;
-    const [sandbox] = (await this.#call('RuntimeService/ListPodSandbox', blank({}), SANDBOXES)).get('items');
-    if (!sandbox) return undefined;
+    const sandboxes = (await this.#call('RuntimeService/ListPodSandbox', blank({}), SANDBOXES)).get('items');
+    const [sandbox] = sandboxes.toSorted((a, b) => b.get('createdAtNs') - a.get('createdAtNs'));
+    // The runtime makes its socket when it starts. A sandbox from before that may show an image that it no longer uses.
+    if (!sandbox || sandbox.get('createdAtNs') / 1e6 < (await stat(this.#path)).mtimeMs) return undefined;
     const request = blank(SANDBOX_REQUEST).with({ id: sandbox.get('id'), verbose: true });
     const { image } = JSON.parse(
       (await this.#call('RuntimeService/PodSandboxStatus', request, INFO)).get('info').get('info') ?? '{}',

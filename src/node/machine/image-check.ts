@@ -38,7 +38,8 @@ export class ImageCheck {
 
   async #ofSandbox(): Promise<Problem[]> {
     const name = await this.sources.runtime.sandboxImage();
-    if (!name) return [['CheckFailed', 'the container runtime does not say which sandbox image it uses']];
+    if (!name)
+      return [['CheckFailed', 'the runtime has not shown its sandbox image since it started; restart any pod']];
     const image = await this.#find(name);
     if (!image) return [['ImageMissing', `the sandbox image ${name} is not on this node, so no pod can start`]];
     return this.#ofCollection(image, `the sandbox image ${name}`);

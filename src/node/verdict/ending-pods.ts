@@ -9,12 +9,19 @@ function workloadOf({ namespace, name, controller, labels }: BootPod): string {
   return `${namespace} ${controller.kind} ${hash ? controller.name.replace(`-${hash}`, '') : controller.name}`;
 }
 
+/** Whether the node is expected to start this pod at a boot. */
+export function isStarting({ finished, terminating, controller, spec }: BootPod): boolean {
+  // Such a pod of a Job is meant to end. If it counted, every run of a CronJob would change the verdict.
+  return !finished && !terminating && !(controller?.kind === 'Job' && spec.get('restartPolicy') === 'Never');
+}
+
 /**
  * kubelet never starts a pod that is terminating or has ended, and only the control plane can replace it.
  * @param starting The pods that a boot would start.
  */
 export function problemsOfEnding(pod: BootPod, starting: readonly BootPod[]): Problem[] {
-  const { controller, terminating, reason, spec } = pod;
+  const { controller, finished, terminating, reason, spec } = pod;
+  if (!finished && !terminating) return [['JobInterrupted', 'it has restartPolicy: Never']];
   if (controller?.kind === 'Job' || starting.some((other) => workloadOf(other) === workloadOf(pod))) return [];
   if (terminating && !controller) return [['PodDeleted', 'it has been deleted, and will not start again']];
   if (terminating) {

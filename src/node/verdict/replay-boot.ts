@@ -7,7 +7,7 @@ import { CSI_NODE, needsOfNode, needsOfPod, OWN_NODE, POD_LIST } from '../needs.
 import { problemsOfAdmission } from './admission-check.js';
 import { type BootNode, readBootNode } from './boot-node.js';
 import { type BootPod, readBootPod } from './boot-pod.js';
-import { problemsOfEnding } from './ending-pods.js';
+import { isStarting, problemsOfEnding } from './ending-pods.js';
 import { type Finding, finding, type Problem } from './findings.js';
 import { NeedCheck } from './need-check.js';
 import { problemsInSpec } from './spec-check.js';
@@ -39,7 +39,7 @@ export async function replayBoot(kubelet: KubeletReplay, nodeName: string, thoro
   }
   if (!listed) return { findings: [...findings, finding('PodsNotCached')], pods: [], node };
 
-  const starting = pods.filter((pod) => !pod.finished && !pod.terminating);
+  const starting = pods.filter(isStarting);
   for (const pod of pods) {
     const problems = starting.includes(pod) ? await problemsOfStart(pod, check, node) : problemsOfEnding(pod, starting);
     findings.push(...problems.map((problem) => finding(...problem, objectKey(pod))));

@@ -32,11 +32,8 @@ export function problemsInSpec(pod: BootPod): Problem[] {
   ];
 }
 
-function problemsOfRestartPolicy({ spec, controller }: BootPod): Problem[] {
-  if (spec.get('restartPolicy') === 'Never') {
-    // A Job's pod is meant to end. Were it a no, every run of a CronJob would change the verdict.
-    return [[controller?.kind === 'Job' ? 'JobInterrupted' : 'RestartPolicyNever', 'it has restartPolicy: Never']];
-  }
+function problemsOfRestartPolicy({ spec }: BootPod): Problem[] {
+  if (spec.get('restartPolicy') === 'Never') return [['RestartPolicyNever', 'it has restartPolicy: Never']];
   return spec
     .get('containers')
     .filter((container) => container.get('restartPolicy') === 'Never')

@@ -107,12 +107,13 @@ describe('images', () => {
 
   test('the sandbox image is found in a sandbox if the runtime does not show its configuration', async () => {
     const { machine, findings, reasons } = await nodeWith([pod('web')]);
-    machine.sandboxImage = { configured: '', running: 'pause:4' };
+    machine.sandboxImage = { configured: '', running: 'pause:4', sinceMs: Date.now() + 1000 };
     machine.missing.add('pause:4');
     expect(await findings()).toEqual([
       'ImageMissing -: the sandbox image pause:4 is not on this node, so no pod can start',
     ]);
-    machine.sandboxImage.running = '';
+    // As when the runtime has been upgraded under its pods.
+    machine.sandboxImage.sinceMs -= 3_600_000;
     expect(await reasons()).toEqual(['CheckFailed -']);
   });
 
@@ -235,7 +236,7 @@ test('a pod that will not start again is named, unless its replacement is here',
     owned('db-0', 'StatefulSet', 'db'),
     owned('db-1', 'StatefulSet', 'db', { terminating: true }),
     owned('ended', 'DaemonSet', 'agent', shutDown),
-    owned('job', 'Job', 'job', { spec: { restartPolicy: 'Never' } }),
+    owned('job', 'Job', 'job', { spec: { restartPolicy: 'Never', containers: [{ imagePullPolicy: 'Always' }] } }),
     owned('job-done', 'Job', 'done', { spec: { restartPolicy: 'Never' }, status: { phase: 'Succeeded' } }),
     owned('web-ended', 'ReplicaSet', 'web-1', shutDown),
     owned('web-new', 'ReplicaSet', 'web-2'),

@@ -24,7 +24,7 @@ export async function startFakeMachine() {
     /** The images that are not pinned, and whether a container uses each. */
     unpinned: new Map<string, boolean>(),
     /** containerd 2 names it only in the status of a sandbox. */
-    sandboxImage: { configured: 'pause:3', running: '' },
+    sandboxImage: { configured: 'pause:3', running: '', sinceMs: 0 },
 
     idOf: (image: string) => `sha256:${Buffer.from(image).toString('hex')}`,
 
@@ -53,7 +53,7 @@ export async function startFakeMachine() {
     },
     ListContainers: () => ({ 1: [...machine.unpinned].map(([name, used]) => used && { 5: machine.idOf(name) }) }),
     Status: () => info('config', { sandboxImage: machine.sandboxImage.configured }),
-    ListPodSandbox: () => ({ 1: { 1: 'sandbox' } }),
+    ListPodSandbox: () => ({ 1: { 1: 'sandbox', 4: machine.sandboxImage.sinceMs * 1e6 } }),
     PodSandboxStatus: () => info('info', { image: machine.sandboxImage.running }),
   });
   server.unref();
