@@ -6,11 +6,15 @@ import type { Change, Room, Target, Write } from './write.js';
 const MAX_WRITES = 256;
 // Only the API server can tell whether a value is valid, so some earlier writes to the same fields are kept.
 const MAX_WITH_SAME_FIELDS = 8;
+// An update restates those before it, which matter only if it copied an invalid value from one. Each costs time to keep.
+const MAX_UPDATES = 32;
 
 /** One accepted write. */
 export interface Entry extends Change, Pick<Write, 'verb'> {
   /** Equal for two writes that set the same fields. */
   readonly fieldsId: string;
+  /** The same for what the write itself changed, where an update also restates the writes before it. */
+  readonly ownFieldsId?: string;
   readonly sinceMs: number;
   /** Orders the writes of all targets, also across restarts. */
   readonly sequence: number;
@@ -18,7 +22,7 @@ export interface Entry extends Change, Pick<Write, 'verb'> {
 
 /**
  * The stored writes of one target. Releases that keep no log store and deliver only `patch`, which is all the
- * writes merged. It is kept up to date so that those releases can still read the row.
+ * writes merged. It is written with each new write, so that those releases can still read the row.
  */
 export interface Row extends Target, Pick<Entry, 'verb' | 'patch' | 'sinceMs' | 'sequence'> {
   /** The uid of the object that was written to. A new object of the same name must not get these writes. */
@@ -38,6 +42,13 @@ export const fieldsSetBy = (write: Target & Change): string[] => kindOf(write).f
 export function fieldsIdOf(write: Target & Change & Pick<Write, 'verb'>): string {
   return write.verb === 'update' && kindOf(write).restatesUpdates ? 'all' : shortId(fieldsSetBy(write).join('\n'));
 }
+
+export const ownFieldsIdOf = (write: Target & Change): string =>
+  shortId(
+    kindOf(write)
+      .fields(write.ownChange ?? write.patch)
+      .join('\n'),
+  );
 
 export function logOf(row: Row): readonly Entry[] {
   const { verb, patch, sinceMs, sequence } = row;
@@ -69,8 +80,10 @@ export const fitsInPatch = (patch: string, room: Room): boolean => Buffer.byteLe
 /** The log with one more write. Undefined if it cannot fit, even without the writes that later ones replace. */
 export function appended(earlier: readonly Entry[], entry: Entry, room: Room): Entry[] | undefined {
   let log = [...earlier, entry];
-  const same = log.filter(({ fieldsId }) => fieldsId === entry.fieldsId);
+  const same = log.filter((one) => one.fieldsId === entry.fieldsId && one.ownFieldsId === entry.ownFieldsId);
   if (same.length > MAX_WITH_SAME_FIELDS) log = without(log, leastNeeded(same));
+  const restated = log.filter(({ fieldsId }) => fieldsId === entry.fieldsId);
+  if (restated.length > MAX_UPDATES) log = without(log, leastNeeded(restated));
   while (log.length > MAX_WRITES || bytesOf(log) > 2 * room.patchBytes) {
     const spare = leastNeeded(log);
     if (!spare) return undefined;

@@ -19,6 +19,7 @@ import {
   inOrder,
   keyOf,
   logOf,
+  ownFieldsIdOf,
   type Pending,
   type Row,
   runsOf,
@@ -121,7 +122,15 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
     const { room } = kindOf(write);
     if (!held && this.#rows.values().filter((row) => kindOf(row).room === room).length >= room.targets) return false;
     const [sequence, sinceMs] = [++this.#sequence, Date.now()];
-    const entry = { ...change, verb, fieldsId: fieldsIdOf({ ...write, ...change }), sinceMs, sequence };
+    const changed = { ...write, ...change };
+    const entry = {
+      ...change,
+      verb,
+      fieldsId: fieldsIdOf(changed),
+      ownFieldsId: ownFieldsIdOf(changed),
+      sinceMs,
+      sequence,
+    };
     const log = appended(held ? logOf(held) : [], entry, room);
     const patch = kindOf(write).join(held?.patch ?? '{}', change.patch, cached);
     if (!log || !fitsInPatch(patch, room)) return false;

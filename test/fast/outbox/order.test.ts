@@ -120,6 +120,12 @@ test('an update that copied an invalid value from the shown object still deliver
   expect(object.spec).toEqual({ ...START.spec, b: 1 });
 });
 
+test('each of many updates that copied an invalid value delivers its own change', async () => {
+  const added = (count) => Object.fromEntries(Array.from({ length: count }, (_, n) => [`key-${n}`, n]));
+  const { object } = await deliverAll(Array.from({ length: 21 }, (_, n) => update({ a: 'invalid', ...added(n) })));
+  expect(object.spec).toEqual({ ...START.spec, ...added(20) });
+});
+
 test('a valid value survives any number of repeats of an invalid one', async () => {
   const { object } = await deliverAll(['1', '2', ...Array(50).fill('invalid')].map((a) => annotate({ a })));
   expect(object.metadata.annotations).toEqual({ a: '2' });
