@@ -55,6 +55,7 @@ export function wireCache(store: Store, { rootDir, maxBytes, node, log, isBorrow
   const lists = new ListRecorder({ store, availability, node, allowance: (view) => eviction.allowance(view) });
   lists.on('consistentList', (view, sinceMs) => tombstones.clearListed(view, sinceMs));
   const absences = new Absences(views, entries, availability);
+  lists.on('consistentList', (view, sinceMs) => guard.consistentList(view, sinceMs));
   const replies = new ReplyRecorder(views, entries, tombstones, absences, availability);
   const invalidation = new Invalidation(views, entries, needs);
   // A CNI plugin reads each pod once. Its copies of pods that have gone would push out those of the oldest that still run.

@@ -30,6 +30,8 @@ export class PodGuard implements StoreClient, Guard {
   readonly #saved = new WeakMap<View, Promise<boolean>>();
   readonly #marker: IntactMarker;
   #unrecordedAnswers = 0;
+  // When the last of those ended, by `performance.now()`, until a list that is known to be later has been recorded.
+  #unrecordedUntilMs: number | undefined;
   #droppedAtLoad = false;
   #reviewing = false;
 
@@ -86,15 +88,24 @@ export class PodGuard implements StoreClient, Guard {
       const representation = { encoding: 'protobuf', form: 'full' } as const;
       for (const view of this.#podViews) view.drop();
       this.#fallBehind(this.views.open({ identity: this.node.identity ?? '', scope, representation }), '');
+      this.#unrecordedUntilMs = performance.now();
       this.#unrecordedAnswers--;
     };
+  }
+
+  /** Call as soon as a consistent list has become a view's content. */
+  consistentList(view: View, startedMs: number): void {
+    if (!isPodView(view.key, this.node) || startedMs < (this.#unrecordedUntilMs ?? Number.POSITIVE_INFINITY)) return;
+    this.#unrecordedUntilMs = undefined;
+    void this.review();
   }
 
   /** Serves a withheld pod list again once the disk has every change that kubelet was sent. Retries the marker too. */
   async review(): Promise<void> {
     if (this.#reviewing) return this.#marker.sync();
     this.#reviewing = true;
-    const podViews = this.intact || !this.store.loaded ? [] : this.#podViews;
+    const mayCatchUp = !this.intact && this.store.loaded && this.#unrecordedUntilMs === undefined;
+    const podViews = mayCatchUp ? this.#podViews : [];
     // Nothing refills the view behind a single list, so a newer view in another encoding may take its place.
     const caughtUp = Array.from(this.#behind, ([view, lag]) => ({ view, lag, at: lag.resourceVersion })).filter(
       ({ view, at }) => podViews.some((other) => (other === view || isFull(other)) && other.reaches(at)),
@@ -146,6 +157,10 @@ export class PodGuard implements StoreClient, Guard {
 
   #viewChanged(view: View, event: ViewEvent): void {
     if (!isPodView(view.key, this.node)) return;
+    if (event.type === 'replaced' && this.#unrecordedUntilMs !== undefined) {
+      // A slow list, or one from a lagging server, may be older than the unrecorded answer. Dropping it causes a refill.
+      queueMicrotask(() => this.#unrecordedUntilMs === undefined || view.drop());
+    }
     if (view.state && (event.type === 'replaced' || (event.type === 'advanced' && event.changes.length > 0))) {
       this.#droppedAtLoad = false;
       // A list in another encoding that nobody keeps up to date must not stand in for this one if this one is lost.

@@ -3,8 +3,13 @@ import type { View } from '../cache/store/view.js';
 import type { ListPart } from '../upstream/list-watch.js';
 
 /** Fills a view with a list of the hub's own. Throws if the cache cannot take it. */
-export async function listInto(lists: ListRecorder, view: View, list: AsyncIterable<ListPart>): Promise<void> {
-  const recording = lists.begin(view, { reader: 'hub' });
+export async function listInto(
+  lists: ListRecorder,
+  view: View,
+  list: AsyncIterable<ListPart>,
+  consistentAtMs?: number,
+): Promise<void> {
+  const recording = lists.begin(view, { reader: 'hub', consistentAtMs });
   const check = (): void => {
     if (!recording.open) throw new Error('the cache cannot take the list');
   };

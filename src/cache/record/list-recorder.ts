@@ -49,6 +49,8 @@ export interface ListRecorderOptions {
  */
 export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: [View, sinceMs: number] }> {
   readonly #paged = new PagedLists();
+  // Only the request for a list's first page says whether it is consistent.
+  readonly #consistentAtMs = new WeakMap<StagedList, number>();
 
   constructor(private readonly options: ListRecorderOptions) {
     super();
@@ -62,6 +64,7 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
     let staged: StagedList | undefined;
     if (continueToken) staged = this.#paged.take(view, continueToken);
     else if (availability.recording) staged = new StagedList(view, allowance(view));
+    if (staged && consistentAtMs !== undefined) this.#consistentAtMs.set(staged, consistentAtMs);
     const release = view.retain();
     const abandon = (): void => {
       staged?.discard();
@@ -89,9 +92,8 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
       finish: (meta) => {
         const list = staged;
         staged = undefined;
-        if (this.#finish(view, list, meta) && consistentAtMs !== undefined) {
-          this.emit('consistentList', view, consistentAtMs);
-        }
+        const sinceMs = list && this.#consistentAtMs.get(list);
+        if (this.#finish(view, list, meta) && sinceMs !== undefined) this.emit('consistentList', view, sinceMs);
         release();
       },
     };
@@ -105,6 +107,7 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
     if (!fits) return false;
     if (meta.continue) {
       if (list?.open) this.#paged.park(list, meta.continue, holderOf(view.key.identity, node));
+      else list?.discard();
       return false;
     }
     if (isNewer(view.state?.resourceVersion ?? '', meta.resourceVersion)) this.emit('olderList');

@@ -84,9 +84,11 @@ export function watchForwarder(options: WatchForwarderOptions): WatchForwarder {
 
 /** Keeps the feed running in place of a recorder. If the feed fails, the watch ends, and its successor is recorded. */
 function relyOn(feed: Feed, reply: UpstreamReply): () => void {
-  return feed.follow(() => {
+  const check = (): void => {
     if (feed.state.is === 'declined') reply.body.destroy(new LinkError('the shared feed has stopped', true));
-  });
+  };
+  check();
+  return feed.follow(check);
 }
 
 /** Undefined until the events are known to be in order. */

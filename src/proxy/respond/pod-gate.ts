@@ -8,6 +8,7 @@ import type { Exchange } from '../exchange.js';
 
 /** Every byte of kubelet's pod list passes here before it is written, whichever backend it came from. */
 export class PodGate {
+  #listing = true;
   #release: Promise<() => void> | undefined;
 
   private constructor(
@@ -33,7 +34,9 @@ export class PodGate {
   /** A client acts on a streaming list only at its closing bookmark, and on any other event at once. */
   async beforeBatch(codec: Codec, { events, resourceVersion }: WatchBatch): Promise<void> {
     const { request } = this.exchange;
-    if (resourceVersion === undefined && request.verb === 'watch' && request.start === 'streaming-list') return;
+    // A server that does not know streaming lists sends an ordinary watch, with no such bookmark.
+    this.#listing &&= resourceVersion === undefined && events.every(({ event }) => event === 'ADDED');
+    if (this.#listing && request.verb === 'watch' && request.start === 'streaming-list') return;
     const telling = events.filter((one) =>
       one.event === 'BOOKMARK' ? codec.endsInitialEvents(one) : one.event !== 'ERROR',
     );

@@ -54,7 +54,7 @@ export class ViewRefills {
     const freeSlot = this.#slots.tryTake(as.lane === 'node' ? THE_NODE : view.key.identity);
     if (!freeSlot) return undefined;
     const about = { resource: resourceName(view.key.scope), namespace: view.key.scope.namespace };
-    const refill = listInto(this.lists, view, new ListWatch(this.upstream, as, view.key).list())
+    const refill = listInto(this.lists, view, new ListWatch(this.upstream, as, view.key).list(), performance.now())
       .then(() => this.log.debug(about, 'refilled a view'))
       .catch((error: Error) => this.log.debug({ ...about, cause: error.message }, 'could not refill a view'))
       .finally(() => {

@@ -71,3 +71,29 @@ test('the pod list is served again once a later one has been recorded, and a Tab
   await rig.reboot();
   expect((await node.get(PODS)).names).toEqual(['a', 'b']);
 });
+
+test('a list that began before the unrecorded answer does not make up for it', async () => {
+  const rig = await withPod();
+  const { api, node } = rig;
+  api.put(pod('aa'));
+  const first = await node.get(`${PODS}&limit=1`);
+  api.put(pod('b'));
+  expect((await node.get(LATER)).names).toEqual(['a', 'aa', 'b']);
+  const rest = await node.get(`${PODS}&limit=1&continue=${encodeURIComponent(first.object.metadata.continue)}`);
+  expect(rest.names).toEqual(['aa']);
+  await rig.offline();
+  await rig.reboot();
+  expect((await node.get(PODS)).status).toBe(503);
+});
+
+test('a consistent list that comes in pages does', async () => {
+  const rig = await withPod();
+  const { api, node } = rig;
+  api.put(pod('b'));
+  await node.get(LATER);
+  const first = await node.get(`${PODS}&limit=1`);
+  await node.get(`${PODS}&limit=1&continue=${encodeURIComponent(first.object.metadata.continue)}`);
+  await rig.hub.logged({ msg: 'the cached pod list has caught up with kubelet' });
+  await rig.offline();
+  expect((await node.get(PODS)).names).toEqual(['a', 'b']);
+});
