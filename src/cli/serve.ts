@@ -71,7 +71,7 @@ const serveFlags = (): Option[] => [
   flag('--max-reconnect-interval <time>', 'the longest gap between attempts to reconnect', duration, '30s'),
   flag('--read-timeout <time>', 'answer a read from the cache if a live server takes this long', duration, '8s'),
   flag('--review-interval <time>', 'how often a caller that is served locally is checked again', duration, '1m'),
-  flag('--endpoint-handover <time>', 'how long corrected endpoints outlast an outage', duration, '15s'),
+  flag('--endpoint-handover <time>', 'how long corrected addresses outlast an outage', duration, '15s'),
   toggle('--node-condition', 'whether the Node shows if it would come back offline', 'true'),
   flag('--verdict-interval <time>', 'how often the answer for that condition is worked out', duration, '30s'),
   flag('--kubelet-root-dir <dir>', "kubelet's --root-dir, which the verdict reads", directory, '/var/lib/kubelet'),

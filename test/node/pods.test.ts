@@ -14,6 +14,7 @@ const NODE_PORT = 30080;
 const NEW_ADDRESS = '10.77.0.3';
 // A DNS pod on another edge node, which nothing here can reach.
 const FAR_DNS = '10.244.200.2';
+const FAR_WEB = '10.244.200.3';
 
 /** How to read kube-proxy's rules in each of its modes, and what they say of an endpoint of shop/web. */
 const MODES = [
@@ -189,12 +190,34 @@ describe.each(MODES)('with flannel, CoreDNS, and kube-proxy in $mode mode', ({ m
 
   test('after an offline reboot that moves every pod, the Service and DNS work', async () => {
     const before = await serviceAnswers();
+    // As the control plane writes them: an endpoint that is not ready has no hints.
+    const { uid } = (await lab().get('pod', 'web', '--namespace=shop')).metadata;
+    const port = { name: 'http', port: 81 };
+    await lab().apply(
+      {
+        apiVersion: 'v1',
+        kind: 'Service',
+        metadata: { name: 'near' },
+        spec: { trafficDistribution: 'PreferSameNode', ports: [port] },
+      },
+      slice(
+        'default',
+        'near',
+        port,
+        { addresses: [before], conditions: { ready: false }, nodeName: NODE_NAME, targetRef: { uid } },
+        { addresses: [FAR_WEB], nodeName: 'edge-2', hints: { forNodes: [{ name: 'edge-2' }] } },
+      ),
+    );
+    await patiently(async () => expect(await natRules()).toContain(FAR_WEB));
     await lab().dropLink();
     await lab().reboot();
     const startedMs = performance.now();
     expect(await patiently(serviceAnswers)).not.toBe(before);
     console.log(`The Service answered by name ${Math.round(performance.now() - startedMs)} ms after kubelet started.`);
     await hasItsOwnRights(/ServiceUnavailable/);
+    const near = `${await serviceAnswers()}:${port.port}`;
+    await patiently(async () => expect(await natRules()).toContain(near));
+    expect(await natRules()).not.toContain(FAR_WEB);
   });
 
   test("when the link returns they work without a break, end up on the cloud's data, and nothing restarts", async () => {
@@ -239,7 +262,7 @@ describe.each(MODES)('with flannel, CoreDNS, and kube-proxy in $mode mode', ({ m
     const before = await containerIds();
     await lab().restoreLink();
     await patiently(async () => expect([await publicIp(), await cloudsAddress()]).toEqual([NEW_ADDRESS, NEW_ADDRESS]));
-    await agentAnswersAt(NEW_ADDRESS);
+    await patiently(() => agentAnswersAt(NEW_ADDRESS));
     expect(await containerIds()).toEqual(before);
   });
 });

@@ -21,7 +21,7 @@ test("the node's clients see the address that kubelet reports offline, until the
   for (const each of [nodeAt(OLD), nodeAt(OLD, 'n2'), pod('web')]) rig.api.put(each);
   const proxy = rig.asPod('kube-proxy', KUBE_PROXY);
   const shown = async () => (await proxy.get(NODES)).object.items.map(ipOf);
-  const register = async (object, client = rig.node) => expect((await client.post(NODES, object)).status).toBe(503);
+  const register = async (object) => expect((await rig.node.post(NODES, object)).status).toBe(503);
   for (const path of [OWN, PODS]) await rig.node.get(path);
   await shown();
   await rig.offline();
@@ -31,7 +31,7 @@ test("the node's clients see the address that kubelet reports offline, until the
   const watch = await rig.node.watch(from(OWN, versionOf(await rig.node.get(OWN))));
   const pods = rig.node.get(PODS).then(({ names }) => [names, watch.events.map(({ object }) => ipOf(object))]);
   await rig.hub.logged({ msg: "the node has lost its address, so pods wait for kubelet's new one" });
-  await register(nodeAt(NEWER), proxy);
+  await proxy.post(NODES, nodeAt(NEWER));
   await register(nodeAt(NEWER, 'n2'));
   await sleep(500);
   await register(nodeAt(NEW));
