@@ -194,7 +194,11 @@ test("a node is moved from YurtHub, and pods that trust only the cluster's CA go
     expect(await restartingKubelet(restartKubelet)).toContain('Client rotation is on');
     await podsAreGiven(2);
     await kubeProxyFollowsTheCloud();
-    await statusSaysYes();
+    await patiently(async () =>
+      expect(await node.shell('holdfast status || true')).toMatch(
+        /now\? UNKNOWN[\s\S]*RequestsNotKnown +kube-system\/kube-proxy/,
+      ),
+    );
   });
   expect([node.yurthub.enabled, (await lab().edge.hub.status()).version]).toEqual([false, '2.0.0']);
   // The stand-in's kubeconfig for kubelet would work with this hub too. YurtHub's would not.

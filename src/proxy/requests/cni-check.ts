@@ -10,7 +10,9 @@ const CALICO_API = /^\/apis\/(crd\.)?projectcalico\.org\//;
  * address leaves no request to replay, and without it no pod gets an address.
  */
 export function unseenCni(starting: readonly Pod[], rows: readonly Row[]): Finding[] {
-  const patched = new Set(rows.map(({ asked }) => asked?.method === 'PATCH' && asked.aboutPod));
+  const patched = new Set(
+    rows.map(({ asked }) => typeof asked === 'object' && asked.method === 'PATCH' && asked.aboutPod),
+  );
   const unpatched = starting.filter((pod) => pod.networkedByCalico && !patched.has(objectKey(pod)));
   const agents = starting.filter((pod) => pod.installsCni);
   return [
@@ -18,7 +20,11 @@ export function unseenCni(starting: readonly Pod[], rows: readonly Row[]): Findi
       finding('CniNotUsingHub', "Calico's CNI plugin did not set it up through the hub's outbox", objectKey(pod)),
     ),
     ...agents.flatMap((pod) => {
-      const doubt = doubtAbout(rows.filter(({ podUid }) => podUid === pod.uid).map(({ asked }) => asked?.url ?? ''));
+      const doubt = doubtAbout(
+        rows
+          .filter(({ podUid }) => podUid === pod.uid)
+          .map(({ asked }) => (typeof asked === 'object' ? asked.url : '')),
+      );
       return doubt ? finding(pod.copesOffline ? 'PodCopes' : 'CniNotSeen', doubt, objectKey(pod)) : [];
     }),
   ];

@@ -6,7 +6,7 @@ import type { NodePods } from '../../node/node-pods.js';
 import { type Finding, finding, type Problem, REASONS, type Reason } from '../../node/verdict/findings.js';
 import { unseenCni } from './cni-check.js';
 import { type Purpose, purposeOf } from './purpose.js';
-import { type Asked, accountOf, askerKey, type RequestRecord, type Row } from './request-record.js';
+import { type Asked, accountOf, askerKey, type Gap, type RequestRecord, type Row } from './request-record.js';
 import { isRead, type RequestReplay, requestOf } from './request-replay.js';
 
 // A check reads each object that a pod has got, and callers of the admin port must not keep the disk busy.
@@ -18,6 +18,11 @@ const OF_PURPOSES: Partial<Record<Purpose, Problem>> = {
   election: ['LeaderElection', 'nobody can hold a Lease without the API server'],
   ipam: ['IpamNeedsServer', 'no pod would get an address'],
   review: ['ReviewNeedsServer', 'the pod could not check who calls it'],
+};
+
+const OF_GAPS: Record<Gap, string> = {
+  overflow: 'its requests are too many or too long for the hub to remember',
+  earlier: 'the hub has no record of the requests that it made at its start; replace the pod',
 };
 
 type Rows = readonly [Row, ...Row[]];
@@ -82,8 +87,8 @@ export class RequestCheck {
     const identities = new Map<string, string | undefined>();
     for (const row of rows) {
       const { asked } = row;
-      if (!asked) {
-        report('RequestsNotKnown', 'its requests are too many or too long for the hub to remember');
+      if (typeof asked !== 'object') {
+        report('RequestsNotKnown', OF_GAPS[asked]);
         continue;
       }
       if (!identities.has(row.identity)) identities.set(row.identity, this.replay.identityOf(row, token));

@@ -40,9 +40,11 @@ export interface Asked {
   readonly aboutPod?: string | undefined;
 }
 
+/** Stands for a caller's requests that did not fit, or for those that it made before the record began. */
+export type Gap = 'overflow' | 'earlier';
+
 export interface Row extends Asker {
-  /** Absent in the row that stands for the requests that did not fit. */
-  readonly asked?: Asked;
+  readonly asked: Asked | Gap;
   /** The row goes when the last of these pods has. Empty until the node's pods are known. */
   readonly keptFor: readonly string[];
 }
@@ -62,7 +64,7 @@ export class RequestRecord {
   readonly #rows: Table<Row>;
 
   constructor(
-    store: Store,
+    private readonly store: Store,
     private readonly pods: NodePods,
   ) {
     this.#rows = new Table(store, { prefix: 'asked/', maxRows: MAX_ROWS, whenFull: 'refuse', outlivesStore: true });
@@ -75,36 +77,46 @@ export class RequestRecord {
   }
 
   find(asker: Asker, id: string): Asked | undefined {
-    return this.#rows.get(`${askerKey(asker)} ${id}`)?.asked;
+    const asked = this.#rows.get(`${askerKey(asker)} ${id}`)?.asked;
+    return typeof asked === 'object' ? asked : undefined;
+  }
+
+  /** The caller goes on from a resourceVersion. If this is its first request, it started before the record began. */
+  resumed(asker: Asker): void {
+    if (this.store.loaded && this.#countOf(asker) === 0) this.#set(`${askerKey(asker)} earlier`, asker, 'earlier');
   }
 
   /** Writes only what is new. Requests with the same `id` count as one. */
   add(asker: Asker, id: string, given: Asked): void {
     const key = `${askerKey(asker)} ${id}`;
-    const held = this.#rows.get(key);
+    const held = this.find(asker, id);
     if (!held && !this.#fits(asker, given)) {
-      this.#set(`${askerKey(asker)} more`, asker, undefined);
+      this.#set(`${askerKey(asker)} overflow`, asker, 'overflow');
       return;
     }
-    const first = held?.asked ?? { ...given, aboutPod: this.#followsPod(asker, given) ? given.aboutPod : undefined };
+    const first = held ?? { ...given, aboutPod: this.#followsPod(asker, given) ? given.aboutPod : undefined };
     const bodyTaken = first.bodyTaken === false ? false : (given.bodyTaken ?? first.bodyTaken);
     this.#set(key, asker, bodyTaken === first.bodyTaken ? first : { ...first, bodyTaken });
   }
 
-  #set(key: string, asker: Asker, asked: Asked | undefined): void {
+  #set(key: string, asker: Asker, asked: Asked | Gap): void {
     const held = this.#rows.get(key);
     const same = held && held.asked === asked && held.identity === asker.identity;
     if (same && held.keptFor.length === 1 && held.keptFor[0] === asker.podUid) return;
     const keptFor = this.#keptFor(asker, asked);
     if (same && keptFor.every((uid) => held.keptFor.includes(uid))) return;
     const { podUid, account, identity } = asker;
-    if (!this.#rows.set(key, { podUid, account, identity, ...(asked && { asked }), keptFor })) this.overflowed = true;
+    if (!this.#rows.set(key, { podUid, account, identity, asked, keptFor })) this.overflowed = true;
     this.revision++;
   }
 
   #fits(asker: Asker, asked: Asked): boolean {
     if (this.#rows.size >= MAX_REQUESTS || JSON.stringify(asked).length > MAX_REQUEST_CHARACTERS) return false;
-    return this.#rows.values().filter((row) => askerKey(row) === askerKey(asker)).length < MAX_PER_CALLER;
+    return this.#countOf(asker) < MAX_PER_CALLER;
+  }
+
+  #countOf(asker: Asker): number {
+    return this.#rows.values().filter((row) => askerKey(row) === askerKey(asker)).length;
   }
 
   /** A CNI plugin asks about each pod that comes and goes, and still does just after it has gone. */
@@ -119,9 +131,11 @@ export class RequestRecord {
    * A CNI plugin acts for the pods on the pod network, and would do so again at a boot. So what it has asked must
    * outlast the pod whose token it borrows, which an upgrade replaces.
    */
-  #keptFor({ podUid, account }: Asker, asked: Asked | undefined): string[] {
+  #keptFor({ podUid, account }: Asker, asked: Asked | Gap): string[] {
     const allocates =
-      asked && asked.method !== 'GET' && purposeOf(parseRequest(asked.method, asked.url, {})) === 'ipam';
+      typeof asked === 'object' &&
+      asked.method !== 'GET' &&
+      purposeOf(parseRequest(asked.method, asked.url, {})) === 'ipam';
     if (podUid && !allocates) return [podUid];
     const running = this.pods.all.filter((pod) => !pod.finished);
     const own = allocates ? [] : running.filter((pod) => accountOf(pod) === account);
@@ -143,5 +157,6 @@ function matterTo(pods: readonly Pod[]): (row: Row) => boolean {
   const uids = new Set(pods.map(({ uid }) => uid));
   const names = new Set(pods.map(objectKey));
   return ({ keptFor, asked }) =>
-    (keptFor.length === 0 || keptFor.some((uid) => uids.has(uid))) && (!asked?.aboutPod || names.has(asked.aboutPod));
+    (keptFor.length === 0 || keptFor.some((uid) => uids.has(uid))) &&
+    (typeof asked !== 'object' || !asked.aboutPod || names.has(asked.aboutPod));
 }

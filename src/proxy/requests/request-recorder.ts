@@ -4,6 +4,7 @@ import type { Caller } from '../../identity/authenticator.js';
 import type { BearerToken } from '../../identity/bearer-token.js';
 import type { KnownTokens } from '../../identity/known-tokens.js';
 import type { KubeRequest } from '../../kube/request.js';
+import { isExplicitVersion } from '../../kube/resource-version.js';
 import { collectionUrl, objectKey, resourceName } from '../../kube/scope.js';
 import type { OutboxBackend } from '../backends/outbox.js';
 import type { Exchange } from '../exchange.js';
@@ -35,6 +36,9 @@ export class RequestRecorder {
     const id =
       byName || !('name' in request) ? shortId(asked) : shortId(request.verb, request.scope, request.subresource);
     const add = (asker: Asker): void => {
+      const resumes =
+        (request.verb === 'list' || request.verb === 'watch') && isExplicitVersion(request.resourceVersion);
+      if (resumes && !this.options.record.find(asker, id)) this.options.record.resumed(asker);
       this.options.record.add(asker, id, byName ? asked : { ...asked, aboutPod: undefined });
       if (forOutbox) void this.#judgeBody(exchange, asker, id, asked);
     };

@@ -1,3 +1,5 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { askControl } from '../../../dist/cli/hub-client.js';
 import { ACCEPT } from '../../support/client.js';
@@ -5,7 +7,7 @@ import { eventually } from '../../support/eventually.js';
 import { configMap, node, pod } from '../../support/fake/objects.js';
 import { ApiError } from '../../support/fake/server.js';
 import { useRig } from '../../support/use-rig.js';
-import { startKubelet, tokenRequest, verdictOf } from '../admin/operator.js';
+import { follow, startKubelet, tokenRequest, verdictOf } from '../admin/operator.js';
 
 vi.setConfig({ testTimeout: 120_000 });
 
@@ -135,6 +137,21 @@ test('a purge, and a token that the hub could not review, count', async () => {
   await are(`${fails}the hub would not know its token`);
   await rig.offline();
   expect([await read(first), await read(unreviewed)]).toEqual([200, 503]);
+});
+
+test('a pod that started before the store was lost is unknown', async () => {
+  const { rig, kubelet, are, podsAre } = await setUp();
+  const app = rig.asPod('app');
+  const watch = await follow(app, `${IN_DEFAULT}/configmaps?limit=500`);
+  await podsAre(1);
+  await are();
+  watch.close();
+
+  const { resourceVersion } = rig.api.put(configMap('prices')).metadata;
+  await rig.reboot({ abrupt: true, whileDown: () => rm(join(rig.hub.rootDir, 'store'), { recursive: true }) });
+  await startKubelet(kubelet);
+  await app.watch(`${IN_DEFAULT}/configmaps?watch=true&resourceVersion=${resourceVersion}`);
+  await are('RequestsNotKnown default/app: the hub has no record of the requests that it made at its start');
 });
 
 test("a CNI plugin's requests are laid to the pod that asks for its token, and outlast that pod", async () => {
