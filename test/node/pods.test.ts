@@ -188,6 +188,21 @@ describe.each(MODES)('with flannel, CoreDNS, and kube-proxy in $mode mode', ({ m
     expect(await containerIds()).toEqual(before);
   });
 
+  test('the verdict finds nothing that flannel, kube-proxy or CoreDNS would lack', async () => {
+    const status = () =>
+      lab()
+        .edge.hub.cli(['status'])
+        .catch(({ stdout }) => stdout);
+    // The one request that fails offline is the client's list of the node's pods.
+    await patiently(async () =>
+      expect((await status()).match(/^(no|unknown) .*/gm)).toEqual([
+        expect.stringMatching(/^unknown +ReadNotCached +default\/client +GET \/api\/v1\/pods\?/),
+      ]),
+    );
+    await lab().kubectl(['annotate', 'pod', 'client', 'holdfast/copes-offline=true']);
+    await patiently(async () => expect(await status()).toContain('offline now? YES'));
+  });
+
   test('after an offline reboot that moves every pod, the Service and DNS work', async () => {
     const before = await serviceAnswers();
     // As the control plane writes them: an endpoint that is not ready has no hints.
