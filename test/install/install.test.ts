@@ -58,20 +58,19 @@ test('and from the tarball, through a link, with no Node on the PATH', async () 
   await expectMainJob(join(bin, 'holdfast'), { PATH: bin });
 });
 
-test("systemd accepts the unit and kubelet's drop-in, and rates the sandbox OK", async () => {
+test("systemd accepts the units and kubelet's drop-in, and rates the sandbox OK", async () => {
   const root = await tarballRoot;
   const units = join(dir, 'units');
   await mkdir(join(units, 'kubelet.service.d'), { recursive: true });
   const shipped = (name: string) => readFile(join(root, 'deploy/systemd', name), 'utf8');
-  await writeFile(
-    join(units, 'holdfast.service'),
-    (await shipped('holdfast.service')).replaceAll('/opt/holdfast', root),
-  );
+  for (const name of ['holdfast.service', 'holdfast-network.service']) {
+    await writeFile(join(units, name), (await shipped(name)).replaceAll('/opt/holdfast', root));
+  }
   await writeFile(join(units, 'kubelet.service'), '[Service]\nExecStart=/bin/true $KUBELET_KUBECONFIG_ARGS\n');
   await writeFile(join(units, 'kubelet.service.d/20-holdfast.conf'), await shipped('20-holdfast.conf'));
 
   // It exits with 0 after an unknown key, so its output is what counts.
-  const verify = 'cd "$1" && systemd-analyze verify --recursive-errors=no ./holdfast.service ./kubelet.service 2>&1';
+  const verify = 'cd "$1" && systemd-analyze verify --recursive-errors=no ./*.service 2>&1';
   expect(await run('sh', ['-c', verify, 'sh', units])).toBe('');
   const security = await run('systemd-analyze', ['security', '--offline=true', join(units, 'holdfast.service')]);
   expect(security).toMatch(/Overall exposure level for holdfast.service: [\d.]+ (OK|SAFE)/);

@@ -31,7 +31,12 @@ export class KubeadmNode {
   constructor(private readonly lab: Lab) {
     const { edge, dir } = lab;
     this.yurthub = new Service(edge, join(dir, 'log/yurthub.log'), () => []);
-    this.#systemctl = new Systemctl(edge, { holdfast: edge.hub, kubelet: edge.kubelet, yurthub: this.yurthub });
+    this.#systemctl = new Systemctl(edge, {
+      holdfast: edge.hub,
+      'holdfast-network': new Service(edge, join(dir, 'log/holdfast-network.log'), () => []),
+      kubelet: edge.kubelet,
+      yurthub: this.yurthub,
+    });
   }
 
   async prepare(): Promise<void> {
