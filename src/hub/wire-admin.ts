@@ -50,7 +50,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
   const keyProblems = (): string[] => [credentials.problem, certificate()?.problem].flatMap((one) => one ?? []);
   const check = new BootCheck({
     ...{ node, availability, needs, guard, presence, replayAs, certificates, keyProblems },
-    podRequests: (thorough) => proxy.requestCheck.findings(replayAs(node.identity ?? '', presence.accept), thorough),
+    podRequests: (kubelet, starting, thorough) => proxy.requestCheck.findings(kubelet, starting, thorough),
     checkMachine: (boot, kubelet) => checkMachine(options, boot, kubelet),
     intervalMs: options.verdictInterval,
   });

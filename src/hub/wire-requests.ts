@@ -17,6 +17,6 @@ export function wireRequests(
   const record = new RequestRecord(store, pods);
   return {
     recorder: new RequestRecorder({ record, tokens, pendingWrites, outbox, online: () => upstream.online }),
-    check: new RequestCheck(record, new RequestReplay({ tokens, ...backends }), pods),
+    check: new RequestCheck(record, new RequestReplay({ tokens, ...backends })),
   };
 }

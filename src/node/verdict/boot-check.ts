@@ -32,14 +32,14 @@ export interface BootCheckOptions {
   checkMachine(boot: ReplayedBoot, kubelet: KubeletReplay): Promise<readonly Finding[]>;
   readonly intervalMs: number;
   /** What would fail of the requests that pods themselves make. It changes without `needs.revision`. */
-  podRequests(thorough: boolean): Promise<readonly Finding[]>;
+  podRequests(kubelet: KubeletReplay, pods: ReplayedBoot['pods'], thorough: boolean): Promise<readonly Finding[]>;
   /** Those that kubelet shows or checks. */
   certificates(): readonly Certificate[];
   /** Why a key or certificate that is in memory now may not be on the disk for the next start. */
   keyProblems(): readonly string[];
 }
 
-/** Works out whether the node would come back if it rebooted offline now. It changes nothing, and needs no link. */
+/** Works out whether the node would come back if it rebooted offline now. It needs no link. */
 export class BootCheck {
   // At most one of each kind runs, however many ask and however long the disk takes.
   readonly #running = new Map<boolean, Promise<Verdict>>();
@@ -107,7 +107,7 @@ export class BootCheck {
       ...surroundings,
       ...kept.findings,
       ...machine.findings,
-      ...(await this.options.podRequests(thorough)),
+      ...(await this.options.podRequests(kubelet, kept.pods, thorough)),
     ];
     return verdictFrom(findings, kept.pods.length);
   }

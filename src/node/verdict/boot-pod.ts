@@ -1,5 +1,5 @@
 import { Document } from '../../kube/document/document.js';
-import { bool, inlined, keys, message, repeated, string, stringMap, time } from '../../kube/document/fields.js';
+import { bool, inlined, keys, message, repeated, string, stringMap } from '../../kube/document/fields.js';
 import { NODE_SELECTOR } from '../../kube/document/selector-schema.js';
 import { type Pod, readPod } from '../../kube/pod.js';
 import type { CachedObject } from '../need.js';
@@ -45,7 +45,6 @@ const SPEC = {
 
 const POD = {
   metadata: message(1, {
-    deletionTimestamp: time(9),
     labels: stringMap(11),
     ownerReferences: repeated(message(13, { kind: string(1), name: string(3), controller: bool(6) })),
   }),
@@ -66,7 +65,6 @@ export interface BootPod extends Pod {
   readonly spec: Document<typeof SPEC>;
   readonly labels: ReadonlyMap<string, string>;
   readonly controller: { readonly kind: string; readonly name: string } | undefined;
-  readonly terminating: boolean;
   /** `status.reason`, such as Evicted. */
   readonly reason: string;
   readonly images: readonly ImageUse[];
@@ -91,7 +89,6 @@ export function readBootPod({ encoding, item }: CachedObject): BootPod {
     spec,
     labels: meta.get('labels'),
     controller: owner && { kind: owner.get('kind'), name: owner.get('name') },
-    terminating: meta.get('deletionTimestamp') !== '',
     reason: pod.get('status').get('reason'),
     images: [
       ...containers.map((one) => ({

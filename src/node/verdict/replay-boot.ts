@@ -1,9 +1,7 @@
-import { Document } from '../../kube/document/document.js';
-import { message, stringMap } from '../../kube/document/fields.js';
-import { hasLabels } from '../../kube/document/selector-schema.js';
 import { objectKey } from '../../kube/scope.js';
 import type { KubeletReplay } from '../kubelet-replay.js';
 import { CSI_NODE, needsOfNode, needsOfPod, OWN_NODE, POD_LIST } from '../needs.js';
+import { hasLocalDns } from './add-ons.js';
 import { problemsOfAdmission } from './admission-check.js';
 import { type BootNode, readBootNode } from './boot-node.js';
 import { type BootPod, readBootPod } from './boot-pod.js';
@@ -11,12 +9,6 @@ import { isStarting, problemsOfEnding } from './ending-pods.js';
 import { type Finding, finding, type Problem } from './findings.js';
 import { NeedCheck } from './need-check.js';
 import { problemsInSpec } from './spec-check.js';
-
-const SERVICES = { group: '', version: 'v1', resource: 'services' };
-const SERVICE = { spec: message(2, { selector: stringMap(2) }) };
-const USUAL_DNS_SELECTOR = new Map([['k8s-app', 'kube-dns']]);
-// That of deploy/coredns.yaml.
-const EDGE_DNS_SELECTOR = new Map([['app.kubernetes.io/name', 'edge-dns']]);
 
 export interface ReplayedBoot {
   readonly findings: readonly Finding[];
@@ -62,15 +54,4 @@ async function findingsOfCsiNode(kubelet: KubeletReplay, name: string, pods: rea
   if ('absent' in reading) return [finding('NotInCluster', `CSINode ${name} does not exist, which makes kubelet exit`)];
   const users = pods.filter((pod) => pod.csiDrivers.length > 0);
   return users.map((pod) => finding('NotCached', `CSINode ${name} is not in the cache`, objectKey(pod)));
-}
-
-/** A node may not list endpoints, so this goes by the Service's selector. */
-async function hasLocalDns(kubelet: KubeletReplay, pods: readonly BootPod[]): Promise<boolean> {
-  const lookup = await kubelet.get(SERVICES, { namespace: 'kube-system', name: 'kube-dns' });
-  const service = 'found' in lookup ? new Document(SERVICE, lookup.found.encoding, lookup.found.item) : undefined;
-  const own = service?.get('spec').get('selector');
-  const selectors = [own?.size ? own : USUAL_DNS_SELECTOR, EDGE_DNS_SELECTOR];
-  return pods.some(
-    ({ namespace, labels }) => namespace === 'kube-system' && selectors.some((selector) => hasLabels(selector, labels)),
-  );
 }

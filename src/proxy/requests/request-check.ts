@@ -2,7 +2,8 @@ import type { BearerToken } from '../../identity/bearer-token.js';
 import type { Pod } from '../../kube/pod.js';
 import { objectKey } from '../../kube/scope.js';
 import type { KubeletReplay } from '../../node/kubelet-replay.js';
-import type { NodePods } from '../../node/node-pods.js';
+import { isServiceAddOn } from '../../node/verdict/add-ons.js';
+import type { BootPod } from '../../node/verdict/boot-pod.js';
 import { type Finding, finding, type Problem, REASONS, type Reason } from '../../node/verdict/findings.js';
 import { unseenCni } from './cni-check.js';
 import { type Purpose, purposeOf } from './purpose.js';
@@ -25,6 +26,9 @@ const OF_GAPS: Record<Gap, string> = {
   earlier: 'the hub has no record of the requests that it made at its start; replace the pod',
 };
 
+/** An operator's trial vouches only for what failed during it. `excusable` is false for what it cannot have covered. */
+type Failure = readonly [reason: Reason, message: string, excusable: boolean];
+
 type Rows = readonly [Row, ...Row[]];
 
 /** What the pods' TokenRequests tell of the service accounts that they are for, as calico-node's do of its CNI plugin's. */
@@ -33,31 +37,38 @@ interface Lent {
   readonly token: BearerToken;
 }
 
+interface Kept {
+  readonly revision: number;
+  readonly starting: readonly BootPod[];
+  readonly atMs: number;
+  readonly findings: readonly Finding[];
+}
+
 /** Finds the pods whose own requests would fail offline. */
 export class RequestCheck {
-  #kept: { readonly revision: number; readonly atMs: number; readonly findings: readonly Finding[] } | undefined;
+  #kept: Kept | undefined;
 
   constructor(
     private readonly record: RequestRecord,
     private readonly replay: RequestReplay,
-    private readonly pods: NodePods,
   ) {}
 
-  async findings(kubelet: KubeletReplay, thorough: boolean): Promise<readonly Finding[]> {
+  async findings(kubelet: KubeletReplay, starting: readonly BootPod[], thorough: boolean): Promise<readonly Finding[]> {
     const { revision } = this.record;
     const atMs = performance.now();
-    if (!thorough && this.#kept?.revision === revision && atMs - this.#kept.atMs < REUSE_MS) return this.#kept.findings;
-    const findings = await this.#check(kubelet);
-    this.#kept = { revision, atMs, findings };
+    const kept = this.#kept;
+    const current = kept?.revision === revision && kept.starting === starting && atMs - kept.atMs < REUSE_MS;
+    if (current && !thorough) return kept.findings;
+    const findings = await this.#check(kubelet, starting);
+    this.#kept = { revision, starting, atMs, findings };
     return findings;
   }
 
-  async #check(kubelet: KubeletReplay): Promise<Finding[]> {
-    const starting = this.pods.all.filter((pod) => !pod.finished && !pod.terminating);
+  async #check(kubelet: KubeletReplay, starting: readonly BootPod[]): Promise<Finding[]> {
     const findings = this.record.overflowed ? [finding('RequestsNotKnown')] : [];
     const lent = new Map<string, Lent>();
     const all = this.record.rowsFor(starting);
-    findings.push(...unseenCni(starting, all));
+    findings.push(...unseenCni(starting, all), ...unseenAddOns(starting, all));
     for (const rows of byCaller(all)) {
       const [{ podUid, account }] = rows;
       const pod = starting.find(({ uid }) => uid === podUid);
@@ -66,8 +77,8 @@ export class RequestCheck {
       const problems = await this.#problems(rows, pod ? await this.replay.tokenOf(pod, kubelet) : token, owners, lent);
       const blamed = owners.find((one) => !one.copesOffline);
       const named = blamed ?? owners[0];
-      for (const [reason, message] of problems) {
-        const excused = named && !blamed && REASONS[reason][0] !== 'warning';
+      for (const [reason, message, excusable] of problems) {
+        const excused = excusable && named && !blamed && REASONS[reason][0] !== 'warning';
         const text = pod ? message : `as service account ${account}, ${message}`;
         findings.push(finding(excused ? 'PodCopes' : reason, text, named && objectKey(named)));
       }
@@ -80,27 +91,41 @@ export class RequestCheck {
     token: BearerToken | undefined,
     owners: Pod[],
     lent: Map<string, Lent>,
-  ): Promise<Problem[]> {
-    const messages = new Map<Reason, Set<string>>();
-    const report = (...[reason, message]: Problem): unknown =>
-      messages.set(reason, (messages.get(reason) ?? new Set()).add(message));
+  ): Promise<Failure[]> {
+    const failures: Failure[] = [];
     const identities = new Map<string, string | undefined>();
     for (const row of rows) {
       const { asked } = row;
       if (typeof asked !== 'object') {
-        report('RequestsNotKnown', OF_GAPS[asked]);
+        failures.push(['RequestsNotKnown', OF_GAPS[asked], true]);
         continue;
       }
       if (!identities.has(row.identity)) identities.set(row.identity, this.replay.identityOf(row, token));
-      const { failure, issued } = await this.replay.replay(identities.get(row.identity), asked);
-      if (failure) report(...problemOf(asked, failure));
+      const identity = identities.get(row.identity);
+      const { failure, issued } = await this.replay.replay(identity, asked);
+      if (failure) {
+        const [reason, message] = problemOf(asked, failure);
+        failures.push([reason, message, identity !== undefined && !asked.wasCached && reason !== 'IpamNeedsServer']);
+      } else if (isRead(asked)) this.record.noteCached(row);
       // A token for another audience, or for one pod, is not what a CNI plugin is given.
       if (issued?.podUid !== '' || asked.token?.audiences.length) continue;
       const { account } = issued;
       lent.set(account, { lenders: [...(lent.get(account)?.lenders ?? []), ...owners], token: issued });
     }
-    return [...messages].flatMap(([reason, all]) => shown(reason, [...all].sort()));
+    return [false, true].flatMap((excusable) =>
+      shown(failures.filter((one) => one[2] === excusable)).map((problem): Failure => [...problem, excusable]),
+    );
   }
+}
+
+/** One that was started before the hub was installed goes on calling the API server, so nothing is cached for it. */
+function unseenAddOns(starting: readonly BootPod[], rows: readonly Row[]): Finding[] {
+  const callers = new Set(rows.map(({ podUid }) => podUid));
+  return starting
+    .filter((pod) => isServiceAddOn(pod) && pod.tokenAudiences.length > 0 && !callers.has(pod.uid))
+    .map((pod) =>
+      finding('RequestsNotKnown', 'it has made no request through the hub; replace the pod', objectKey(pod)),
+    );
 }
 
 /** Pods come before service accounts, so that it is known by then who has lent each its token. */
@@ -120,9 +145,11 @@ function problemOf(asked: Asked, failure: string): Problem {
 }
 
 /** One request is enough to explain a no. To judge an unknown, an operator needs to see them all. */
-function shown(reason: Reason, messages: readonly string[]): Problem[] {
-  if (REASONS[reason][0] === 'no') return messages.slice(0, 1).map((message) => [reason, message]);
-  const more = messages.length - MAX_SHOWN;
-  const lines = more > 0 ? [...messages.slice(0, MAX_SHOWN), `${more} more would fail`] : messages;
-  return lines.map((message) => [reason, message]);
+function shown(failures: readonly Failure[]): Problem[] {
+  return [...new Set(failures.map(([reason]) => reason))].flatMap((reason) => {
+    const messages = [...new Set(failures.flatMap((one) => (one[0] === reason ? one[1] : [])))].sort();
+    const most = REASONS[reason][0] === 'no' ? 1 : MAX_SHOWN;
+    const more = most > 1 && messages.length > most ? [`${messages.length - most} more would fail`] : [];
+    return [...messages.slice(0, most), ...more].map((message): Problem => [reason, message]);
+  });
 }

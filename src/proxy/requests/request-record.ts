@@ -36,6 +36,8 @@ export interface Asked {
   readonly ensures?: string | undefined;
   /** Whether the outbox takes every body that this write has come with. */
   readonly bodyTaken?: boolean | undefined;
+  /** A verdict has found its answer in the cache, so the pod has not been shown to do without it. */
+  readonly wasCached?: boolean;
   /** NAMESPACE/NAME of the pod that it reads or writes. */
   readonly aboutPod?: string | undefined;
 }
@@ -97,6 +99,13 @@ export class RequestRecord {
     const first = held ?? { ...given, aboutPod: this.#followsPod(asker, given) ? given.aboutPod : undefined };
     const bodyTaken = first.bodyTaken === false ? false : (given.bodyTaken ?? first.bodyTaken);
     this.#set(key, asker, bodyTaken === first.bodyTaken ? first : { ...first, bodyTaken });
+  }
+
+  noteCached(row: Row): void {
+    const { asked } = row;
+    if (typeof asked !== 'object' || asked.wasCached) return;
+    const [key] = [...this.#rows.entries()].find(([, one]) => one === row) ?? [];
+    if (key) this.#rows.set(key, { ...row, asked: { ...asked, wasCached: true } });
   }
 
   #set(key: string, asker: Asker, asked: Asked | Gap): void {

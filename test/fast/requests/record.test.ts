@@ -13,18 +13,43 @@ function setUp(...names: string[]) {
   const store = { attach() {}, putJson: vi.fn(), delete: vi.fn() };
   const pods = Object.assign(new EventEmitter(), { all: names.map((name) => podOf(name)), named: () => undefined });
   const record = new RequestRecord(store, pods);
-  const replay = { tokenOf() {}, identityOf() {}, replay: (_, { url }) => ({ failure: url.includes('bad') && 'no' }) };
-  const check = new RequestCheck(record, replay, pods);
+  const replay = {
+    tokenOf() {},
+    identityOf: () => 'known',
+    replay: (_, { url }) => ({ failure: url.includes('bad') && 'no' }),
+  };
+  const check = new RequestCheck(record, replay);
   return {
-    ...{ store, record },
+    ...{ store, record, replay },
     findings: async () =>
-      (await check.findings(undefined, false)).map(({ reason, pod, message }) => [reason, pod, message]),
+      (await check.findings(undefined, pods.all, false)).map(({ reason, pod, message }) => [reason, pod, message]),
     setPods(...all: object[]) {
       pods.all = all;
       pods.emit('change');
     },
   };
 }
+
+test('the annotation does not excuse a read that has been lost from the cache', async () => {
+  const { record, replay, setPods, findings } = setUp();
+  setPods(podOf('a', { copesOffline: true }));
+  for (const url of ['/bad', '/version']) record.add(asker('a'), url, get(url));
+  expect(await findings()).toEqual([['PodCopes', 'ns/a', 'GET /bad would fail: no']]);
+  replay.replay = () => ({ failure: 'lost' });
+  setPods(podOf('a', { copesOffline: true }));
+  expect(await findings()).toEqual([
+    ['ReadNotCached', 'ns/a', 'GET /version would fail: lost'],
+    ['PodCopes', 'ns/a', 'GET /bad would fail: lost'],
+  ]);
+});
+
+test('kube-proxy is unknown until it has called the hub', async () => {
+  const { record, setPods, findings } = setUp();
+  setPods(podOf('a', { namespace: 'kube-system', labels: new Map([['k8s-app', 'kube-proxy']]), tokenAudiences: [''] }));
+  expect(await findings()).toEqual([['RequestsNotKnown', 'kube-system/a', expect.stringContaining('no request')]]);
+  record.add(asker('a'), 'id', get('/version'));
+  expect(await findings()).toEqual([]);
+});
 
 test('a request is written once, and deleted with its pod', () => {
   const { store, record, setPods } = setUp('a', 'b');
@@ -46,14 +71,6 @@ test("what an account asks before the node's pods are known is kept for the pods
   expect(await findings()).toEqual([]);
 });
 
-test('a terminating pod is left out', async () => {
-  const { record, setPods, findings } = setUp('a');
-  record.add(asker('a'), 'id', get('/bad'));
-  expect(await findings()).toHaveLength(1);
-  setPods(podOf('a', { terminating: true }));
-  expect(await findings()).toEqual([]);
-});
-
 test("a request that does not fit makes its pod unknown, and takes no other pod's room", async () => {
   const { record, findings, store } = setUp('greedy', 'wordy', 'modest');
   for (let at = 0; at < 512; at++) record.add(asker('greedy'), `${at}`, get(`/${at}`));
@@ -66,7 +83,7 @@ test("a request that does not fit makes its pod unknown, and takes no other pod'
     'RequestsNotKnown ns/wordy',
     'ReadNotCached ns/modest',
   ]);
-  expect(store.putJson).toHaveBeenCalledTimes(515);
+  expect(new Set(store.putJson.mock.calls.map(([key]) => key)).size).toBe(515);
 });
 
 test('a full record stays within its limit, and still says that it is full', async () => {

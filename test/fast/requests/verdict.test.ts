@@ -7,7 +7,7 @@ import { eventually } from '../../support/eventually.js';
 import { configMap, node, pod } from '../../support/fake/objects.js';
 import { ApiError } from '../../support/fake/server.js';
 import { useRig } from '../../support/use-rig.js';
-import { follow, startKubelet, tokenRequest, verdictOf } from '../admin/operator.js';
+import { cache, follow, startKubelet, tokenRequest, verdictOf } from '../admin/operator.js';
 
 vi.setConfig({ testTimeout: 120_000 });
 
@@ -177,7 +177,12 @@ test("a CNI plugin's requests are laid to the pod that asks for its token, and o
   await are(`IpamNeedsServer ${as} DELETE ${HANDLES}/first would fail: no pod would get an address`);
   expect((await verdictOf(rig.hub)).answer).toBe('no');
   api.patch('pods', 'calico-node', COPES);
-  await are(`PodCopes ${as} DELETE`);
+  await eventually(async () =>
+    expect(await cache(rig.hub, 'get', 'pods', 'calico-node', '-n', 'default')).toMatchObject({
+      stdout: expect.stringContaining('copes'),
+    }),
+  );
+  await are(`IpamNeedsServer ${as} DELETE`);
   api.remove('pods', 'calico-node');
   await are('IpamNeedsServer undefined: as service account default/plugin, DELETE');
   // As after a move to host-local IPAM: the pods that got their addresses in the old way have been replaced.
