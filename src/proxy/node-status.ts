@@ -42,13 +42,13 @@ export class NodeStatus {
     if (!encoding) return;
     const { item } = codecs[encoding].unwrap(body);
     if (codecs[encoding].meta(item).name !== this.node.name) return;
-    this.addresses.reported(addressesInRegistration(encoding, item));
+    this.addresses.reported(addressesInRegistration(encoding, item), 'registration');
   }
 
   /** kubelet sends what differs from the Node that it was shown, so the API server would never hear of a correction. */
   #patches(patch: Buffer): Buffer {
     const shown = this.addresses.current;
-    this.addresses.reported(addressesInPatch(patch));
+    this.addresses.reported(addressesInPatch(patch), 'patch');
     return shown ? patchWithAddresses(patch, shown) : patch;
   }
 }

@@ -26,7 +26,7 @@ export interface ReportedAddressesOptions {
   readonly upstream: Upstream;
   readonly log: Logger;
   readonly enabled: boolean;
-  /** How long they outlast the outage. */
+  /** How long they outlast the first patch that takes them to the API server. */
   readonly handoverMs: number;
   replayAs(identity: string): KubeletReplay;
 }
@@ -45,8 +45,7 @@ export class ReportedAddresses extends EventEmitter<{ change: []; report: [] }> 
     const limits = { maxRows: 1, whenFull: 'evict', outlivesStore: false } as const;
     const afterLoad = (): void => void this.emit('change');
     this.#byNode = new Table(options.store, { prefix: 'node-addresses/', ...limits, afterLoad });
-    options.upstream.on('offline', () => clearTimeout(this.#handover));
-    options.upstream.on('reconnect', () => this.#startHandover());
+    options.upstream.on('offline', () => this.#cancelHandover());
   }
 
   get current(): Addresses | undefined {
@@ -55,11 +54,13 @@ export class ReportedAddresses extends EventEmitter<{ change: []; report: [] }> 
   }
 
   /** kubelet registers its Node, or patches its status. Online, that only keeps a correction up to date. */
-  reported(addresses: Addresses): void {
+  reported(addresses: Addresses, by: 'registration' | 'patch'): void {
     const { enabled, upstream } = this.options;
     const wanted = enabled && internalIps(addresses).length > 0 && (!upstream.confirmed || this.current);
     this.#turn = this.#turn.then(async () => {
       if (wanted) await this.#take(addresses);
+      // The API server learns nothing from a registration, and kubelet may take long to get from that to a patch.
+      if (by === 'patch' && upstream.confirmed && this.current) this.#startHandover();
       this.#heard = true;
       this.emit('report');
     });
@@ -88,20 +89,24 @@ export class ReportedAddresses extends EventEmitter<{ change: []; report: [] }> 
   }
 
   async #take(addresses: Addresses): Promise<void> {
-    const { node, upstream, log } = this.options;
+    const { node, log } = this.options;
     if (!node.name || isDeepStrictEqual(addresses, this.current ?? (await this.#cached()))) return;
     log.info(
       { addresses: internalIps(addresses) },
       "kubelet reports a new address, which the node's clients are shown",
     );
     this.#byNode.set(node.name, addresses);
-    if (upstream.confirmed) this.#startHandover();
+    this.#cancelHandover();
     this.emit('change');
   }
 
-  #startHandover(): void {
+  #cancelHandover(): void {
     clearTimeout(this.#handover);
-    this.#handover = setTimeout(() => {
+    this.#handover = undefined;
+  }
+
+  #startHandover(): void {
+    this.#handover ??= setTimeout(() => {
       this.#byNode.deleteWhere('handed over', () => true);
       this.emit('change');
     }, this.options.handoverMs).unref();

@@ -55,7 +55,13 @@ test("the node's clients see the address that kubelet reports offline, until the
   const stored = rig.api.get('nodes', 'n1');
   expect([stored.status.phase, ipOf(stored)]).toEqual(['Running', NEWER]);
 
+  // However long kubelet takes to send its first patch, the correction lasts until then.
   await rig.reboot({ args: [...QUICK, '--endpoint-handover', '1ms'] });
+  rig.api.put(nodeAt(OLD));
+  await rig.node.post(NODES, nodeAt(NEW));
+  await sleep(500);
+  await eventually(async () => expect(await shown()).toEqual([NEW, OLD]));
+  await rig.node.patch(`${NODES}/n1/status`, { status: { phase: 'Running' } }, STRATEGIC);
   rig.api.put(nodeAt(OLD));
   await eventually(async () => expect(await shown()).toEqual([OLD, OLD]));
   const online = await proxy.watch(from(NODES, versionOf(await proxy.get(NODES))));
