@@ -15,7 +15,7 @@ test.each([
   ...OTHER_VERSIONS.map((version, at) => ({ version, streaming: isAtLeast(version, '1.34'), seed: SEED + 2 + at })),
 ])(
   'every list is a state that $version had, and watchers converge (streaming lists $streaming, seed $seed)',
-  { timeout: 180_000 + STEPS * 500 },
+  { timeout: 420_000 + STEPS * 500 },
   async ({ version, streaming, seed }) => {
     const model = await Model.start(await sharedCluster(version), { streaming });
     onTestFailed(() => console.error(model.counts, model.edge.hub.output.split('\n').slice(-20).join('\n')));

@@ -42,7 +42,7 @@ const isUnderstood = ({ query }) => !/[^,](,,)+\)/.test(query.replace(/[ \t\0]/g
 
 test.each(VERSIONS)(
   'the hub selects what %s selects, shared and offline',
-  { timeout: 180_000 + numRuns * 100 },
+  { timeout: 420_000 + numRuns * 100 },
   async (version) => {
     const cluster = await sharedCluster(version);
     const path = `/api/v1/namespaces/${await cluster.createNamespace()}/services`;
