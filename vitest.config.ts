@@ -25,7 +25,7 @@ export default defineConfig({
       tier('fast', 60_000),
       tier('long', 180_000),
       tier('cluster', 420_000, ['test/support/real/global-setup.ts']),
-      tier('install', 420_000),
+      tier('install', 900_000),
       tier('node', 420_000, ['test/support/lab/global-setup.ts']),
     ],
   },

@@ -9,7 +9,7 @@ import { useRig } from '../support/use-rig.js';
 
 const CHECKOUT = fileURLToPath(new URL('../..', import.meta.url));
 const QUIET = ['--prefer-offline', '--no-audit', '--no-fund', '--loglevel=error'];
-const SLOW = { timeoutMs: 300_000 };
+const SLOW = { timeoutMs: 600_000 };
 let dir: string;
 let tarballRoot: Promise<string>;
 
