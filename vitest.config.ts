@@ -27,6 +27,7 @@ export default defineConfig({
       tier('cluster', 420_000, ['test/support/real/global-setup.ts']),
       tier('install', 900_000),
       tier('node', 420_000, ['test/support/lab/global-setup.ts']),
+      tier('vm', 3_600_000, ['test/support/vm/global-setup.ts']),
     ],
   },
 });

@@ -64,6 +64,8 @@ export interface HubOptions {
   env?: NodeJS.ProcessEnv;
   /** How to run `holdfast`, if not from this checkout's build. */
   command?: string[];
+  /** How long it may take to listen, for a command that is emulated. */
+  patienceMs?: number;
   /** By default a temporary directory, which `close()` removes. */
   rootDir?: string;
 }
@@ -115,7 +117,7 @@ export class Hub {
   async start(changes: Partial<Omit<HubOptions, 'rootDir'>> = {}): Promise<void> {
     if (this.running) throw new Error('The hub is already running: stop or kill it first');
     this.#options = { ...this.#options, ...changes };
-    const { kubeconfig, args = [], env, command } = this.#options;
+    const { kubeconfig, args = [], env, command, patienceMs = PATIENCE_MS } = this.#options;
     this.port ||= await reservePort();
     this.adminPort ||= await reservePort();
     this.machine ??= await startFakeMachine();
@@ -135,7 +137,7 @@ export class Hub {
     }
     const listening = () => this.logs.slice(firstLog).find((record) => record.msg === 'listening');
     try {
-      await eventually(() => !!listening() || !this.running, { timeoutMs: PATIENCE_MS, what: 'the hub to listen' });
+      await eventually(() => !!listening() || !this.running, { timeoutMs: patienceMs, what: 'the hub to listen' });
       if (!this.running) throw new Error(`it exited with code ${await this.#process.exited}`);
     } catch (cause) {
       await this.kill();

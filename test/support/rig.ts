@@ -17,7 +17,7 @@ export const KUBELET_USER_AGENT = 'kubelet/v1.34.3 (linux/amd64) kubernetes/0000
 const SYNC_WAIT_MS = 1_500;
 const NOTICE_TIMEOUT_MS = 45_000;
 
-export interface RigOptions extends Pick<HubOptions, 'args' | 'env' | 'command'> {
+export interface RigOptions extends Pick<HubOptions, 'args' | 'env' | 'command' | 'patienceMs'> {
   api?: FakeOptions;
   /** The hub makes its own CA and certificate. Others share one, to start sooner. */
   ownPki?: boolean;
