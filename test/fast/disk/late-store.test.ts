@@ -17,11 +17,11 @@ const rightsKnown = (rig) => rig.hub.logged({ msg: 'checked a right to write off
 async function rebootWithoutKey(rig) {
   const key = join(rig.hub.rootDir, 'pki/store.key');
   await rig.reboot({ whileDown: () => rename(key, `${key}.away`) });
-  const lacksKey = async () => JSON.stringify((await rig.hub.status()).problems).includes('encryption key');
-  expect(await lacksKey()).toBe(true);
+  const problems = async () => (await rig.hub.status()).problems;
+  expect(await problems()).toContainEqual(expect.stringContaining('encryption key'));
   return async () => {
     await rename(`${key}.away`, key);
-    await eventually(async () => !(await lacksKey()));
+    await eventually(async () => expect(await problems()).toEqual([]));
   };
 }
 

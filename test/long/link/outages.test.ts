@@ -65,7 +65,8 @@ test.concurrent('a link of 3 s and 256 kbit/s is online, and its silence is foun
 });
 
 test.concurrent('a health check that is queued behind 30 s of lists does not take the link down', async (context) => {
-  const { api, link, node, hub } = await useOwnRig(context, { args: PATIENT });
+  // A server may send the lists one after another, and the cache must not answer for those that wait.
+  const { api, link, node, hub } = await useOwnRig(context, { args: [...PATIENT, '--read-timeout=5m'] });
   await node.get(CONFIG_MAPS);
   for (let n = 0; n < 25; n++) api.put(configMap(`c${n}`, { data: { a: randomBytes(10_000).toString('base64') } }));
   link.slow({ bitsPerSecond: 256_000 });
@@ -86,7 +87,10 @@ test.concurrent('a health check that is queued behind 30 s of lists does not tak
   });
   checks[0]();
   context
-    .expect((await lists).map((list) => [list.names.length, isReplayed(list)]))
+    .expect(
+      (await lists).map((list) => [list.names.length, isReplayed(list)]),
+      hub.output,
+    )
     .toEqual(Array(4).fill([25, false]));
   context.expect(hub.output).not.toContain('API server is down');
 });
