@@ -46,6 +46,8 @@ describe.each(VERSIONS)('kubectl %s through the hub', (version) => {
       },
     });
     const rules = [{ apiGroups: ['', group], resources: ['configmaps', 'pods', 'widgets'], verbs: ['*'] }];
+    // kubectl 1.25 lists these to validate a List.
+    rules.push({ apiGroups: ['apiextensions.k8s.io'], resources: ['customresourcedefinitions'], verbs: ['list'] });
     const token = await cluster.serviceAccountToken(namespace, 'operator', rules);
     edge = await startEdge(cluster);
     kubeconfig = await cluster.kubeconfig({ token }, edge.hub.url, edge.hub.ca);
