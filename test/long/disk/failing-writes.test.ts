@@ -5,11 +5,11 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { codecs } from '../../../dist/kube/codecs.js';
 import { parseRequest } from '../../../dist/kube/request.js';
 import { Database } from '../../../dist/storage/database.js';
+import { itemsOf, NODE, openCache, podsKey, recordList, shellAt, viewKey } from '../../fast/disk/open-cache.js';
+import { PODS, scratch } from '../../fast/disk/scratch.js';
 import { ACCEPT, encodeProtobuf } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { pod } from '../../support/fake/objects.js';
-import { itemsOf, NODE, openCache, podsKey, recordList, shellAt, viewKey } from './open-cache.js';
-import { PODS, scratch } from './scratch.js';
 
 // The node tier has real full, read-only and frozen disks. Here one call is replaced, so no root is needed.
 function breakDisk(rootDir, method, how) {

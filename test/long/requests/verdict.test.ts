@@ -2,12 +2,12 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { askControl } from '../../../dist/cli/hub-client.js';
+import { cache, follow, startKubelet, tokenRequest, verdictOf } from '../../fast/admin/operator.js';
 import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, node, pod } from '../../support/fake/objects.js';
 import { ApiError } from '../../support/fake/server.js';
 import { useRig } from '../../support/use-rig.js';
-import { cache, follow, startKubelet, tokenRequest, verdictOf } from '../admin/operator.js';
 
 vi.setConfig({ testTimeout: 120_000 });
 

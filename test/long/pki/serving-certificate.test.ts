@@ -10,8 +10,8 @@ import {
   MAX_EARLIER_NAMES,
   type ServingCertificate,
 } from '../../../src/pki/serving-certificate.js';
+import { refusal, scratch } from '../../fast/pki/scratch.js';
 import { createCa } from '../../support/pki.js';
-import { refusal, scratch } from './scratch.js';
 
 // Root writes whatever the permissions say, so a bad disk is played by these two calls.
 vi.mock('node:fs/promises', async (original) => {

@@ -1,8 +1,4 @@
 import { describe, expect, test } from 'vitest';
-import { ACCEPT } from '../../support/client.js';
-import { eventually } from '../../support/eventually.js';
-import { node, service } from '../../support/fake/objects.js';
-import { useRig } from '../../support/use-rig.js';
 import {
   addressesIn,
   brief,
@@ -16,7 +12,11 @@ import {
   slice,
   take,
   versionOf,
-} from './harness.js';
+} from '../../fast/hub/harness.js';
+import { ACCEPT } from '../../support/client.js';
+import { eventually } from '../../support/eventually.js';
+import { node, service } from '../../support/fake/objects.js';
+import { useRig } from '../../support/use-rig.js';
 
 const inPool = (name, pool) => node(name, { metadata: { labels: { 'apps.openyurt.io/nodepool': pool } } });
 const annotated = (name, annotations, type = 'ClusterIP') =>

@@ -2,13 +2,22 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { REASONS } from '../../../src/node/verdict/findings.js';
+import {
+  follow,
+  metricsOf,
+  named,
+  obstacles,
+  startKubelet,
+  status,
+  tokenRequest,
+  verdictOf,
+} from '../../fast/admin/operator.js';
 import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, node, pod, secret, service } from '../../support/fake/objects.js';
 import { runHoldfast } from '../../support/hub.js';
 import { writeKubeconfig } from '../../support/pki.js';
 import { useRig } from '../../support/use-rig.js';
-import { follow, metricsOf, named, obstacles, startKubelet, status, tokenRequest, verdictOf } from './operator.js';
 
 // Each test runs several commands, which on a busy machine take seconds apiece.
 vi.setConfig({ testTimeout: 180_000 });

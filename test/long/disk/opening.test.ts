@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { Level } from 'level';
 import { expect, onTestFinished, test } from 'vitest';
 import { Sealer } from '../../../dist/storage/sealing.js';
+import { filesIn, PODS, scratch } from '../../fast/disk/scratch.js';
 import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, pod, secret } from '../../support/fake/objects.js';
@@ -12,7 +13,6 @@ import { startFakeApiServer } from '../../support/fake/server.js';
 import { startLink } from '../../support/link.js';
 import { writeKubeconfig } from '../../support/pki.js';
 import { useRig } from '../../support/use-rig.js';
-import { filesIn, PODS, scratch } from './scratch.js';
 
 const AT = '/api/v1/namespaces/default';
 const problemsOf = async (hub) => (await hub.status()).problems.join('\n');

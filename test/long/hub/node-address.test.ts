@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
+import { brief, from, KUBE_PROXY, PODS, QUICK, versionOf } from '../../fast/hub/harness.js';
 import { eventually } from '../../support/eventually.js';
 import { node, pod } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
-import { brief, from, KUBE_PROXY, PODS, QUICK, versionOf } from './harness.js';
 
 // No machine has these: they are reserved for documentation.
 const [OLD, NEW, NEWER] = ['203.0.113.5', '203.0.113.9', '203.0.113.10'];

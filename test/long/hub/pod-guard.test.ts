@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
+import { brief, from, PODS, versionOf } from '../../fast/hub/harness.js';
 import { ACCEPT } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { pod } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
-import { brief, from, PODS, versionOf } from './harness.js';
 
 const LATER = `${PODS}&fromALaterRelease=1`;
 

@@ -4,11 +4,21 @@ import { isIPv6 } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import { connect } from 'node:tls';
 import { expect, test } from 'vitest';
+import {
+  addressesIn,
+  configMaps,
+  from,
+  KUBE_PROXY,
+  PODS,
+  SLICES,
+  services,
+  slice,
+  versionOf,
+} from '../../fast/hub/harness.js';
 import { ACCEPT, PROTOBUF } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, node, pod } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
-import { addressesIn, configMaps, from, KUBE_PROXY, PODS, SLICES, services, slice, versionOf } from './harness.js';
 
 const hasIPv6 = Object.values(networkInterfaces())
   .flat()

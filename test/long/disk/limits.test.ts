@@ -1,11 +1,11 @@
 import { expect, test } from 'vitest';
 import { parseRequest } from '../../../dist/kube/request.js';
+import { byHand, byName, KIB, mounting, sized, tokenRequest } from '../../fast/disk/by-hand.js';
+import { podsKey, viewKey } from '../../fast/disk/open-cache.js';
+import { listAndWatch, PODS } from '../../fast/disk/scratch.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, pod, secret } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
-import { byHand, byName, KIB, mounting, sized, tokenRequest } from './by-hand.js';
-import { podsKey, viewKey } from './open-cache.js';
-import { listAndWatch, PODS } from './scratch.js';
 
 test('the least recently used goes first, and what a boot needs never does', async () => {
   const { cache, fill, upkeep } = await byHand({ maxBytes: 100 * KIB });
