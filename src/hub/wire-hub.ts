@@ -8,7 +8,6 @@ import { BearerToken } from '../identity/bearer-token.js';
 import { isAccountIdentity, KnownTokens } from '../identity/known-tokens.js';
 import { Rights } from '../identity/rights.js';
 import { parseRequest } from '../kube/request.js';
-import { parseServerVersion } from '../kube/server-version.js';
 import { Outbox } from '../outbox/outbox.js';
 import type { CredentialSource } from '../pki/credential.js';
 import { caKeyIds } from '../pki/pem.js';
@@ -113,7 +112,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, serv
   });
   const needRefills = new NeedRefills({
     ...{ upstream, availability, node, pods, needs, replies, log, replayAs, issued },
-    serverVersion: () => parseServerVersion(clusterCheck.facts?.gitVersion ?? ''),
+    serverVersion: () => clusterCheck.serverVersion,
   });
   const filterInputs = new FilterInputSource({
     ...{ filters, node, pods, upstream, feeds, clusterCheck, addresses, hub },

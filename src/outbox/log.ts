@@ -44,11 +44,7 @@ export function fieldsIdOf(write: Target & Change & Pick<Write, 'verb'>): string
 }
 
 export const ownFieldsIdOf = (write: Target & Change): string =>
-  shortId(
-    kindOf(write)
-      .fields(write.ownChange ?? write.patch)
-      .join('\n'),
-  );
+  shortId(fieldsSetBy({ ...write, patch: write.ownChange ?? write.patch }).join('\n'));
 
 export function logOf(row: Row): readonly Entry[] {
   const { verb, patch, sinceMs, sequence } = row;

@@ -4,6 +4,7 @@ import type { Logger } from 'pino';
 import { Backoff } from '../base/backoff.js';
 import type { Availability } from '../cache/availability.js';
 import { isExplicitVersion, isNewer, newest } from '../kube/resource-version.js';
+import { parseServerVersion, type ServerVersion } from '../kube/server-version.js';
 import type { Store } from '../storage/store.js';
 import { Table } from '../storage/table.js';
 import { AS_NODE, type Upstream } from '../upstream/upstream.js';
@@ -71,6 +72,10 @@ export class ClusterCheck extends EventEmitter<{ restored: []; historyLost: []; 
 
   get facts(): ClusterFacts | undefined {
     return this.#table.get(FACTS);
+  }
+
+  get serverVersion(): ServerVersion | undefined {
+    return parseServerVersion(this.facts?.gitVersion ?? '');
   }
 
   /** Resolves when no check is under way. */

@@ -7,7 +7,6 @@ import { readAnnotations, readLabels } from '../kube/codecs.js';
 import type { PodAddress } from '../kube/pod.js';
 import { addressAfterPatch } from '../kube/pod-status-patch.js';
 import { namedIn, parseScope, type Scope, scopeText, wholeResource } from '../kube/scope.js';
-import { parseServerVersion } from '../kube/server-version.js';
 import type { NodePods } from '../node/node-pods.js';
 import type { Upstream } from '../upstream/upstream.js';
 import type { ClusterCheck } from './cluster-check.js';
@@ -120,7 +119,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     return {
       ...hub(),
       nodeName: node.name,
-      serverVersion: parseServerVersion(clusterCheck.facts?.gitVersion ?? ''),
+      serverVersion: clusterCheck.serverVersion,
       pool: this.#pool,
       // A key is "/NAME", since nodes have no namespace.
       poolMembers: members ? new Set(Array.from(members.keys(), (key) => key.slice(1))) : former,

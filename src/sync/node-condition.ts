@@ -5,6 +5,7 @@ import type { NodeIdentity } from '../cache/owner.js';
 import { Document } from '../kube/document/document.js';
 import { NODE } from '../kube/document/node-schema.js';
 import type { KubeletReplay } from '../node/kubelet-replay.js';
+import { OWN_NODE } from '../node/needs.js';
 import { type Verdict, withoutNames } from '../node/verdict/findings.js';
 import { AS_NODE, type Upstream } from '../upstream/upstream.js';
 
@@ -12,8 +13,6 @@ const CONDITION_TYPE = 'OfflineBootReady';
 const STATUSES = { yes: 'True', no: 'False', unknown: 'Unknown' } as const;
 const PATCH_TIMEOUT_MS = 30_000;
 const LONGEST_RETRY_MS = 30 * 60_000;
-
-const NODES = { group: '', version: 'v1', resource: 'nodes' };
 
 export interface NodeConditionOptions {
   readonly node: NodeIdentity;
@@ -87,7 +86,7 @@ export class NodeCondition {
     if (!steady) return;
 
     // kubelet's copy shows for free when the Node was made anew, or someone else changed the condition.
-    const lookup = availability.problem ? undefined : await replayAs(identity).get(NODES, { name });
+    const lookup = availability.problem ? undefined : await replayAs(identity).get(OWN_NODE.resource, { name });
     const copy = lookup && 'found' in lookup ? new Document(NODE, lookup.found.encoding, lookup.found.item) : undefined;
     const agrees = copy !== undefined && textOf(conditionIn(copy)) === wanted;
     const cached =

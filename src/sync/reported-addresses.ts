@@ -7,11 +7,11 @@ import { TIMED_OUT, within } from '../base/timeout.js';
 import type { NodeIdentity } from '../cache/owner.js';
 import { addressesOf, internalIps, type NodeAddress } from '../kube/node-addresses.js';
 import type { KubeletReplay } from '../node/kubelet-replay.js';
+import { OWN_NODE } from '../node/needs.js';
 import type { Store } from '../storage/store.js';
 import { Table } from '../storage/table.js';
 import type { Upstream } from '../upstream/upstream.js';
 
-const NODES = { group: '', version: 'v1', resource: 'nodes' };
 const DISK_TIMEOUT_MS = 1000;
 // kubelet reports as soon as its runtime is up. It may first look its own name up, at a DNS server that is silent.
 const REPORT_TIMEOUT_MS = 30_000;
@@ -117,7 +117,7 @@ export class ReportedAddresses extends EventEmitter<{ change: []; report: [] }> 
     const { node, replayAs } = this.options;
     if (!node.identity || !node.name) return [];
     const reading = replayAs(node.identity)
-      .get(NODES, { name: node.name })
+      .get(OWN_NODE.resource, { name: node.name })
       .then((lookup) => ('found' in lookup ? addressesOf(lookup.found.encoding, lookup.found.item) : []))
       .catch(() => []);
     const addresses = await within(DISK_TIMEOUT_MS, reading);

@@ -45,14 +45,14 @@ export class ImageCheck {
     return this.#ofCollection(image, `the sandbox image ${name}`);
   }
 
-  async #ofUse(pod: BootPod, { user, image: name }: ImageUse): Promise<Problem[]> {
-    const what = `image ${name} of ${user}`;
+  async #ofUse(pod: BootPod, { by, name: user, image: name }: ImageUse): Promise<Problem[]> {
+    const what = `image ${name} of ${by} ${user}`;
     const image = await this.#find(name);
     if (!image) return [['ImageMissing', `${what} is not on this node`]];
     const pullers = await this.sources.records.pullersOf(name, image.id);
     if (await this.#isAmong(pod, pullers, repositoryOf(name))) {
       // The runtime does not list the images of volumes, which kubelet spares while their pod has containers.
-      return user.startsWith('volume') ? [] : this.#ofCollection(image, what);
+      return by === 'volume' ? [] : this.#ofCollection(image, what);
     }
     const secrets = [...new Set(pullers.kubernetesSecrets?.map((one) => one.name))].join(' or ');
     const why = secrets

@@ -54,8 +54,9 @@ const POD = {
 
 /** An image that kubelet makes sure of before a pod runs. */
 export interface ImageUse {
-  /** Such as "container web". */
-  readonly user: string;
+  readonly by: 'container' | 'volume';
+  /** Of that container or volume. */
+  readonly name: string;
   readonly image: string;
   readonly pullPolicy: string;
 }
@@ -92,12 +93,14 @@ export function readBootPod({ encoding, item }: CachedObject): BootPod {
     reason: pod.get('status').get('reason'),
     images: [
       ...containers.map((one) => ({
-        user: `container ${one.get('name')}`,
+        by: 'container' as const,
+        name: one.get('name'),
         image: one.get('image'),
         pullPolicy: one.get('imagePullPolicy'),
       })),
       ...imageVolumes.map((one) => ({
-        user: `volume ${one.get('name')}`,
+        by: 'volume' as const,
+        name: one.get('name'),
         image: one.get('image').get('reference'),
         pullPolicy: one.get('image').get('pullPolicy'),
       })),

@@ -16,9 +16,9 @@ export function problemsInSpec(pod: BootPod): Problem[] {
     ...images
       .filter(({ pullPolicy }) => pullPolicy === 'Always')
       .map(
-        ({ user }): Problem => [
+        ({ by, name }): Problem => [
           'ImagePullAlways',
-          `${user} has ${user.startsWith('volume') ? 'pullPolicy' : 'imagePullPolicy'}: Always`,
+          `${by} ${name} has ${by === 'volume' ? 'pullPolicy' : 'imagePullPolicy'}: Always`,
         ],
       ),
     // kubelet keeps the key in memory alone, so it needs a new certificate after every boot.

@@ -7,7 +7,7 @@ import type { FeedAccess } from '../../identity/feed-access.js';
 import { predatesField } from '../../kube/field-values.js';
 import type { ListRequest, WatchRequest } from '../../kube/request.js';
 import { resourceName, selectedName, sliceOf, wholeResource } from '../../kube/scope.js';
-import { isBefore, parseServerVersion } from '../../kube/server-version.js';
+import { isBefore } from '../../kube/server-version.js';
 import type { ClusterCheck } from '../../sync/cluster-check.js';
 import type { Feed } from '../../sync/feeds/feed.js';
 import type { Feeds } from '../../sync/feeds/feeds.js';
@@ -89,7 +89,7 @@ export class SharedFeedBackend implements Backend {
   /** True of most consistent reads, a later page, a Table, and a field selector that this server would refuse. */
   #needsServer(request: Read): boolean {
     const { resource, fields } = request.scope;
-    const server = parseServerVersion(this.options.clusterCheck.facts?.gitVersion ?? '');
+    const server = this.options.clusterCheck.serverVersion;
     if (request.accept.prefersTable || fields.some(({ key }) => predatesField(server, resource, key))) return true;
     if (request.verb === 'list') return isConsistent(request) || request.exact || request.continue !== '';
     if (!isConsistent(request)) return false;
