@@ -29,10 +29,10 @@ export async function loadCredential(path: string, files: FilesRead = new Map())
   const ca = await loadCa(path, kubeconfig.ca, read);
   const certificate = await loadCertificate(path, kubeconfig.client, read);
   const token = await loadToken(kubeconfig, read);
-  const { server, tlsServerName } = kubeconfig;
+  const { server, tlsServerName, proxyUrl } = kubeconfig;
   return {
     kubeconfig,
-    credential: { server, tlsServerName, ca: ca.value, certificate: certificate.value, token: token.value },
+    credential: { server, tlsServerName, proxyUrl, ca: ca.value, certificate: certificate.value, token: token.value },
     problem: certificate.problem ?? token.problem ?? ca.problem,
   };
 }

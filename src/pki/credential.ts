@@ -2,6 +2,8 @@
 export interface Credential {
   readonly server: string;
   readonly tlsServerName?: string | undefined;
+  /** It may hold a password. */
+  readonly proxyUrl?: string | undefined;
   readonly ca: string;
   /** Both absent while the files that the kubeconfig names have not been written yet. */
   readonly certificate?: ClientCertificate | undefined;

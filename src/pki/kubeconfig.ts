@@ -11,6 +11,8 @@ export interface Kubeconfig {
   /** An https URL, with any path prefix and no trailing slash. */
   readonly server: string;
   readonly tlsServerName: string | undefined;
+  /** An http, https or socks5 URL, as it was written. It may hold a password. */
+  readonly proxyUrl: string | undefined;
   readonly ca: Source;
   readonly client: { readonly cert: Source; readonly key: Source } | undefined;
   readonly token: string | undefined;
@@ -93,11 +95,11 @@ function entry(root: Fields, kind: 'context' | 'cluster' | 'user', name: string 
   return isFields(fields) ? fields : {};
 }
 
-function readCluster(cluster: Fields, directory: string): Pick<Kubeconfig, 'server' | 'tlsServerName' | 'ca'> {
+function readCluster(
+  cluster: Fields,
+  directory: string,
+): Pick<Kubeconfig, 'server' | 'tlsServerName' | 'proxyUrl' | 'ca'> {
   const server = serverUrl(text(cluster, 'server'));
-  if (isSet(cluster['proxy-url'])) {
-    throw new InputError('proxy-url is not supported; remove it, and give the node a direct route to the API server');
-  }
   // kubectl reads YAML 1.1, in which all of these are true.
   if (/^(true|yes|y|on)$/i.test(String(cluster['insecure-skip-tls-verify']))) {
     throw new InputError(
@@ -108,7 +110,17 @@ function readCluster(cluster: Fields, directory: string): Pick<Kubeconfig, 'serv
   if (ca === undefined) {
     throw new InputError('the cluster has no CA; set certificate-authority or certificate-authority-data');
   }
-  return { server, tlsServerName: text(cluster, 'tls-server-name'), ca };
+  return {
+    server,
+    tlsServerName: text(cluster, 'tls-server-name'),
+    proxyUrl: proxyUrl(text(cluster, 'proxy-url')),
+    ca,
+  };
+}
+
+function proxyUrl(url: string | undefined): string | undefined {
+  if (url === undefined || (/^(https?|socks5):\/\//i.test(url) && URL.canParse(url))) return url;
+  throw new InputError('proxy-url is not an http, https or socks5 URL; write it as http://HOST:PORT');
 }
 
 function serverUrl(server: string | undefined): string {

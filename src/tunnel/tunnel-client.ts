@@ -1,8 +1,8 @@
 import { type Http2Session, performServerHandshake, type ServerHttp2Stream } from 'node:http2';
-import { isIP } from 'node:net';
 import { connect, type TLSSocket } from 'node:tls';
 import { Backoff } from '../base/backoff.js';
 import type { Log } from '../base/log.js';
+import { trustOptions } from '../upstream/dial/trust.js';
 import type { TlsIdentity } from '../upstream/exchange.js';
 import { type Address, addressText } from './address.js';
 import { causeOf, dial } from './dial.js';
@@ -78,9 +78,7 @@ export class TunnelClient {
       this.#down("the tunnel needs the node's client certificate, and the kubeconfig has none");
       return;
     }
-    const { cert, key } = certificate;
-    const servername = isIP(server.host) ? '' : server.host;
-    const socket = connect({ ...server, servername, ca, cert, key, ALPNProtocols: ALPN });
+    const socket = connect({ ...server, ...trustOptions({ ca, name: server.host, certificate }), ALPNProtocols: ALPN });
     this.#socket = socket;
     let upAtMs = Number.POSITIVE_INFINITY;
     const lost = (reason: string): void => {

@@ -1,10 +1,11 @@
 import type { ClientHttp2Session } from 'node:http2';
-import { connect, isIP, type Socket } from 'node:net';
+import { connect, type Socket } from 'node:net';
 import { Readable } from 'node:stream';
 import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
 import { urlToHttpOptions } from 'node:url';
 import type { Dispatcher } from 'undici';
 import type { Clock } from './clock.js';
+import { explainTrustError, trustOptions } from './dial/trust.js';
 import {
   type Lane,
   LinkError,
@@ -27,17 +28,11 @@ const KEEPALIVE_MS = 6 * 60_000;
 // So a busy stream that is cancelled is paused for this long before its reset, until flow control stops the server.
 const LINGER_MS = 3000;
 
-export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions & { host: string } {
+export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions {
   const host = urlToHttpOptions(url).hostname ?? '';
   const name = identity.tlsServerName ?? host;
   const certificate = lane === 'node' ? identity.certificate : undefined;
-  return {
-    host: name,
-    servername: isIP(name) ? '' : name,
-    ca: identity.ca,
-    cert: certificate?.cert,
-    key: certificate?.key,
-  };
+  return trustOptions({ ca: identity.ca, name, certificate });
 }
 
 export interface ConnectionPlan {
@@ -75,7 +70,9 @@ export class Connection {
     this.#wire.setKeepAlive(true, KEEPALIVE_MS);
     const ALPNProtocols = http2 ? ['h2', 'http/1.1'] : ['http/1.1'];
     this.#socket = connectTls({ ...tlsOptions(url, identity, lane), socket: this.#wire, ALPNProtocols });
-    this.#socket.on('error', (error: NodeJS.ErrnoException) => this.close(error.message || String(error.code)));
+    this.#socket.on('error', (error: NodeJS.ErrnoException) =>
+      this.close(explainTrustError(error) ?? (error.message || String(error.code))),
+    );
     this.#socket.on('close', () => this.close('the server closed the connection'));
     // The TLS handshake takes at least one round trip to the API server. TCP's may end at a nearby load balancer or
     // satellite modem, so it is not timed.

@@ -47,6 +47,8 @@ export class TurnedAway extends LinkError {
 export interface TlsIdentity {
   readonly ca: string;
   readonly tlsServerName?: string | undefined;
+  /** The cluster's proxy-url: http, https or socks5. It may hold a password. */
+  readonly proxyUrl?: string | undefined;
   readonly certificate?: { readonly cert: string; readonly key: string } | undefined;
   readonly token?: string | undefined;
 }

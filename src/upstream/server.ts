@@ -1,4 +1,4 @@
-import { type ConnectionOptions, checkServerIdentity } from 'node:tls';
+import type { ConnectionOptions } from 'node:tls';
 import { Backoff } from '../base/backoff.js';
 import { type Clock, systemClock } from './clock.js';
 import { Connection, tlsOptions } from './connection.js';
@@ -84,8 +84,7 @@ export class Server {
 
   /** For upgraded requests such as exec, which open a connection of their own. */
   tlsOptions(lane: Lane): ConnectionOptions {
-    const { host: name = '', ...options } = tlsOptions(this.url, this.options.identity(), lane);
-    return { ...options, checkServerIdentity: (_, certificate) => checkServerIdentity(name, certificate) };
+    return tlsOptions(this.url, this.options.identity(), lane);
   }
 
   async send(request: UpstreamRequest): Promise<UpstreamReply> {

@@ -88,6 +88,14 @@ test.for([
   expect(files.current).toMatchObject({ server: url, tlsServerName: 'kubernetes' });
 });
 
+test.for(['http://me:secret@localhost:3128', 'https://localhost', 'socks5://[::1]:1080'])(
+  'the proxy %s',
+  async (url) => {
+    const files = await (await scratch()).open(withCluster({ 'proxy-url': url }));
+    expect(files.current.proxyUrl).toBe(url);
+  },
+);
+
 test('a chain and a CA bundle are kept whole, and the leaf says who the node is', async () => {
   const files = await (await scratch()).open(
     kubeconfig(
@@ -148,7 +156,7 @@ describe('a bad kubeconfig gets one line with the cause, the cure and no secret'
     ['two CAs', withCluster({ 'certificate-authority': 'ca.crt' }), /both certificate-authority and/],
     ['no verification', withCluster({ 'insecure-skip-tls-verify': true }), /insecure-skip-tls-verify/],
     ['no verification, in YAML 1.1', withCluster({ 'insecure-skip-tls-verify': 'yes' }), /insecure-skip-tls-verify/],
-    ['a proxy', withCluster({ 'proxy-url': `http://me:${TOKEN}@localhost` }), /proxy-url is not supported/],
+    ['an FTP proxy', withCluster({ 'proxy-url': `ftp://me:${TOKEN}@localhost` }), /proxy-url is not an http/],
     ['exec', withUser({ exec: { command: 'aws' } }), /exec plugin is not supported/],
     ['auth-provider', withUser({ 'auth-provider': { name: 'oidc' } }), /auth-provider is not supported/],
     ['basic auth', withUser({ username: 'me', password: TOKEN }), /basic authentication/],
