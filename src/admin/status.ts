@@ -59,7 +59,7 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
     online: upstream.online && upstream.confirmed,
     degraded: problems.length > 0,
     problems,
-    servers: upstream.servers.map(({ url, health }) => ({ url: url.origin, ...health })),
+    servers: upstream.servers.map(({ url, proxy, health }) => ({ url: url.origin, proxy, ...health })),
     tunnels: hub.tunnels.map((tunnel) => tunnel.status),
     serverVersion: hub.serverVersion(),
     cache: {

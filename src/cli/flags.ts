@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { InvalidArgumentError, Option } from 'commander';
+import { type Address, parseAddress } from '../base/address.js';
 import { isEveryAddress } from '../hub/settings.js';
-import { type Address, parseAddress } from '../tunnel/address.js';
 
 const DURATION_MS = new Map([
   ['ms', 1],

@@ -1,8 +1,8 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
+import { addressText } from '../base/address.js';
 import type { ServeOptions } from '../hub/settings.js';
 import { isEveryAddress } from '../hub/settings.js';
-import { addressText } from '../tunnel/address.js';
 import { kubeconfigFlag, proxyFlags, rootDirFlag } from './flags.js';
 
 type Options = Pick<ServeOptions, 'kubeconfig' | 'rootDir' | 'bindProxyAddress' | 'proxySecurePort' | 'tlsCertFile'>;

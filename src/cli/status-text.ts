@@ -2,6 +2,7 @@ import type { Status } from '../admin/status.js';
 import { ageOf, bytesText, counted, span, table } from './terminal.js';
 
 type Rows = string[][];
+type Link = { state: string; sinceMs: number; reason?: string; proxy?: string | undefined };
 
 const timeText = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+/, '');
 const headed = (head: string[], rows: Rows): Rows => (rows.length > 0 ? [head, ...rows] : []);
@@ -21,6 +22,7 @@ export function statusText(status: Status): string {
       problems.map((problem) => [problem]),
     ),
     headed(['LINK', 'ADDRESS', 'STATE', 'SINCE', 'DETAIL'], links(status)),
+    headed(['CAUSE', 'WHAT TO DO'], advice(status)),
     summary(status),
     headed(
       ['FILTER', 'STATE', 'MISSES', 'DETAIL'],
@@ -34,15 +36,23 @@ export function statusText(status: Status): string {
 }
 
 function links({ servers, tunnels }: Status): Rows {
-  const row = (kind: string, address: string, link: { state: string; sinceMs: number; reason?: string }): string[] => [
+  const row = (kind: string, address: string, link: Link): string[] => [
     ...[kind, address, link.state],
     `${timeText(link.sinceMs)} (${ageOf(link.sinceMs)})`,
-    link.reason ?? '',
+    link.reason ?? (link.proxy ? `through the proxy ${link.proxy}` : ''),
   ];
   return [
     ...servers.map((one) => row('API server', one.url, one)),
     ...tunnels.map((one) => row('tunnel', one.server, one)),
   ];
+}
+
+/** One cause often takes every link down, and is then named once. */
+function advice({ servers, tunnels }: Status): Rows {
+  const rows = [...servers, ...tunnels].flatMap((link) =>
+    link.state === 'down' && link.cause && link.advice ? [[link.cause, link.advice]] : [],
+  );
+  return [...new Map(rows.map((row) => [row[1], row])).values()];
 }
 
 function summary({ version, serverVersion, cache, certificates, feeds, outbox }: Status): Rows {

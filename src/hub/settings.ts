@@ -1,4 +1,4 @@
-import type { Address } from '../tunnel/address.js';
+import type { Address } from '../base/address.js';
 
 /** The flags of `holdfast serve`. Times are in milliseconds and sizes in bytes. */
 export interface ServeOptions {

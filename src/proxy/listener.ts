@@ -6,6 +6,7 @@ import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import type { Logger } from 'pino';
 import { Budget, THE_NODE } from '../base/budget.js';
 import { type Authenticator, type Peer, peerOf } from '../identity/authenticator.js';
+import { MAX_REPLY_HEADER_BYTES } from '../upstream/exchange.js';
 import type { Pipeline } from './pipeline.js';
 
 const MAX_HEADER_BYTES = 64 * 1024;
@@ -106,6 +107,9 @@ export class Listener {
       keepAlive: true,
       keepAliveInitialDelay: KEEPALIVE_MS,
       maxSessionMemory: MAX_SESSION_MEGABYTES,
+      // HTTP/2 counts 32 bytes for each header, so only their size is limited, as in Go.
+      maxHeaderListPairs: MAX_HEADER_BYTES / 32,
+      maxSendHeaderBlockLength: MAX_REPLY_HEADER_BYTES,
       settings: { maxConcurrentStreams: MAX_STREAMS_PER_CONNECTION, maxHeaderListSize: MAX_HEADER_BYTES },
     });
     // The HTTP/1.1 side reads this from the server, and the constructor has no option for it.

@@ -6,15 +6,14 @@ import type { Caller } from '../identity/authenticator.js';
 import type { KnownTokens } from '../identity/known-tokens.js';
 import { collect } from '../kube/limits.js';
 import { Refusal } from '../kube/status.js';
-import { LinkError } from '../upstream/exchange.js';
+import type { Dial } from '../upstream/dial/dial.js';
+import { LinkError, MAX_REPLY_HEADER_BYTES } from '../upstream/exchange.js';
 import type { Upstream } from '../upstream/upstream.js';
 import { headersForUpstream } from './headers.js';
 
 const ANSWER_TIMEOUT_MS = 60_000;
 const MAX_REFUSAL_BYTES = 1024 * 1024;
 const CLOSE_TIMEOUT_MS = 5000;
-// A session may outlive a short silence of the link, so only TCP ends it.
-const KEEPALIVE_MS = 60_000;
 
 /** Joins the client to the API server, on a connection of its own, and only after a 101. */
 export async function proxyUpgrade(
@@ -31,25 +30,24 @@ export async function proxyUpgrade(
   const { headers } = upstream.authorize({ lane: caller.lane, headers: given });
   message.headers = { ...headers, connection: 'Upgrade', upgrade: message.headers.upgrade };
 
-  const proxy = httpProxy.createProxyServer({
-    target: server.url.href,
-    changeOrigin: true,
-    // An agent's options outrank the request's. It keeps no session, which could carry one lane's identity to another.
-    agent: new Agent({ ...server.tlsOptions(caller.lane), maxCachedSessions: 0 }),
-  });
+  const dial = server.dial(caller.lane);
+  const createConnection = (_: unknown, done: (error: Error | null, made?: Duplex) => void): void =>
+    void dial.ready.then((made) => done(null, made), done);
+  const agent = Object.assign(new Agent(), { createConnection });
+  const proxy = httpProxy.createProxyServer({ target: server.url.href, changeOrigin: true, agent });
   // This pass lets only WebSocket through, and kubectl also speaks SPDY.
   const passes = proxy as unknown as { wsPasses: { name: string }[] };
   passes.wsPasses = passes.wsPasses.filter(({ name }) => name !== 'checkMethodAndHeader');
   let request: ClientRequest | undefined;
   proxy.on('proxyReqWs', (made) => {
-    request = made;
+    request = Object.assign(made, { maxHeaderSize: MAX_REPLY_HEADER_BYTES });
     // http-proxy tidies the path, and the server must judge what the client sent.
     made.path = server.url.pathname.replace(/\/$/, '') + message.url;
   });
   // A client that has closed its input still waits for the output.
   socket.allowHalfOpen = true;
   proxy.ws(message, socket, head);
-  const refusal = await answerTo(request as ClientRequest, socket, (cancel) => {
+  const refusal = await answerTo(request as ClientRequest, dial, socket, (cancel) => {
     upstream.once('offline', cancel);
     return () => upstream.off('offline', cancel);
   });
@@ -70,10 +68,14 @@ export async function proxyUpgrade(
 /** Undefined once the two are joined. Either one closing closes the other. */
 function answerTo(
   request: ClientRequest,
+  dial: Dial,
   socket: Duplex,
   whenOffline: (cancel: () => void) => () => void,
 ): Promise<IncomingMessage | undefined> {
-  const cancel = (): void => void request.destroy(new Error('no answer'));
+  const cancel = (): void => {
+    request.destroy(new Error('no answer'));
+    dial.giveUp('no answer');
+  };
   const timer = setTimeout(cancel, ANSWER_TIMEOUT_MS);
   const undo = whenOffline(cancel);
   socket.once('close', cancel);
@@ -84,7 +86,6 @@ function answerTo(
     request.on('upgrade', (_, joined) => {
       socket.off('close', cancel).once('close', () => closeSoon(joined));
       joined.removeAllListeners('error').on('error', () => joined.destroy());
-      joined.setKeepAlive(true, KEEPALIVE_MS);
       joined.once('close', () => closeSoon(socket));
       resolve(undefined);
     });

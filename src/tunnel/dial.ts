@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
-import type { Address } from './address.js';
+import type { Address } from '../base/address.js';
 
 /** A connection that cannot be made. The message becomes the HTTP reason phrase, which is all that kubectl shows. */
 export class DialError extends Error {

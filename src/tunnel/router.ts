@@ -1,7 +1,7 @@
 import type { ClientHttp2Stream } from 'node:http2';
 import { type BlockList, isIP, type Socket, SocketAddress } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Address } from './address.js';
+import type { Address } from '../base/address.js';
 import { DialError, dial } from './dial.js';
 import type { TunnelServer } from './tunnel-server.js';
 

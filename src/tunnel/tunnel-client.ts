@@ -1,16 +1,18 @@
 import { type Http2Session, performServerHandshake, type ServerHttp2Stream } from 'node:http2';
-import { connect, type TLSSocket } from 'node:tls';
+import type { TLSSocket } from 'node:tls';
+import { type Address, addressText } from '../base/address.js';
 import { Backoff } from '../base/backoff.js';
 import type { Log } from '../base/log.js';
-import { trustOptions } from '../upstream/dial/trust.js';
-import type { TlsIdentity } from '../upstream/exchange.js';
-import { type Address, addressText } from './address.js';
+import { Dial } from '../upstream/dial/dial.js';
+import { proxyNameFor } from '../upstream/dial/proxy-choice.js';
+import type { Diagnosis, LinkError, TlsIdentity } from '../upstream/exchange.js';
 import { causeOf, dial } from './dial.js';
 import { ALPN, HEARTBEAT_MS, maintain, ping, printable, REASON_HEADER, SESSION_OPTIONS } from './session.js';
 import { splice } from './splice.js';
 
 // This allows for TCP and TLS over a 3 s round trip.
 const ATTEMPT_TIMEOUT_MS = 20_000;
+const NO_ANSWER = 'no answer; is holdfast cloud listening there?';
 const KUBELET_TIMEOUT_MS = 3000;
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 10_000;
@@ -28,10 +30,12 @@ export interface TunnelClientOptions {
 
 type State =
   | { readonly state: 'up'; readonly sinceMs: number }
-  | { readonly state: 'down'; readonly sinceMs: number; readonly reason: string };
+  | ({ readonly state: 'down'; readonly sinceMs: number; readonly reason: string } & Partial<Diagnosis>);
 
 export type TunnelStatus = State & {
   readonly server: string;
+  /** The proxy through which it is reached, if any. */
+  readonly proxy: string | undefined;
   /** Open connections to kubelet. */
   readonly streams: number;
   /** How many times the tunnel has come up. */
@@ -43,7 +47,7 @@ export class TunnelClient {
   #state: State = { state: 'down', sinceMs: Date.now(), reason: 'connecting' };
   #streams = 0;
   #connects = 0;
-  #socket: TLSSocket | undefined;
+  #dial: Dial | undefined;
   #session: Http2Session | undefined;
   #timer: NodeJS.Timeout | undefined;
   readonly #backoff = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS);
@@ -54,7 +58,8 @@ export class TunnelClient {
 
   get status(): TunnelStatus {
     const server = addressText(this.options.server);
-    return { server, ...this.#state, streams: this.#streams, connects: this.#connects };
+    const proxy = proxyNameFor(this.options.server, this.options.identity().proxyUrl);
+    return { server, proxy, ...this.#state, streams: this.#streams, connects: this.#connects };
   }
 
   /** The link or the credential has changed: dial now, or find out whether the connection has survived. */
@@ -66,58 +71,68 @@ export class TunnelClient {
   stop(): void {
     clearTimeout(this.#timer);
     this.#session?.destroy();
-    this.#socket?.destroy();
-    this.#session = this.#socket = undefined;
+    this.#dial?.giveUp('the tunnel is closing');
+    this.#session = this.#dial = undefined;
   }
 
   #connect(): void {
     this.stop();
-    const { server, identity, log, heartbeatMs = HEARTBEAT_MS } = this.options;
-    const { ca, certificate } = identity();
-    if (!certificate) {
+    const identity = this.options.identity();
+    if (!identity.certificate) {
       this.#down("the tunnel needs the node's client certificate, and the kubeconfig has none");
       return;
     }
-    const socket = connect({ ...server, ...trustOptions({ ca, name: server.host, certificate }), ALPNProtocols: ALPN });
-    this.#socket = socket;
+    const dial = new Dial({ target: this.options.server, identity, lane: 'node', alpn: ALPN });
+    this.#dial = dial;
+    this.#timer = setTimeout(() => dial.giveUp(NO_ANSWER), ATTEMPT_TIMEOUT_MS);
+    dial.ready.then(
+      (socket) => this.#dial === dial && this.#greet(dial, socket),
+      (error: LinkError) => this.#dial === dial && this.#down(printable(error.message), error.diagnosis),
+    );
+  }
+
+  #greet(dial: Dial, socket: TLSSocket): void {
+    const { server, log, heartbeatMs = HEARTBEAT_MS } = this.options;
     let upAtMs = Number.POSITIVE_INFINITY;
     const lost = (reason: string): void => {
-      if (this.#socket !== socket) return;
+      if (this.#dial !== dial) return;
       if (performance.now() - upAtMs > STABLE_AFTER_MS) this.#backoff.reset();
       this.#down(printable(reason));
     };
-    this.#timer = setTimeout(() => lost('no answer; is holdfast cloud listening there?'), ATTEMPT_TIMEOUT_MS);
+    clearTimeout(this.#timer);
+    this.#timer = setTimeout(() => lost(NO_ANSWER), ATTEMPT_TIMEOUT_MS);
     socket.on('error', (error) => lost(causeOf(error)));
     socket.on('close', () => lost('the server closed the connection'));
-    socket.once('secureConnect', () => {
-      if (socket.alpnProtocol !== 'h2') return lost('the server is not holdfast cloud; check the port');
-      const session = performServerHandshake(socket, SESSION_OPTIONS);
-      this.#session = session;
-      session.on('error', (error) => lost(causeOf(error)));
-      session.on('goaway', (_code, _lastStream, reason?: Buffer) =>
-        lost(reason?.toString() ?? 'the server closed the connection'),
-      );
-      session.on('stream', (stream) => void this.#serve(stream));
-      // A TLS 1.3 handshake ends before the server has checked our certificate. It pings once it has accepted it.
-      session.once('ping', () => {
-        if (this.#session !== session) return;
-        clearTimeout(this.#timer);
-        upAtMs = performance.now();
-        this.#connects++;
-        this.#state = { state: 'up', sinceMs: Date.now() };
-        log.info({ server: addressText(server) }, 'tunnel is up');
-      });
-      maintain(session, socket, heartbeatMs);
+    if (socket.alpnProtocol !== 'h2') {
+      lost('the server is not holdfast cloud; check the port');
+      return;
+    }
+    const session = performServerHandshake(socket, SESSION_OPTIONS);
+    this.#session = session;
+    session.on('error', (error) => lost(causeOf(error)));
+    session.on('goaway', (_code, _lastStream, reason?: Buffer) =>
+      lost(reason?.toString() ?? 'the server closed the connection'),
+    );
+    session.on('stream', (stream) => void this.#serve(stream));
+    // A TLS 1.3 handshake ends before the server has checked our certificate. It pings once it has accepted it.
+    session.once('ping', () => {
+      if (this.#session !== session) return;
+      clearTimeout(this.#timer);
+      upAtMs = performance.now();
+      this.#connects++;
+      this.#state = { state: 'up', sinceMs: Date.now() };
+      log.info({ server: addressText(server) }, 'tunnel is up');
     });
+    maintain(session, socket, heartbeatMs);
   }
 
-  #down(reason: string): void {
+  #down(reason: string, diagnosis?: Diagnosis): void {
     this.stop();
     const was = this.#state;
     if (was.state === 'up' || was.reason !== reason) {
-      this.options.log.warn({ server: addressText(this.options.server), reason }, 'tunnel is down');
+      this.options.log.warn({ server: addressText(this.options.server), reason, ...diagnosis }, 'tunnel is down');
     }
-    this.#state = { state: 'down', sinceMs: was.state === 'up' ? Date.now() : was.sinceMs, reason };
+    this.#state = { state: 'down', sinceMs: was.state === 'up' ? Date.now() : was.sinceMs, reason, ...diagnosis };
     this.#timer = setTimeout(() => this.#connect(), this.#backoff.nextMs());
   }
 

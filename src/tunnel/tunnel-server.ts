@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import type { AddressInfo, Socket } from 'node:net';
 import { createServer, type Server, type TLSSocket } from 'node:tls';
 import { LRUCache } from 'lru-cache';
+import type { Address } from '../base/address.js';
 import type { Log } from '../base/log.js';
-import type { Address } from './address.js';
 import { NodeTunnel } from './node-tunnel.js';
 import { ALPN, HEARTBEAT_MS } from './session.js';
 

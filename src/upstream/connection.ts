@@ -1,45 +1,46 @@
 import type { ClientHttp2Session } from 'node:http2';
-import { connect, type Socket } from 'node:net';
 import { Readable } from 'node:stream';
-import { type ConnectionOptions, connect as connectTls, type TLSSocket } from 'node:tls';
-import { urlToHttpOptions } from 'node:url';
+import type { TLSSocket } from 'node:tls';
 import type { Dispatcher } from 'undici';
 import type { Clock } from './clock.js';
-import { explainTrustError, trustOptions } from './dial/trust.js';
+import { Dial, type Route } from './dial/dial.js';
 import {
-  type Lane,
   LinkError,
-  type TlsIdentity,
+  MAX_REPLY_HEADER_BYTES,
+  type Track,
   TurnedAway,
   type UpstreamReply,
   type UpstreamRequest,
 } from './exchange.js';
-import { adoptSession, Client, wasNeverProcessed } from './undici-internals.js';
+import {
+  adoptSession,
+  Client,
+  connectNow,
+  headersAsSent,
+  wasNeverProcessed,
+  withSessionOptions,
+} from './undici-internals.js';
 
-// API servers allow at least 100 streams on a connection, and undici fails a request that is over the limit.
-const STREAMS_PER_CONNECTION = 96;
+// A connection takes no more streams than this, even if the server's SETTINGS allow them.
+export const STREAMS_PER_CONNECTION = 96;
+const SESSION_OPTIONS = {
+  // HTTP/2 counts 32 bytes for each header, so only their size is limited. Node's own limit is 128 headers.
+  maxHeaderListPairs: MAX_REPLY_HEADER_BYTES / 32,
+  // In MB. Node refuses replies while a session holds more, and that includes the bodies that wait to be sent.
+  maxSessionMemory: 64,
+};
 // This limits how much of a reply the hub holds for a reader that has stopped reading.
 const STREAM_WINDOW_BYTES = 256 * 1024;
 const CONNECTION_WINDOW_BYTES = 8 * 1024 * 1024;
 const BODY_BUFFER_BYTES = 64 * 1024;
-// TCP keepalive finds a dead HTTP/1.1 connection. HTTP/2 connections are pinged sooner, so they never use it.
-const KEEPALIVE_MS = 6 * 60_000;
 // The HTTP/2 library in Node 24 silently drops a connection that receives 1,000 frames for streams that it has reset.
 // So a busy stream that is cancelled is paused for this long before its reset, until flow control stops the server.
 const LINGER_MS = 3000;
 
-export function tlsOptions(url: URL, identity: TlsIdentity, lane: Lane): ConnectionOptions {
-  const host = urlToHttpOptions(url).hostname ?? '';
-  const name = identity.tlsServerName ?? host;
-  const certificate = lane === 'node' ? identity.certificate : undefined;
-  return trustOptions({ ca: identity.ca, name, certificate });
-}
-
 export interface ConnectionPlan {
   readonly url: URL;
-  readonly identity: TlsIdentity;
-  readonly lane: Lane;
-  readonly http2: boolean;
+  readonly route: Route;
+  readonly track: Track;
   readonly clock: Clock;
   onRoundTrip(ms: number): void;
   onClose(connection: Connection): void;
@@ -50,64 +51,51 @@ export interface ConnectionPlan {
  * in flight, writes included.
  */
 export class Connection {
+  /** Resolves when it can carry one request. */
   readonly ready: Promise<void>;
+  /** Resolves when the server has said how many it can carry, or the connection has closed. */
+  readonly settled: Promise<void>;
+  /** How many requests it can carry at once. Undefined until it has settled. */
+  capacity: number | undefined;
+  readonly dial: Dial;
+  /** Whether a request has taken the one place that there is before it has settled. */
+  claimed = false;
   /** Requests that use this connection or wait for its handshake. */
   users = 0;
   /** Users that expect bytes now. A watch that has had its headers does not, since it may rightly be quiet. */
   waiters = 0;
   /** A retired connection takes no new requests, because the credential has changed or the server is going away. */
   retired = false;
-  readonly #wire: Socket;
-  readonly #socket: TLSSocket;
+  #socket: TLSSocket | undefined;
+  #settle = (): void => {};
   #client: Client | undefined;
   #session: ClientHttp2Session | undefined;
   #closed: string | undefined;
   readonly #failures = new Set<(why: string) => void>();
 
   constructor(readonly plan: ConnectionPlan) {
-    const { url, identity, lane, http2, clock } = plan;
-    this.#wire = connect({ host: urlToHttpOptions(url).hostname ?? '', port: Number(url.port || 443), noDelay: true });
-    this.#wire.setKeepAlive(true, KEEPALIVE_MS);
-    const ALPNProtocols = http2 ? ['h2', 'http/1.1'] : ['http/1.1'];
-    this.#socket = connectTls({ ...tlsOptions(url, identity, lane), socket: this.#wire, ALPNProtocols });
-    this.#socket.on('error', (error: NodeJS.ErrnoException) =>
-      this.close(explainTrustError(error) ?? (error.message || String(error.code))),
-    );
-    this.#socket.on('close', () => this.close('the server closed the connection'));
-    // The TLS handshake takes at least one round trip to the API server. TCP's may end at a nearby load balancer or
-    // satellite modem, so it is not timed.
-    let connectedMs = clock.now();
-    this.#wire.prependOnceListener('connect', () => {
-      connectedMs = clock.now();
+    this.dial = new Dial(plan.route, plan.clock);
+    this.settled = new Promise((resolve) => {
+      this.#settle = resolve;
     });
-    this.ready = new Promise((resolve, reject) => {
-      const fail = (why: string): void => reject(new LinkError(why, false));
-      this.#failures.add(fail);
-      this.#socket.once('secureConnect', () => {
-        this.#failures.delete(fail);
-        plan.onRoundTrip(clock.now() - connectedMs);
-        this.#client = this.#openClient();
-        resolve();
-      });
-    });
-    this.ready.catch(() => {});
+    this.ready = this.dial.ready.then((socket) => this.#open(socket));
+    this.ready.catch((error: Error) => this.close(error.message));
   }
 
   get established(): boolean {
     return this.#client !== undefined;
   }
 
+  get closed(): boolean {
+    return this.#closed !== undefined;
+  }
+
   get multiplexes(): boolean {
-    return this.established ? this.#socket.alpnProtocol === 'h2' : this.plan.http2;
+    return this.#socket ? this.#socket.alpnProtocol === 'h2' : this.plan.route.alpn.includes('h2');
   }
 
-  get capacity(): number {
-    return this.multiplexes ? STREAMS_PER_CONNECTION : 1;
-  }
-
-  /** Bytes of TCP payload. */
   get traffic(): { received: number; sent: number } {
-    return { received: this.#wire.bytesRead, sent: this.#wire.bytesWritten };
+    return this.dial.traffic;
   }
 
   /** Asks the server for a sign of life. Returns false over HTTP/1.1 and after GOAWAY, where no PING can be sent. */
@@ -163,13 +151,14 @@ export class Connection {
           controller = started;
           if (!this.#failures.has(fail)) started.abort(new LinkError('the request was cancelled', false));
         },
-        onResponseStart: (started, status, headers) => {
+        onResponseStart: (started, status, given) => {
           if (status < 200) return;
           if (request.longRunning) stopWaiting();
           body = new Readable({ highWaterMark: BODY_BUFFER_BYTES, read: () => started.resume() });
           // A reader sees the error when it reads; one that has not started yet must not crash the process.
           body.on('error', () => {}).on('close', cancel);
           heardMs = performance.now();
+          const headers = headersAsSent(given, this.multiplexes);
           resolve({ status, headers, body, quietMs: () => performance.now() - heardMs });
         },
         onResponseData: (started, chunk) => {
@@ -179,7 +168,7 @@ export class Connection {
         },
         onResponseEnd: () => {
           // When the socket of an HTTP/2 session dies, Node ends its streams as if their bodies were whole.
-          if (this.multiplexes && this.#socket.destroyed) fail('the connection was lost');
+          if (this.multiplexes && this.#socket?.destroyed) fail('the connection was lost');
           else if (finish()) body?.push(null);
         },
         onResponseError: (_, error) => fail(!body && wasNeverProcessed(error) ? new TurnedAway() : error.message),
@@ -193,14 +182,14 @@ export class Connection {
     this.plan.onClose(this);
     for (const fail of [...this.#failures]) fail(why);
     this.#client?.destroy().catch(() => {});
-    this.#socket.destroy();
-    this.#wire.destroy();
+    this.dial.close(new LinkError(why, false));
+    this.#settle();
   }
 
   #reset(stream: Dispatcher.DispatchController, error: LinkError, linger: boolean): void {
     // undici will fail the request itself once the socket is gone. Over HTTP/1.1, an abort now would break one of its
     // assertions.
-    if (this.#socket.destroyed) return;
+    if (this.#socket?.destroyed) return;
     if (linger) {
       // Until it is reset, the stream still counts against the server's limit.
       this.users++;
@@ -225,27 +214,49 @@ export class Connection {
     return { method, path, headers, body: content ?? null, idempotent: true, blocking: false, reset: false };
   }
 
-  #openClient(): Client {
+  #open(socket: TLSSocket): void {
+    if (this.#closed) throw new LinkError(this.#closed, false);
+    this.#socket = socket;
+    socket.on('error', (error: NodeJS.ErrnoException) => this.close(error.message || String(error.code)));
+    socket.on('close', () => this.close('the server closed the connection'));
+    // The TLS handshake takes at least one round trip to the API server. TCP's may end at a nearby load balancer or
+    // satellite modem, so it is not timed.
+    this.plan.onRoundTrip(this.dial.took.handshakeMs);
+    if (!this.multiplexes) this.#allow(1);
     let used = false;
-    return new Client(this.plan.url.origin, {
+    this.#client = new Client(this.plan.url.origin, {
       allowH2: true,
-      pipelining: this.#socket.alpnProtocol === 'h2' ? 10 * STREAMS_PER_CONNECTION : 1,
+      pipelining: this.multiplexes ? 10 * STREAMS_PER_CONNECTION : 1,
       // undici's timeouts would end a quiet watch. `SilenceDetector` decides when a connection is dead.
       headersTimeout: 0,
       bodyTimeout: 0,
       pingInterval: 0,
       keepAliveTimeout: 60_000,
+      maxHeaderSize: MAX_REPLY_HEADER_BYTES,
       initialWindowSize: STREAM_WINDOW_BYTES,
       connectionWindowSize: CONNECTION_WINDOW_BYTES,
       connect: (_, done) => {
         const first = !used;
         used = true;
-        queueMicrotask(() => (first ? done(null, this.#socket) : done(new Error('the connection was closed'), null)));
+        queueMicrotask(() => {
+          if (first) withSessionOptions(SESSION_OPTIONS, () => done(null, socket));
+          else done(new Error('the connection was closed'), null);
+        });
       },
     }).once('connect', () => {
-      this.#session = adoptSession(this.#socket, () => {
+      this.#session = adoptSession(socket, () => {
         this.retired = true;
       });
+      // A request beyond the limit would wait inside Node until a watch had ended.
+      this.#session?.on('remoteSettings', ({ maxConcurrentStreams = STREAMS_PER_CONNECTION }) =>
+        this.#allow(Math.min(maxConcurrentStreams, STREAMS_PER_CONNECTION)),
+      );
     });
+    if (this.multiplexes) connectNow(this.#client);
+  }
+
+  #allow(requests: number): void {
+    this.capacity = requests;
+    this.#settle();
   }
 }

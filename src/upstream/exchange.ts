@@ -1,11 +1,22 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Readable } from 'node:stream';
 
+/** Go's limit, which has none on the number of headers. */
+export const MAX_REPLY_HEADER_BYTES = 10 * 1024 * 1024;
+
 /** Whose connection carries a request. A `caller` connection never shows a client certificate. */
 export type Lane = 'node' | 'caller';
 
+/**
+ * Replies on one connection arrive in turn, so on a slow link a small one waits for all that was sent before it. Each
+ * lane therefore has connections of their own for Leases, and for what the hub fetches for itself.
+ */
+export type Track = 'heartbeat' | 'ordinary' | 'background';
+
 export interface UpstreamRequest {
   readonly lane: Lane;
+  /** The hub's own work, which no client's request should wait behind. */
+  readonly background?: boolean | undefined;
   readonly method: string;
   readonly url: string;
   readonly headers: Readonly<Record<string, string | string[] | undefined>>;
@@ -26,11 +37,18 @@ export interface UpstreamReply {
   quietMs(): number;
 }
 
+/** What is in the way of a connection, where the hub can tell, and what an operator should do. */
+export interface Diagnosis {
+  readonly cause: 'dns' | 'proxy' | 'captive-portal' | 'intercepting-ca' | 'clock';
+  readonly advice: string;
+}
+
 export class LinkError extends Error {
   constructor(
     message: string,
     /** Whether the API server may have received the request. */
     readonly sent: boolean,
+    readonly diagnosis?: Diagnosis,
   ) {
     super(message);
   }

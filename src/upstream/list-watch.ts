@@ -78,7 +78,7 @@ export class ListWatch {
   async #open(verb: 'list' | 'watch', parameters: Record<string, string>, signal: AbortSignal): Promise<UpstreamReply> {
     const { scope, representation } = this.collection;
     const headers = { accept: acceptHeader(representation, verb), 'accept-encoding': 'gzip' };
-    const request = { method: 'GET', url: collectionUrl(scope, parameters), headers, signal };
+    const request = { method: 'GET', url: collectionUrl(scope, parameters), headers, signal, background: true };
     const reply = await this.upstream.open(this.as, { ...request, longRunning: verb === 'watch' });
     if (reply.status !== 200) throw await failureOf(reply);
     if (encodingOf(reply.headers['content-type']) === representation.encoding) return reply;

@@ -1,8 +1,11 @@
-import type { ConnectionOptions } from 'node:tls';
+import { addressOf } from '../base/address.js';
 import { Backoff } from '../base/backoff.js';
 import { type Clock, systemClock } from './clock.js';
-import { Connection, tlsOptions } from './connection.js';
+import { Connection, STREAMS_PER_CONNECTION } from './connection.js';
+import { Dial, type Route } from './dial/dial.js';
+import { proxyNameFor } from './dial/proxy-choice.js';
 import {
+  type Diagnosis,
   type Lane,
   LinkError,
   type TlsIdentity,
@@ -10,6 +13,7 @@ import {
   type UpstreamReply,
   type UpstreamRequest,
 } from './exchange.js';
+import { type Placement, placementOf } from './placement.js';
 import { type LinkTimings, SilenceDetector, TICK_MS } from './silence.js';
 
 // Each lane has this limit to itself, so that pods cannot use up the node's. Only HTTP/1.1 servers come near it.
@@ -20,10 +24,6 @@ const ATTEMPT_TIMEOUT_MS = 20_000;
 // more is arriving, the answer may only be queued behind a long list on a slow link.
 const CHECK_PERIOD_MS = 20_000;
 const BUSY_BYTES_PER_PERIOD = 16 * 1024;
-// Headers too large for HTTP/2 would close a connection that other requests share, so they are sent over HTTP/1.1.
-const MAX_SHARED_HEADER_BYTES = 16 * 1024;
-// Each header counts as this much extra, so that the limit on bytes also keeps their number under Node's 128.
-const BYTES_PER_HEADER = 160;
 // API servers answer a bad token with GOAWAY, which turns away what other pods have just sent on that connection.
 const MAX_SENDS = 8;
 // In a short outage, the gap between attempts to reconnect stops growing here.
@@ -32,10 +32,21 @@ const SHORT_OUTAGE_GAP_MS = 3000;
 const GAP_SHARE = 1 / 100;
 // A link that was up for less than this is flapping, and its backoff goes on growing.
 const STABLE_AFTER_MS = 30_000;
+// A server that is shutting down asks its clients to stay away for this long.
+const DRAINING_MS = 5000;
 
 export type Health =
   | { readonly state: 'unknown' | 'up'; readonly sinceMs: number }
-  | { readonly state: 'down'; readonly sinceMs: number; readonly reason: string };
+  | ({ readonly state: 'down'; readonly sinceMs: number; readonly reason: string } & Partial<Diagnosis>);
+
+type Problem = Pick<LinkError, 'message' | 'diagnosis'>;
+
+const downSince = (sinceMs: number, { message, diagnosis }: Problem): Health => ({
+  state: 'down',
+  sinceMs,
+  reason: message,
+  ...diagnosis,
+});
 
 export interface ServerOptions {
   readonly timings: LinkTimings;
@@ -59,7 +70,9 @@ export class Server {
   #cancelRetry: (() => void) | undefined;
   /** The health check that is under way: how long its current period has run, and the bytes received before that. */
   #check: { waitedMs: number; received: number } | undefined;
-  #offersHttp2 = true;
+  /** What the latest connection could carry, and so what one that is still being made is expected to. */
+  #lastCapacity = STREAMS_PER_CONNECTION;
+  #drainingUntilMs = Number.NEGATIVE_INFINITY;
   #stopped = false;
 
   constructor(
@@ -82,9 +95,23 @@ export class Server {
     return total;
   }
 
-  /** For upgraded requests such as exec, which open a connection of their own. */
-  tlsOptions(lane: Lane): ConnectionOptions {
-    return tlsOptions(this.url, this.options.identity(), lane);
+  /** The proxy through which it is reached, if any. */
+  get proxy(): string | undefined {
+    return proxyNameFor(addressOf(this.url, 443), this.options.identity().proxyUrl);
+  }
+
+  /** Whether it has lately said that it is shutting down. It stays up meanwhile, since its open watches still work. */
+  get draining(): boolean {
+    return this.#clock.now() < this.#drainingUntilMs;
+  }
+
+  noteDraining(): void {
+    this.#drainingUntilMs = this.#clock.now() + DRAINING_MS;
+  }
+
+  /** For upgraded requests such as exec, which have a connection of their own. */
+  dial(lane: Lane): Dial {
+    return new Dial(this.#route(lane, false));
   }
 
   async send(request: UpstreamRequest): Promise<UpstreamReply> {
@@ -108,7 +135,7 @@ export class Server {
       .then(discardProbe)
       .then(
         (problem) => problem && this.#down(problem),
-        (error: Error) => this.#down(error.message),
+        (error: LinkError) => this.#down(error),
       )
       .finally(() => {
         this.#check = undefined;
@@ -132,39 +159,53 @@ export class Server {
   }
 
   async #acquire(request: UpstreamRequest): Promise<Connection> {
-    const { lane } = request;
-    const http2 = suitsHttp2(request);
+    const placement = placementOf(request);
     for (;;) {
       if (this.#stopped) throw new LinkError('the hub is stopping', false);
       if (this.health.state === 'down') throw new LinkError(this.health.reason, false);
-      const pool = [...this.#connections].filter((one) => one.plan.lane === lane && !one.retired);
-      const hasRoom = (one: Connection): boolean =>
-        one.users < (this.#offersHttp2 ? one.capacity : 1) && (http2 || !one.plan.http2);
-      let connection = pool.find((one) => hasRoom(one) && (one.plan.http2 || !http2));
-      if (!connection && pool.length >= MAX_CONNECTIONS) throw new LinkError('too many open requests', false);
-      connection ??= this.#connect(lane, http2, this.#connections);
+      const connection = this.#withRoom(placement);
       connection.users++;
-      if (connection.established) return connection;
+      if (connection.capacity !== undefined) return connection;
       connection.waiters++;
-      try {
-        await connection.ready;
-      } catch (error) {
-        this.#down((error as Error).message);
+      await connection.ready.catch((error: LinkError) => {
+        // As in client-go, a resolver or a proxy that fails does not end the connections that still work.
+        if ([...this.#connections].some((one) => one.established)) this.check();
+        else this.#down(error);
         throw error;
-      }
+      });
+      // One request goes at once. The others wait for the server's SETTINGS, which say whether there is room.
+      const first = !connection.claimed;
+      connection.claimed = true;
+      if (!first) await connection.settled;
       connection.waiters--;
-      if (http2) this.#offersHttp2 = connection.multiplexes;
-      if (connection.users <= connection.capacity) return connection;
+      if (first || connection.closed || connection.users <= (connection.capacity ?? 0)) return connection;
       connection.users--;
     }
   }
 
-  #connect(lane: Lane, http2: boolean, into: Set<Connection>): Connection {
+  #withRoom(placement: Placement): Connection {
+    const { lane, track, http2 } = placement;
+    const pool = [...this.#connections].filter((one) => one.plan.route.lane === lane && !one.retired);
+    const suits = ({ plan, users, capacity }: Connection): boolean =>
+      plan.track === track &&
+      plan.route.alpn.includes('h2') === http2 &&
+      users < (capacity ?? (http2 ? this.#lastCapacity : 1));
+    const found = pool.find(suits);
+    if (!found && pool.length >= MAX_CONNECTIONS) throw new LinkError('too many open requests', false);
+    return found ?? this.#connect(placement, this.#connections);
+  }
+
+  #route(lane: Lane, http2: boolean): Route {
+    const identity = this.options.identity();
+    const alpn = http2 ? ['h2', 'http/1.1'] : ['http/1.1'];
+    return { target: addressOf(this.url, 443), name: identity.tlsServerName, identity, lane, alpn };
+  }
+
+  #connect({ lane, track, http2 }: Placement, into: Set<Connection>): Connection {
     const connection = new Connection({
       url: this.url,
-      identity: this.options.identity(),
-      lane,
-      http2,
+      route: this.#route(lane, http2),
+      track,
       clock: this.#clock,
       onRoundTrip: (ms) => this.silence.measured(ms),
       onClose: (closed) => {
@@ -176,6 +217,11 @@ export class Server {
       },
     });
     into.add(connection);
+    void connection.settled.then(() => {
+      if (connection.capacity === undefined) return;
+      this.silence.dialled(connection.dial.took.setupMs);
+      if (http2) this.#lastCapacity = connection.capacity;
+    });
     return connection;
   }
 
@@ -183,7 +229,7 @@ export class Server {
     this.#cancelTick = this.#clock.after(TICK_MS, () => this.#tick());
     if (this.health.state === 'down') return;
     if (!this.silence.tick(this.#connections)) {
-      this.#down(`no answer for ${(this.silence.patienceMs / 1000).toFixed(1)} s`);
+      this.#down({ message: `no answer for ${(this.silence.patienceMs / 1000).toFixed(1)} s` });
     } else this.#tickCheck();
   }
 
@@ -194,7 +240,7 @@ export class Server {
     if (this.#check.waitedMs < CHECK_PERIOD_MS) return;
     const { received } = this.traffic;
     if (received - this.#check.received >= BUSY_BYTES_PER_PERIOD) this.#check = { waitedMs: 0, received };
-    else this.#down(`the server has not answered its health check in ${CHECK_PERIOD_MS / 1000} s`);
+    else this.#down({ message: `the server has not answered its health check in ${CHECK_PERIOD_MS / 1000} s` });
   }
 
   #become(health: Health): void {
@@ -203,11 +249,11 @@ export class Server {
     this.options.onHealth(this);
   }
 
-  #down(reason: string): void {
+  #down(problem: Problem): void {
     if (this.health.state === 'down' || this.#stopped) return;
     if (this.#clock.now() - this.#changedMs > STABLE_AFTER_MS) this.#backoff.reset();
-    this.#become({ state: 'down', sinceMs: Date.now(), reason });
-    for (const connection of [...this.#connections]) connection.close(reason);
+    this.#become(downSince(Date.now(), problem));
+    for (const connection of [...this.#connections]) connection.close(problem.message);
     this.#scheduleAttempt();
   }
 
@@ -222,16 +268,19 @@ export class Server {
 
   /** Tries to reconnect on a new socket, because an old one may be dead in a way that takes TCP minutes to notice. */
   async #attempt(): Promise<void> {
-    const connection = this.#connect('node', true, this.#attempts);
-    const cancelTimeout = this.#clock.after(ATTEMPT_TIMEOUT_MS, () => connection.close('no answer'));
+    const connection = this.#connect(placementOf(this.#probe()), this.#attempts);
+    const cancelTimeout = this.#clock.after(ATTEMPT_TIMEOUT_MS, () => {
+      connection.dial.giveUp('no answer');
+      connection.close('no answer');
+    });
     connection.users++;
     const problem = await connection.ready
       .then(() => connection.send(this.#probe()))
       .then(discardProbe)
-      .catch((error: Error) => error.message);
+      .catch((error: LinkError) => error);
     cancelTimeout();
     if (this.health.state !== 'down' || problem) {
-      if (this.health.state === 'down' && problem) this.health = { ...this.health, reason: problem };
+      if (this.health.state === 'down' && problem) this.health = downSince(this.health.sinceMs, problem);
       return connection.close('not needed');
     }
     this.#cancelRetry?.();
@@ -242,21 +291,8 @@ export class Server {
   }
 }
 
-/**
- * Some requests need HTTP/1.1. Over HTTP/2, undici joins repeated headers such as Impersonate-Group into one, and holds
- * back a streamed body until every other request on the connection has ended.
- */
-function suitsHttp2({ url, headers, body }: UpstreamRequest): boolean {
-  let bytes = url.length;
-  for (const [name, value = ''] of Object.entries(headers)) {
-    if (Array.isArray(value)) return false;
-    bytes += name.length + value.length + BYTES_PER_HEADER;
-  }
-  return bytes <= MAX_SHARED_HEADER_BYTES && (body === undefined || Buffer.isBuffer(body));
-}
-
 /** Returns the problem, if there is one. A 401 or 403 is none, because it shows that the server is running. */
-async function discardProbe({ status, body }: UpstreamReply): Promise<string | undefined> {
+async function discardProbe({ status, body }: UpstreamReply): Promise<Problem | undefined> {
   for await (const _ of body);
-  return status >= 500 ? `the server answers its health check with ${status}` : undefined;
+  return status >= 500 ? { message: `the server answers its health check with ${status}` } : undefined;
 }

@@ -3,7 +3,7 @@ import type { Connection } from './connection.js';
 export interface LinkTimings {
   /** A request that has had no bytes for this long causes a probe. */
   readonly probeAfterMs: number;
-  /** A server that has been silent for this long is probed even if no request is waiting. */
+  /** A server, or a connection in use, that has been silent for this long is probed even if no request is waiting. */
   readonly idleProbeMs: number;
   /** How long a probe may go unanswered: three round trips, within these bounds. */
   readonly minPatienceMs: number;
@@ -13,8 +13,6 @@ export interface LinkTimings {
 }
 
 export const TICK_MS = 250;
-// A NAT can forget one connection while the others live, so each quiet connection gets a probe of its own.
-const PROBE_CONNECTION_AFTER_MS = 5 * 60_000;
 const CONNECTION_TIMEOUT_MS = 20_000;
 const CLOSE_UNUSED_AFTER_MS = 2 * 60_000;
 
@@ -32,6 +30,8 @@ interface Clocks {
  */
 export class SilenceDetector {
   roundTripMs: number | undefined;
+  /** How long DNS, TCP and a proxy take, in which the server itself has had no chance to answer. */
+  #setupMs = 0;
   #silentMs = 0;
   #probedMs: number | undefined;
   readonly #clocks = new WeakMap<Connection, Clocks>();
@@ -52,6 +52,10 @@ export class SilenceDetector {
     this.roundTripMs = Math.max(ms, ((this.roundTripMs ?? ms) + ms) / 2);
   }
 
+  dialled(setupMs: number): void {
+    this.#setupMs = Math.max(setupMs, (this.#setupMs + setupMs) / 2);
+  }
+
   reset(): void {
     this.#silentMs = 0;
     this.#probedMs = undefined;
@@ -61,13 +65,16 @@ export class SilenceDetector {
   tick(connections: ReadonlySet<Connection>): boolean {
     this.#silentMs += TICK_MS;
     if (this.#probedMs !== undefined) this.#probedMs += TICK_MS;
-    const all = [...connections].map((connection) => ({ connection, clocks: this.#advance(connection) }));
+    const dialling = [...connections].some((one) => !one.established);
+    // A new connection may only be waiting for a slow resolver, so one that is open is asked whether the link works.
+    const witness = dialling && [...connections].find((one) => one.established && one.multiplexes && !one.retired);
+    const all = [...connections].map((one) => ({ connection: one, clocks: this.#advance(one, one === witness) }));
     for (const { connection, clocks } of all) {
       const unused = clocks.unusedMs >= (connection.retired ? TICK_MS : CLOSE_UNUSED_AFTER_MS);
       if (unused) connection.close('unused');
       else if ((clocks.pingedMs ?? 0) >= CONNECTION_TIMEOUT_MS) connection.close('the connection went silent');
       else if (clocks.waitedMs >= this.timings.probeAfterMs) this.#probe(connection, clocks);
-      else if (clocks.silentMs >= PROBE_CONNECTION_AFTER_MS && connection.multiplexes) this.#probe(connection, clocks);
+      else if (clocks.silentMs > this.timings.idleProbeMs) keepOpen(connection, clocks);
     }
     if (this.#probedMs === undefined && this.#silentMs >= this.timings.idleProbeMs) {
       const [quietest] = all
@@ -75,10 +82,10 @@ export class SilenceDetector {
         .sort((a, b) => b.clocks.silentMs - a.clocks.silentMs);
       this.#probe(quietest?.connection, quietest?.clocks);
     }
-    return (this.#probedMs ?? 0) < this.patienceMs;
+    return (this.#probedMs ?? 0) < this.patienceMs + (dialling ? this.#setupMs : 0);
   }
 
-  #advance(connection: Connection): Clocks {
+  #advance(connection: Connection, isWitness: boolean): Clocks {
     const clocks = this.#clocks.get(connection) ?? {
       received: 0,
       silentMs: 0,
@@ -93,7 +100,7 @@ export class SilenceDetector {
       this.reset();
     }
     clocks.silentMs += TICK_MS;
-    clocks.waitedMs = connection.waiters > 0 ? clocks.waitedMs + TICK_MS : 0;
+    clocks.waitedMs = connection.waiters > 0 || isWitness ? clocks.waitedMs + TICK_MS : 0;
     clocks.unusedMs = connection.users > 0 ? 0 : clocks.unusedMs + TICK_MS;
     if (clocks.pingedMs !== undefined) clocks.pingedMs += TICK_MS;
     return clocks;
@@ -111,4 +118,12 @@ export class SilenceDetector {
     }
     this.#probedMs ??= 0;
   }
+}
+
+/**
+ * A load balancer or a NAT drops a quiet connection however busy the others are, so each is pinged, as in client-go. A
+ * missing answer counts against that connection alone.
+ */
+function keepOpen(connection: Connection, clocks: Clocks): void {
+  if (connection.users > 0 && clocks.pingedMs === undefined && connection.ping()) clocks.pingedMs = 0;
 }

@@ -1,6 +1,7 @@
 // Everything that the hub needs from undici beyond its public API. undici's version is pinned, and
 // test/fast/link/undici-internals.test.ts fails if any of this changes or stops being necessary.
-import type { ClientHttp2Session, ClientHttp2Stream } from 'node:http2';
+import type { IncomingHttpHeaders } from 'node:http';
+import http2, { type ClientHttp2Session, type ClientHttp2Stream, type ClientSessionOptions } from 'node:http2';
 import { createRequire } from 'node:module';
 import type { TLSSocket } from 'node:tls';
 import type * as undici from 'undici';
@@ -14,7 +15,41 @@ const require = createRequire(import.meta.url);
 export const Client: typeof undici.Client = require('undici/lib/dispatcher/client.js');
 export type Client = undici.Client;
 
-const { kHTTP2Session }: { kHTTP2Session: symbol } = require('undici/lib/core/symbols.js');
+const { kConnect, kHTTP2Session }: { kConnect: symbol; kHTTP2Session: symbol } = require('undici/lib/core/symbols.js');
+
+/** undici would wait for a request that it finds valid. The server's SETTINGS are needed whether or not one comes. */
+export function connectNow(client: Client): void {
+  Reflect.get(client, kConnect).call(client, () => {});
+}
+
+/**
+ * Runs `open`, in which undici starts an HTTP/2 session, and adds options that undici does not pass on. Node reads them
+ * only as a session starts.
+ */
+export function withSessionOptions(more: ClientSessionOptions, open: () => void): void {
+  const { connect } = http2;
+  http2.connect = (url: string | URL, options?: object) => connect(url, { ...options, ...more });
+  try {
+    open();
+  } finally {
+    http2.connect = connect;
+  }
+}
+
+/**
+ * A reply's headers with one character for each byte, and one value for each name but Set-Cookie. Over HTTP/2, undici
+ * encodes each byte above 127 a second time. Over HTTP/1.1 it lists the values of a repeated header, and Node refuses
+ * to send some of those on, such as a second X-Content-Type-Options from a load balancer.
+ */
+export function headersAsSent(given: IncomingHttpHeaders, overHttp2: boolean): IncomingHttpHeaders {
+  const mend = (text: string): string => (overHttp2 ? Buffer.from(text, 'latin1').toString() : text);
+  return Object.fromEntries(
+    Object.entries(given).map(([name, value = '']) => {
+      if (!Array.isArray(value)) return [name, mend(value)];
+      return [name, name === 'set-cookie' ? value.map(mend) : [...new Set(value)].map(mend).join(', ')];
+    }),
+  );
+}
 
 /**
  * Returns the HTTP/2 session that a connected `Client` runs on `socket`, or undefined over HTTP/1.1. The hub needs it

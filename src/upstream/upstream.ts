@@ -1,8 +1,11 @@
 import { EventEmitter } from 'node:events';
+import { Readable } from 'node:stream';
 import type { Logger } from 'pino';
 import { collect } from '../kube/limits.js';
 import { inflated } from './body.js';
 import type { Clock } from './clock.js';
+import { ignoresProxyVariable } from './dial/proxy-choice.js';
+import { checkForDraining } from './draining.js';
 import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
 import { Server } from './server.js';
 import type { LinkTimings } from './silence.js';
@@ -49,6 +52,7 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
     super();
     // Every offline watch listens for `online`, and the proxy's quotas already limit how many there are.
     this.setMaxListeners(0);
+    if (ignoresProxyVariable()) options.log.warn('HTTPS_PROXY is ignored, as it is not a URL; write a % in it as %25');
     this.servers = options.servers.map((url) => new Server(url, { ...options, onHealth: (s) => this.#changed(s) }));
   }
 
@@ -67,7 +71,8 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
   }
 
   choose(except?: Server): Server | undefined {
-    const usable = this.servers.filter((server) => server.health.state !== 'down' && server !== except);
+    const up = this.servers.filter((server) => server.health.state !== 'down' && server !== except);
+    const usable = up.every((server) => server.draining) ? up : up.filter((server) => !server.draining);
     return usable[this.options.lbMode === 'rr' ? this.#turn++ % usable.length : 0];
   }
 
@@ -134,16 +139,24 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
     for (const server of this.servers) server.stop();
   }
 
-  async #sendTo(server: Server, request: UpstreamRequest): Promise<UpstreamReply> {
-    const reply = await server.send(request);
+  /** A request that a server refuses because it is shutting down goes on to one that is not, even if it is a write. */
+  async #sendTo(server: Server, request: UpstreamRequest, triesLeft = this.servers.length): Promise<UpstreamReply> {
+    const { reply, draining } = await checkForDraining(await server.send(request));
     if (isGatewayFailure(reply.status)) server.check();
-    return reply;
+    if (!draining) return reply;
+    if (!server.draining) this.options.log.info({ server: server.url.host }, 'API server is shutting down');
+    server.noteDraining();
+    // A streamed body has been used up. The client's own retry will find another server.
+    const next = triesLeft > 1 && !(request.body instanceof Readable) ? this.choose(server) : undefined;
+    return next && !next.draining ? this.#sendTo(next, request, triesLeft - 1) : reply;
   }
 
   #changed({ url, health }: Server): void {
     const { log } = this.options;
-    if (health.state === 'down') log.warn({ server: url.host, reason: health.reason }, 'API server is down');
-    else log.info({ server: url.host }, 'API server is up');
+    if (health.state === 'down') {
+      const { reason, cause, advice } = health;
+      log.warn({ server: url.host, reason, cause, advice }, 'API server is down');
+    } else log.info({ server: url.host }, 'API server is up');
     const was = this.#online;
     this.#online = this.servers.some((server) => server.health.state !== 'down');
     if (health.state === 'up') this.emit('reconnect');

@@ -20,6 +20,9 @@ const PATIENCE_MS = 90_000;
 /** The hub's jitter comes from `Math.random()`, which V8 seeds from a flag. It takes 0 to mean no seed. */
 const SEED = Number(process.env.HOLDFAST_TEST_SEED ?? 1);
 
+/** Keeps this machine's own proxy variables from a program under test. */
+export const NO_PROXIES = { HTTPS_PROXY: '', https_proxy: '', NO_PROXY: '', no_proxy: '' };
+
 const running = new Set<ChildProcess>();
 // A test that fails half-way must not leave a hub behind.
 process.on('exit', () => {
@@ -36,7 +39,7 @@ function spawnHoldfast(
   const child = spawn(command[0], [...command.slice(1), ...args], {
     cwd,
     // No test may reach this machine's own kubelet or container runtime.
-    env: { ...process.env, HOLDFAST_KUBELET_ROOT_DIR: '/nonexistent', ...env },
+    env: { ...process.env, ...NO_PROXIES, HOLDFAST_KUBELET_ROOT_DIR: '/nonexistent', ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
   });
   running.add(child);

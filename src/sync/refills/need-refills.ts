@@ -138,6 +138,7 @@ export class NeedRefills {
     const request = parseRequest(token ? 'POST' : 'GET', token ? `${path}/token` : path, {});
     const startedMs = performance.now();
     const reply = await upstream.open(AS_NODE, {
+      background: true,
       method: request.method,
       url: request.url,
       headers: { accept: 'application/json', 'content-type': token && 'application/json' },

@@ -3,7 +3,7 @@ import { SilenceDetector, TICK_MS } from '../../../src/upstream/silence.js';
 import { TIMINGS } from './harness.js';
 
 const connection = (waiters) => ({
-  ...{ users: 1, waiters, multiplexes: true, traffic: { received: 0 }, closed: undefined },
+  ...{ users: 1, waiters, established: true, multiplexes: true, traffic: { received: 0 }, closed: undefined },
   ping: () => true,
   close(why) {
     this.closed = why;

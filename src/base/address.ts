@@ -11,3 +11,8 @@ export function parseAddress(text: string): Address | undefined {
   const host = ipv6 ?? name;
   return host !== undefined && Number(port) <= 65_535 ? { host, port: Number(port) } : undefined;
 }
+
+export const addressOf = (url: URL, defaultPort: number): Address => ({
+  host: url.hostname.replace(/^\[|\]$/g, ''),
+  port: Number(url.port || defaultPort),
+});
