@@ -7,10 +7,12 @@ import { Mirror } from '../autonomy/mirror.js';
 import { readNode } from '../autonomy/node-record.js';
 import { type Address, addressText } from '../base/address.js';
 import { InputError } from '../base/input-error.js';
+import { clusterCaOf } from '../pki/credential.js';
 import { CredentialFiles } from '../pki/credential-files.js';
 import { reasonOf } from '../pki/files.js';
-import { certificatesIn, keyPairIn } from '../pki/pem.js';
-import { readOperatorFile } from '../pki/serving-certificate.js';
+import { Login } from '../pki/login.js';
+import { certificatesIn } from '../pki/pem.js';
+import { readOperatorFile, readOperatorPair } from '../pki/serving-certificate.js';
 import { Egress } from '../tunnel/egress.js';
 import { route } from '../tunnel/router.js';
 import { type ServerTls, TunnelServer } from '../tunnel/tunnel-server.js';
@@ -47,16 +49,18 @@ export interface CloudSide {
 /** Nothing here waits for the API server, which may itself need the egress socket in order to start. */
 export async function startCloud(flags: CloudFlags, log: Logger): Promise<CloudSide> {
   const credentials = await CredentialFiles.open(flags.kubeconfig, log);
-  let tls = await readTls(flags, credentials.current.ca);
+  const login = new Login(credentials, log);
+  let tls = await readTls(flags, clusterCaOf(credentials.current));
   const upstream = new Upstream({
     servers: [new URL(credentials.current.server)],
     lbMode: 'priority',
     timings: TIMINGS,
     userAgent: 'holdfast-cloud',
     log,
-    identity: () => credentials.current,
+    identity: () => login.current,
+    login,
   });
-  credentials.onChange(() => upstream.credentialChanged());
+  login.onChange(() => upstream.credentialChanged());
   const api = new ClusterApi(upstream);
   const nodes = new Mirror({ api, log, resource: 'nodes', read: readNode });
   const autonomy = flags.enableAutonomy ? new AutonomyController({ api, nodes, log }) : undefined;
@@ -76,7 +80,7 @@ export async function startCloud(flags: CloudFlags, log: Logger): Promise<CloudS
   let tlsProblem: string | undefined;
   const renewal = setInterval(async () => {
     try {
-      const next = await readTls(flags, credentials.current.ca);
+      const next = await readTls(flags, clusterCaOf(credentials.current));
       if (!isDeepStrictEqual(next, tls)) tunnels.useTls(next);
       [tls, tlsProblem] = [next, undefined];
     } catch (error) {
@@ -107,14 +111,9 @@ export async function startCloud(flags: CloudFlags, log: Logger): Promise<CloudS
 
 async function readTls(flags: CloudFlags, clusterCa: string): Promise<ServerTls> {
   const { tlsCertFile, tlsPrivateKeyFile, clientCaFile } = flags;
-  const pair = keyPairIn(
-    await readOperatorFile('--tls-cert-file', tlsCertFile),
-    await readOperatorFile('--tls-private-key-file', tlsPrivateKeyFile),
-  );
-  if ('fault' in pair) {
-    throw new InputError(
-      `cannot serve ${tlsCertFile} with the key in ${tlsPrivateKeyFile}: ${pair.fault}; give --tls-cert-file and --tls-private-key-file a matching PEM pair`,
-    );
+  const pair = await readOperatorPair(tlsCertFile, tlsPrivateKeyFile);
+  if (clientCaFile === undefined && clusterCa === '') {
+    throw new InputError('the kubeconfig names no CA; give --client-ca-file the CA that signs nodes');
   }
   const ca = clientCaFile === undefined ? clusterCa : await readOperatorFile('--client-ca-file', clientCaFile);
   if (certificatesIn(ca).certificates.length === 0) {

@@ -14,6 +14,8 @@ export interface FilterInputs {
   readonly podAddress: { readonly ip: string; readonly port: number } | undefined;
   /** The CA of the hub's serving certificate, as PEM. */
   readonly hubCa: string | undefined;
+  /** The hub serves the certificate in --tls-cert-file, which its own CA did not sign. */
+  readonly operatorCertificate?: boolean;
   readonly serverVersion: ServerVersion | undefined;
   readonly pool: string | undefined;
   /** The names of the nodes in `pool`; undefined when they are not known. */

@@ -11,24 +11,24 @@ const TOKEN_SECRETS_END = { major: 1, minor: 24 };
 // A node that was upgraded without a drain keeps such pods for longer still. Their Secrets have generated names.
 const GENERATED_NAME = /-token-[bcdfghjklmnpqrstvwxz2456789]{5}$/;
 
-/** The cluster's CA stays first, for programs that read only one certificate. */
-function append(bundle: string, hubCa: string): string {
+/** Some programs read only one certificate. Their calls go to the hub, so the CA that it is served under comes first. */
+function withHubCa(bundle: string, hubCa: string, first: boolean): string {
   const pem = hubCa.trim();
   if (bundle.includes(pem)) return bundle;
-  return `${bundle}${bundle.endsWith('\n') ? '' : '\n'}${pem}\n`;
+  return first ? `${pem}\n${bundle}` : `${bundle}${bundle.endsWith('\n') ? '' : '\n'}${pem}\n`;
 }
 
 const inConfigMap: Rule = {
   ...CONFIG_MAPS,
   name: 'kube-root-ca.crt',
-  plan({ hubCa }) {
+  plan({ hubCa, operatorCertificate }) {
     if (!hubCa) return undefined;
     return {
-      settings: hubCa,
+      settings: [hubCa, !operatorCertificate],
       edit: (encoding, item) =>
         new Document(CONFIG_MAP, encoding, item).update('data', (data) => {
           const bundle = data.get(CA_KEY);
-          return bundle ? new Map(data).set(CA_KEY, append(bundle, hubCa)) : data;
+          return bundle ? new Map(data).set(CA_KEY, withHubCa(bundle, hubCa, !operatorCertificate)) : data;
         }).bytes,
     };
   },
@@ -36,19 +36,20 @@ const inConfigMap: Rule = {
 
 const inTokenSecret: Rule = {
   ...SECRETS,
-  plan({ hubCa, serverVersion }, { name }) {
+  plan({ hubCa, operatorCertificate, serverVersion }, { name }) {
     const modern = serverVersion !== undefined && !isBefore(serverVersion, TOKEN_SECRETS_END);
     const onlyGenerated = modern && !GENERATED_NAME.test(name);
     if (!hubCa || (onlyGenerated && name !== '')) return undefined;
     return {
-      settings: [hubCa, onlyGenerated],
+      settings: [hubCa, !operatorCertificate, onlyGenerated],
       edit(encoding, item) {
         const secret = new Document(SECRET, encoding, item);
         if (secret.get('type') !== 'kubernetes.io/service-account-token') return item;
         if (onlyGenerated && !GENERATED_NAME.test(secret.get('metadata').get('name'))) return item;
         return secret.update('data', (data) => {
           const bundle = data.get(CA_KEY);
-          return bundle ? new Map(data).set(CA_KEY, Buffer.from(append(bundle.toString(), hubCa))) : data;
+          if (!bundle) return data;
+          return new Map(data).set(CA_KEY, Buffer.from(withHubCa(bundle.toString(), hubCa, !operatorCertificate)));
         }).bytes;
       },
     };

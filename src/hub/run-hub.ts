@@ -1,4 +1,4 @@
-import { resolve } from 'node:path';
+import { join, resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { SecureContextOptions } from 'node:tls';
 import type { Logger } from 'pino';
@@ -6,7 +6,11 @@ import { InputError } from '../base/input-error.js';
 import { openLog } from '../base/open-log.js';
 import { exitOnSignal } from '../base/stop-signal.js';
 import { within } from '../base/timeout.js';
+import { pkiPath } from '../pki/authority.js';
+import { clusterCaOf } from '../pki/credential.js';
 import { CredentialFiles } from '../pki/credential-files.js';
+import { Login } from '../pki/login.js';
+import { clientCasIn } from '../pki/pem.js';
 import { loadServingCertificate, type ServingCertificate } from '../pki/serving-certificate.js';
 import { Listener } from '../proxy/listener.js';
 import type { StoreError } from '../storage/store-error.js';
@@ -30,10 +34,14 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   const options = { ...given, rootDir: resolve(given.rootDir) };
   const { bindProxyAddress, podAddress } = options;
   const log = openLog(options.logLevel);
-  const credentials = await CredentialFiles.open(options.kubeconfig, log);
+  const credentials = await CredentialFiles.open(options.kubeconfig, log, {
+    rotatedPair: join(options.kubeletCertDir, 'kubelet-client-current.pem'),
+    kubeletToken: pkiPath(options.rootDir, 'kubelet.token'),
+  });
+  const login = new Login(credentials, log);
   const servers = options.serverAddr?.length ? options.serverAddr : [new URL(credentials.current.server)];
   refuseSelfAsUpstream(servers, options);
-  const certified = credentials.current.certificate?.nodeName;
+  const certified = credentials.current.impersonation ? undefined : credentials.current.certificate?.nodeName;
   // Under another name the hub would not know kubelet's pod list for what it is, and would not guard it.
   if (certified && options.nodeName && certified !== options.nodeName) {
     throw new InputError(
@@ -46,8 +54,10 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   const addresses = () => ({
     podAddress: podAddress ? { ip: podAddress, port: proxyPort } : undefined,
     hubCa: certificate?.ca,
+    operatorCertificate: options.tlsCertFile !== undefined,
   });
-  const hub = wireHub(options, { version, log, credentials, servers, hub: addresses });
+  const hub = wireHub(options, { version, log, credentials, login, servers, hub: addresses });
+  await hub.ownName.load();
   const proxy = wireProxy(options, hub, log);
   const { cache, upstream, clusterCheck, filterInputs, authenticator } = hub;
   const loadCertificate = async (): Promise<SecureContextOptions> => {
@@ -59,7 +69,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
       names: names.filter((name) => !isEveryAddress(name)),
       log,
     });
-    return { cert: certificate.cert, key: certificate.key, ca: credentials.current.ca };
+    return { cert: certificate.cert, key: certificate.key, ca: clientCasIn(clusterCaOf(credentials.current)) };
   };
 
   await within(OPEN_TIMEOUT_MS, cache.store.open()).catch((error: StoreError) => {
@@ -73,6 +83,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   hub.needRefills.start();
   upstream.start();
   filterInputs.follow();
+  hub.ownName.on('learnt', () => filterInputs.follow());
   filterInputs.update();
   if (podAddress && podAddress !== bindProxyAddress && !isEveryAddress(bindProxyAddress)) {
     await listener.keepListening(podAddress, proxyPort);
@@ -89,11 +100,11 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   clusterCheck.on('facts', renew);
   credentials.onChange(renew);
 
-  const tunnelling = { kubelet: options.kubeletAddress, identity: () => credentials.current, log };
+  const tunnelling = { kubelet: options.kubeletAddress, identity: () => login.current, log };
   const tunnels = (options.tunnelServer ?? []).map((server) => new TunnelClient({ ...tunnelling, server }));
   for (const tunnel of tunnels) {
     upstream.on('reconnect', () => tunnel.retry());
-    credentials.onChange(() => tunnel.retry());
+    login.onChange(() => tunnel.retry());
   }
 
   // This is the largest thing left to load, so it waits until the proxy listens: kubelet is waiting.
@@ -102,6 +113,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
     version,
     log,
     credentials,
+    loginProblem: () => login.problem,
     tunnels,
     certificate: () => certificate,
     listenerProblem: () => listener.problem,

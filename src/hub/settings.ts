@@ -3,6 +3,7 @@ import type { Address } from '../base/address.js';
 /** The flags of `holdfast serve`. Times are in milliseconds and sizes in bytes. */
 export interface ServeOptions {
   readonly kubeconfig: string;
+  readonly kubeletCertDir: string;
   readonly serverAddr?: URL[];
   readonly lbMode: 'rr' | 'priority';
   readonly nodeName?: string;

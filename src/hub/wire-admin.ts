@@ -25,6 +25,7 @@ export interface Running {
   readonly tunnels: readonly TunnelClient[];
   certificate(): ServingCertificate | undefined;
   listenerProblem(): string | undefined;
+  loginProblem(): string | undefined;
 }
 
 /** Makes the verdict, and all that shows it: the admin port, the control socket and the Node condition. */
@@ -47,7 +48,8 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
     Object.entries({ node: credentials.current.certificate, serving: certificate() }).flatMap(([name, one]) =>
       one ? { name, expiresAtMs: one.expiresAtMs } : [],
     );
-  const keyProblems = (): string[] => [credentials.problem, certificate()?.problem].flatMap((one) => one ?? []);
+  const keyProblems = (): string[] =>
+    [credentials.problem, certificate()?.problem, hub.ownName.problem].flatMap((one) => one ?? []);
   const check = new BootCheck({
     ...{ node, availability, needs, guard, presence, replayAs, certificates, keyProblems },
     podRequests: (kubelet, starting, thorough) => proxy.requestCheck.findings(kubelet, starting, thorough),
@@ -63,7 +65,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
   const sources: StatusSources = {
     ...{ version, node, upstream, tunnels, feeds, outbox, certificates },
     cache: { store, views, entries, availability, pods, guard, eviction },
-    otherProblems: () => [...keyProblems(), running.listenerProblem()],
+    otherProblems: () => [...keyProblems(), running.listenerProblem(), running.loginProblem()],
     serverVersion: () => clusterCheck.facts?.gitVersion,
     filters: () => filters.report(filterInputs.current),
   };

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { InputError } from '../base/input-error.js';
 import { shortId } from '../base/short-id.js';
@@ -9,12 +10,14 @@ import { isAccountIdentity, KnownTokens } from '../identity/known-tokens.js';
 import { Rights } from '../identity/rights.js';
 import { parseRequest } from '../kube/request.js';
 import { Outbox } from '../outbox/outbox.js';
-import type { CredentialSource } from '../pki/credential.js';
+import { type CredentialSource, nodeNameOf } from '../pki/credential.js';
+import type { Login } from '../pki/login.js';
 import { caKeyIds } from '../pki/pem.js';
 import { Store } from '../storage/store.js';
 import { ClusterCheck } from '../sync/cluster-check.js';
 import { Feeds } from '../sync/feeds/feeds.js';
 import { FilterInputSource } from '../sync/filter-input-source.js';
+import { OwnName } from '../sync/own-name.js';
 import { NeedRefills } from '../sync/refills/need-refills.js';
 import { ViewRefills } from '../sync/refills/view-refills.js';
 import { ReportedAddresses } from '../sync/reported-addresses.js';
@@ -27,12 +30,13 @@ export interface Surroundings {
   readonly version: string;
   readonly log: Logger;
   readonly credentials: CredentialSource;
+  readonly login: Login;
   readonly servers: readonly URL[];
-  hub(): Pick<FilterInputs, 'podAddress' | 'hubCa'>;
+  hub(): Pick<FilterInputs, 'podAddress' | 'hubCa' | 'operatorCertificate'>;
 }
 
 /** Makes the parts that work without a client, and connects them. Nothing is opened or started. */
-export function wireHub(options: ServeOptions, { version, log, credentials, servers, hub }: Surroundings) {
+export function wireHub(options: ServeOptions, { version, log, credentials, login, servers, hub }: Surroundings) {
   const { rootDir, reviewInterval: reviewIntervalMs } = options;
   const filters = filterSet(options, log);
   const authenticator = new Authenticator(credentials, options.nodeName);
@@ -48,8 +52,10 @@ export function wireHub(options: ServeOptions, { version, log, credentials, serv
       maxReconnectMs: options.maxReconnectInterval,
     },
     log,
-    identity: () => credentials.current,
+    identity: () => login.current,
+    login,
   });
+  upstream.on('reconnect', () => login.retrySoon());
 
   const store = new Store({ rootDir, keyFile: options.encryptionKeyFile }, log);
   const isBorrowed = (identity: string): boolean => tokens.isBorrowed(identity);
@@ -129,16 +135,26 @@ export function wireHub(options: ServeOptions, { version, log, credentials, serv
     replies.record(asked, { status, contentType: 'application/json', body });
   });
   clusterCheck.on('clusterChanged', () => outbox.abandon('it was made for another cluster'));
-  credentials.onChange(() => {
+  const ownName = new OwnName({
+    upstream,
+    file: join(rootDir, 'user'),
+    wanted: () => node.identity !== undefined && node.statedName === undefined && !credentials.current.certificate,
+  });
+  ownName.on('learnt', (user) => {
+    node.learntName = nodeNameOf(user);
+  });
+  login.onChange(() => {
     upstream.credentialChanged();
     clusterCheck.credentialChanged();
     filterInputs.follow();
+    ownName.ask();
   });
 
   return {
     cache,
     upstream,
     authenticator,
+    ownName,
     tokens,
     rights,
     clusterCheck,

@@ -1,7 +1,8 @@
 import type { TLSSocket } from 'node:tls';
+import { shortId } from '../base/short-id.js';
 import { within } from '../base/timeout.js';
 import { Refusal } from '../kube/status.js';
-import type { CredentialSource } from '../pki/credential.js';
+import { type CredentialSource, nodeNameOf } from '../pki/credential.js';
 import { keyIdOf } from '../pki/pem.js';
 import { BearerToken } from './bearer-token.js';
 
@@ -38,20 +39,36 @@ export function peerOf(socket: TLSSocket): Peer | undefined {
 
 /** Tells the node from everyone else. Tokens are not verified here: the API server does that. */
 export class Authenticator {
+  /** The name that the API server knows the node by, for a credential that does not say. */
+  learntName: string | undefined;
+
   constructor(
     private readonly credentials: CredentialSource,
     private readonly givenName: string | undefined,
   ) {}
 
-  /** The identity that the node's replies are cached under. It does not change when the certificate is rotated. */
+  /**
+   * The identity that the node's replies are cached under. It does not change when the certificate is rotated, and
+   * owes nothing to an exec plugin, which may fail at a boot.
+   */
   get identity(): string | undefined {
-    const { certificate, token } = this.credentials.current;
-    if (certificate) return `node:${certificate.subject.split('\n').sort().join(',')}`;
-    return token === undefined ? undefined : 'node:token';
+    const { certificate, token, exec, basicAuth, impersonation } = this.credentials.current;
+    const as = impersonation ? `:as:${shortId(impersonation)}` : '';
+    if (certificate) return `node:${certificate.subject.split('\n').sort().join(',')}${as}`;
+    if (exec) return `node:exec${as}`;
+    return (token ?? basicAuth) === undefined ? undefined : `node:token${as}`;
+  }
+
+  /** The name that is known without asking the API server. */
+  get statedName(): string | undefined {
+    const { certificate, impersonation } = this.credentials.current;
+    return (
+      this.givenName ?? (impersonation ? nodeNameOf(String(impersonation['impersonate-user'])) : certificate?.nodeName)
+    );
   }
 
   get name(): string | undefined {
-    return this.givenName ?? this.credentials.current.certificate?.nodeName;
+    return this.statedName ?? this.learntName;
   }
 
   isNode(peer: Peer): boolean {
@@ -68,7 +85,9 @@ export class Authenticator {
     const text = /^bearer ([!-~]+)$/i.exec(authorization)?.[1];
     if (text === undefined) return { kind: 'opaque', lane: 'caller', authorization };
     const token = new BearerToken(text);
-    const { certificate, token: own } = this.credentials.current;
+    // What an exec plugin gives is not the node's here: a kubelet that ran the plugin would not survive its failure.
+    const { certificate, token: configured, kubeletToken } = this.credentials.current;
+    const own = configured ?? kubeletToken;
     // Compared by hash, so that timing says nothing about the node's token.
     if (!certificate && own !== undefined && token.hash === new BearerToken(own).hash) return NODE;
     return { kind: 'token', lane: 'caller', authorization, token };
@@ -79,6 +98,12 @@ export class Authenticator {
     await within(REFRESH_TIMEOUT_MS, this.credentials.refresh());
     if (this.isNode(peer)) return NODE;
     if (!this.identity) throw new Refusal(503, "holdfast has no credential yet: the node's certificate is not there");
+    if (this.credentials.current.exec) {
+      throw new Refusal(
+        401,
+        'holdfast runs the exec plugin itself; use the kubeconfig that `holdfast kubeconfig` prints',
+      );
+    }
     throw new Refusal(
       401,
       "holdfast accepts no client certificate but this node's own, since it cannot pass one on; use a bearer token",

@@ -2,7 +2,7 @@ import { resolve } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Log } from '../base/log.js';
 import type { Credential, CredentialSource } from './credential.js';
-import { type FilesRead, type LoadedCredential, loadCredential } from './credential-loader.js';
+import { type FilesRead, type LoadedCredential, loadCredential, type NodeFiles } from './credential-loader.js';
 import { readSmallFile, reasonOf } from './files.js';
 
 export { caKeyIds, keyIdOf } from './pem.js';
@@ -14,6 +14,7 @@ const POLL_INTERVAL_MS = 2_000;
 export class CredentialFiles implements CredentialSource {
   readonly #path: string;
   readonly #log: Log;
+  readonly #node: NodeFiles;
   readonly #listeners: (() => void)[] = [];
   #current: Credential;
   #problem: string | undefined;
@@ -22,15 +23,16 @@ export class CredentialFiles implements CredentialSource {
   #readIsWaiting = false;
   #timer: NodeJS.Timeout;
 
-  static async open(kubeconfigPath: string, log: Log): Promise<CredentialFiles> {
+  static async open(kubeconfigPath: string, log: Log, node: NodeFiles = {}): Promise<CredentialFiles> {
     const path = resolve(kubeconfigPath);
     const files: FilesRead = new Map();
-    return new CredentialFiles(path, log, await loadCredential(path, files), files);
+    return new CredentialFiles(path, log, node, await loadCredential(path, files, node), files);
   }
 
-  private constructor(path: string, log: Log, loaded: LoadedCredential, files: FilesRead) {
+  private constructor(path: string, log: Log, node: NodeFiles, loaded: LoadedCredential, files: FilesRead) {
     this.#path = path;
     this.#log = log;
+    this.#node = node;
     this.#current = loaded.credential;
     this.#files = files;
     this.#report(loaded.problem);
@@ -74,7 +76,7 @@ export class CredentialFiles implements CredentialSource {
     if (!(await this.#filesChanged())) return;
     this.#files = new Map();
     try {
-      const { credential, problem } = await loadCredential(this.#path, this.#files);
+      const { credential, problem } = await loadCredential(this.#path, this.#files, this.#node);
       this.#report(problem);
       if (problem === undefined || !losesPart(this.#current, credential)) this.#adopt(credential);
     } catch (error) {
@@ -120,6 +122,7 @@ function losesPart(current: Credential, next: Credential): boolean {
   return (
     (current.certificate !== undefined && next.certificate === undefined) ||
     (current.token !== undefined && next.token === undefined) ||
+    (current.kubeletToken !== undefined && next.kubeletToken === undefined) ||
     (current.ca !== next.ca && current.ca.startsWith(next.ca))
   );
 }

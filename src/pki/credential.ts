@@ -1,13 +1,19 @@
+import type { Kubeconfig } from './kubeconfig.js';
+
 /** What the kubeconfig says at one moment. PEM fields hold text, never paths. */
-export interface Credential {
+export interface Credential extends Partial<Pick<Kubeconfig, 'basicAuth' | 'exec' | 'impersonation'>> {
   readonly server: string;
   readonly tlsServerName?: string | undefined;
   /** It may hold a password. */
   readonly proxyUrl?: string | undefined;
   readonly ca: string;
+  /** `ca` holds the system's CAs, because the kubeconfig names none. They vouch for no client. */
+  readonly systemCa?: true | undefined;
   /** Both absent while the files that the kubeconfig names have not been written yet. */
   readonly certificate?: ClientCertificate | undefined;
   readonly token?: string | undefined;
+  /** What kubelet shows the hub, where the kubeconfig has neither a certificate nor a token. */
+  readonly kubeletToken?: string | undefined;
 }
 
 export interface ClientCertificate {
@@ -30,4 +36,14 @@ export interface CredentialSource {
   /** Reads the files again now. Never rejects. */
   refresh(): Promise<void>;
   onChange(listener: () => void): void;
+}
+
+/** The CAs that sign the cluster's clients, as far as the kubeconfig says. */
+export function clusterCaOf({ ca, systemCa }: Credential): string {
+  return systemCa ? '' : ca;
+}
+
+/** NAME, if the user is `system:node:NAME`. */
+export function nodeNameOf(user: string): string | undefined {
+  return /^system:node:([^,]+)$/.exec(user)?.[1];
 }

@@ -1,7 +1,9 @@
 import { dirname, resolve } from 'node:path';
 import { parseDocument } from 'yaml';
 import { InputError } from '../base/input-error.js';
+import { type ExecConfig, readExecConfig } from './exec-config.js';
 import type { FileContent } from './files.js';
+import { type Fields, isFields, isSet, isTrue, list, text, texts } from './kubeconfig-fields.js';
 
 /** Text that the kubeconfig holds, or the absolute path of a file that it names. */
 export type Source = { readonly text: string } | { readonly path: string };
@@ -13,25 +15,20 @@ export interface Kubeconfig {
   readonly tlsServerName: string | undefined;
   /** An http, https or socks5 URL, as it was written. It may hold a password. */
   readonly proxyUrl: string | undefined;
-  readonly ca: Source;
+  /** Undefined if the system's CAs are to be trusted. */
+  readonly ca: Source | undefined;
   readonly client: { readonly cert: Source; readonly key: Source } | undefined;
   readonly token: string | undefined;
   readonly tokenFile: string | undefined;
+  /** The Authorization header for a username and password. */
+  readonly basicAuth: string | undefined;
+  /** As in client-go, it is used only if the user has no other credential. */
+  readonly exec: ExecConfig | undefined;
+  /** The Impersonate-* headers for `as` and its companions. */
+  readonly impersonation: Readonly<Record<string, string | string[]>> | undefined;
 }
 
-type Fields = Readonly<Record<string, unknown>>;
-
-const USE_CREDENTIAL = 'give the user client-certificate and client-key, or a token';
-const UNSUPPORTED_USER_FIELDS: Readonly<Record<string, string>> = {
-  exec: 'an exec plugin',
-  'auth-provider': 'an auth-provider',
-  username: 'basic authentication (username)',
-  password: 'basic authentication (password)',
-  as: 'impersonation (as)',
-  'as-uid': 'impersonation (as-uid)',
-  'as-groups': 'impersonation (as-groups)',
-  'as-user-extra': 'impersonation (as-user-extra)',
-};
+const USE_CREDENTIAL = 'give the user client-certificate and client-key, a token, or an exec plugin';
 
 export function kubeconfigError(path: string, message: string): InputError {
   return new InputError(`kubeconfig ${path}: ${message}`);
@@ -47,7 +44,8 @@ export function parseKubeconfig(path: string, content: FileContent): Kubeconfig 
     const context = entry(root, 'context', currentContextName(root));
     const cluster = entry(root, 'cluster', text(context, 'cluster'));
     const directory = dirname(path);
-    return { ...readCluster(cluster, directory), ...readUser(entry(root, 'user', text(context, 'user')), directory) };
+    const user = entry(root, 'user', text(context, 'user'));
+    return { ...readCluster(cluster, directory), ...readUser(user, cluster, directory) };
   } catch (error) {
     throw error instanceof InputError ? kubeconfigError(path, error.message) : error;
   }
@@ -75,15 +73,10 @@ function parseYaml(source: string): Fields {
   return root;
 }
 
-function currentContextName(root: Fields): string | undefined {
+function currentContextName(root: Fields): string {
   const current = text(root, 'current-context');
   if (current !== undefined) return current;
-  const [only, ...others] = list(root, 'contexts');
-  if (only === undefined) throw new InputError('has no contexts; add one with `kubectl config set-context`');
-  if (others.length > 0) {
-    throw new InputError('has several contexts and no current-context; choose one with `kubectl config use-context`');
-  }
-  return text(only, 'name');
+  throw new InputError('has no current-context; choose one with `kubectl config use-context`');
 }
 
 function entry(root: Fields, kind: 'context' | 'cluster' | 'user', name: string | undefined): Fields {
@@ -100,16 +93,12 @@ function readCluster(
   directory: string,
 ): Pick<Kubeconfig, 'server' | 'tlsServerName' | 'proxyUrl' | 'ca'> {
   const server = serverUrl(text(cluster, 'server'));
-  // kubectl reads YAML 1.1, in which all of these are true.
-  if (/^(true|yes|y|on)$/i.test(String(cluster['insecure-skip-tls-verify']))) {
+  if (isTrue(cluster['insecure-skip-tls-verify'])) {
     throw new InputError(
       "insecure-skip-tls-verify would let anyone pose as the API server; remove it and set certificate-authority to the cluster's CA",
     );
   }
   const ca = pemSource(cluster, 'certificate-authority', directory);
-  if (ca === undefined) {
-    throw new InputError('the cluster has no CA; set certificate-authority or certificate-authority-data');
-  }
   return {
     server,
     tlsServerName: text(cluster, 'tls-server-name'),
@@ -125,33 +114,72 @@ function proxyUrl(url: string | undefined): string | undefined {
 
 function serverUrl(server: string | undefined): string {
   if (server === undefined) throw new InputError('the cluster has no server; set it to https://HOST:PORT');
-  const withScheme = server.includes('://') ? server : `https://${server}`;
-  if (!URL.canParse(withScheme)) throw new InputError('server is not a URL; write it as https://HOST:PORT');
-  const url = new URL(withScheme);
+  // kubectl takes a bare HOST:PORT for plain HTTP.
+  if (!server.includes('://') || !URL.canParse(server)) {
+    throw new InputError('server is not a URL; write it as https://HOST:PORT');
+  }
+  const url = new URL(server);
   if (url.protocol !== 'https:') {
     throw new InputError(`server uses ${url.protocol}//, which cannot protect credentials; use its https:// address`);
   }
   if (url.username !== '' || url.password !== '') {
-    throw new InputError(`basic authentication in the server URL is not supported; remove it and ${USE_CREDENTIAL}`);
+    throw new InputError(
+      'basic authentication in the server URL is not supported; give the user a username and password',
+    );
   }
   return url.origin + url.pathname.replace(/\/+$/, '');
 }
 
-function readUser(user: Fields, directory: string): Pick<Kubeconfig, 'client' | 'token' | 'tokenFile'> {
-  for (const [field, what] of Object.entries(UNSUPPORTED_USER_FIELDS)) {
-    if (isSet(user[field])) throw new InputError(`${what} is not supported; remove it and ${USE_CREDENTIAL}`);
+type User = Pick<Kubeconfig, 'client' | 'token' | 'tokenFile' | 'basicAuth' | 'exec' | 'impersonation'>;
+
+function readUser(user: Fields, cluster: Fields, directory: string): User {
+  if (isSet(user['auth-provider'])) {
+    throw new InputError(`an auth-provider is not supported; remove it and ${USE_CREDENTIAL}`);
   }
-  const cert = pemSource(user, 'client-certificate', directory);
-  const key = pemSource(user, 'client-key', directory);
+  const client = readClient(user, directory);
   const token = text(user, 'token')?.trim() || undefined;
   const tokenFile = filePath(user, 'tokenFile', 'token', directory);
-  if (cert === undefined && token === undefined && tokenFile === undefined) {
-    throw new InputError(`the user has no credential; ${USE_CREDENTIAL}`);
-  }
   if (token !== undefined && !isToken(token)) {
     throw new InputError('token has a space, a line break or a character outside ASCII; paste it again as one word');
   }
-  return { client: cert && { cert, key: key ?? cert }, token, tokenFile };
+  const [username, password = ''] = [text(user, 'username'), text(user, 'password')];
+  const basicAuth = username && `Basic ${Buffer.from(`${username}:${password}`).toString('base64')}`;
+  if (basicAuth && (token ?? tokenFile)) throw new InputError('the user has both a token and a username; remove one');
+  const exec = isSet(user.exec) ? readExecConfig(user.exec, cluster, directory) : undefined;
+  const other = client ?? token ?? tokenFile ?? basicAuth;
+  if (!other && !exec) throw new InputError(`the user has no credential; ${USE_CREDENTIAL}`);
+  return {
+    client,
+    token,
+    tokenFile,
+    basicAuth,
+    exec: other ? undefined : exec,
+    impersonation: readImpersonation(user),
+  };
+}
+
+function readClient(user: Fields, directory: string): Kubeconfig['client'] {
+  const cert = pemSource(user, 'client-certificate', directory);
+  const key = pemSource(user, 'client-key', directory);
+  if (cert === undefined) return undefined;
+  if (key !== undefined) return { cert, key };
+  throw new InputError('the user has a certificate and no key; set client-key, even if one file holds both');
+}
+
+function readImpersonation(user: Fields): Kubeconfig['impersonation'] {
+  const extra = isFields(user['as-user-extra']) ? user['as-user-extra'] : {};
+  const wanted: [string, string[]][] = [
+    ['user', [text(user, 'as') ?? []].flat()],
+    ['uid', [text(user, 'as-uid') ?? []].flat()],
+    ['group', texts(user, 'as-groups')],
+    ...Object.keys(extra).map((key): [string, string[]] => [`extra-${encodeURIComponent(key)}`, texts(extra, key)]),
+  ];
+  const given = wanted.filter(([, values]) => values.length > 0);
+  if (given.length === 0) return undefined;
+  if (!isSet(user.as)) throw new InputError('as-uid, as-groups or as-user-extra is set without as; name the user');
+  return Object.fromEntries(
+    given.map(([name, values]) => [`impersonate-${name}`, values.length > 1 ? values : values.join()]),
+  );
 }
 
 /** Whether it can stand in an Authorization header. */
@@ -176,27 +204,4 @@ function filePath(fields: Fields, field: string, inlineField: string, directory:
     throw new InputError(`${field} holds data where a path belongs; name a file, or use ${inlineField}`);
   }
   return resolve(directory, value);
-}
-
-function text(fields: Fields, field: string): string | undefined {
-  const value = fields[field];
-  if (value === undefined || value === null || value === '') return undefined;
-  if (typeof value !== 'string') throw new InputError(`${field} is not a string; put its value in quotes`);
-  return value;
-}
-
-function list(fields: Fields, field: string): Fields[] {
-  const value = fields[field] ?? [];
-  if (!Array.isArray(value)) throw new InputError(`${field} is not a list; start each of its entries with "- "`);
-  return value.filter(isFields);
-}
-
-function isFields(value: unknown): value is Fields {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
-/** Tools write `null`, `""`, `[]` and `{}` for fields that are not in use. */
-function isSet(value: unknown): boolean {
-  if (value === undefined || value === null || value === '') return false;
-  return typeof value !== 'object' || Object.keys(value).length > 0;
 }

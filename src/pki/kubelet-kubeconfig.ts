@@ -6,6 +6,7 @@ import { loadAuthority, pkiPath } from './authority.js';
 import { loadCredential } from './credential-loader.js';
 import { readSmallFile } from './files.js';
 import { kubeconfigError, type Source } from './kubeconfig.js';
+import { ensureKubeletToken, needsKubeletToken } from './kubelet-token.js';
 import { caKeyIds, certificatesIn, pemOf } from './pem.js';
 import { readOperatorFile } from './serving-certificate.js';
 
@@ -24,7 +25,7 @@ const WARNINGS_ONLY: Log = {
   warn: (_fields, message) => void process.stderr.write(`holdfast: ${message}\n`),
 };
 
-/** The kubeconfig, as YAML, that sends kubelet to the hub with the credential that it already has. */
+/** The kubeconfig, as YAML, that sends kubelet to the hub with the credential that it has, or else the hub's token. */
 export async function kubeletKubeconfig(options: KubeletKubeconfigOptions): Promise<string> {
   const path = resolve(options.kubeconfig);
   const { kubeconfig, credential } = await loadCredential(path);
@@ -39,7 +40,7 @@ export async function kubeletKubeconfig(options: KubeletKubeconfigOptions): Prom
   const user = {
     ...(client && { ...field('client-certificate', client.cert), ...field('client-key', client.key) }),
     token,
-    tokenFile,
+    tokenFile: needsKubeletToken(kubeconfig) ? await storedTokenPath(options.rootDir) : tokenFile,
   };
   const config = {
     apiVersion: 'v1',
@@ -63,6 +64,13 @@ async function storedCaPath(rootDir: string): Promise<string> {
   const { problem } = await loadAuthority(rootDir, WARNINGS_ONLY);
   if (problem !== undefined) throw new InputError(problem);
   return pkiPath(rootDir, 'ca.crt');
+}
+
+async function storedTokenPath(rootDir: string): Promise<string> {
+  const path = pkiPath(rootDir, 'kubelet.token');
+  const problem = await ensureKubeletToken(path);
+  if (problem !== undefined) throw new InputError(problem);
+  return path;
 }
 
 /** Certificates only, since the file may hold the key too. Go accepts any of them as a root, even the leaf. */

@@ -98,13 +98,13 @@ async function readStored(path: string, ca: string, log: Log): Promise<KeyPair |
   return undefined;
 }
 
-async function readOperatorPair(certFile: string, keyFile: string): Promise<KeyPair> {
+export async function readOperatorPair(certFile: string, keyFile: string): Promise<KeyPair> {
   const cert = await readOperatorFile('--tls-cert-file', certFile);
   const key = keyFile === certFile ? cert : await readOperatorFile('--tls-private-key-file', keyFile);
   const pair = keyPairIn(cert, key);
   if (!('fault' in pair)) return pair;
   throw new InputError(
-    `cannot serve ${certFile} with the key in ${keyFile}: ${pair.fault}; give --tls-cert-file and --tls-private-key-file a matching PEM pair`,
+    `cannot serve ${certFile} with the key in ${keyFile}: ${pair.fault}${pair.hasCure ? '' : '; give --tls-cert-file and --tls-private-key-file a matching PEM pair'}`,
   );
 }
 

@@ -24,6 +24,7 @@ export async function proxyUpgrade(
   socket: Duplex,
   head: Buffer,
 ): Promise<void> {
+  await upstream.credentialReady(caller.lane);
   const server = upstream.choose();
   if (!server) throw new LinkError(upstream.offlineReason, false);
   const given = headersForUpstream(message.rawHeaders, message.headers, caller);

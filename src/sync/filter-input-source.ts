@@ -28,7 +28,7 @@ export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
   /** How long corrected endpoints outlast the outage. */
   readonly handoverMs: number;
   /** Known only once the hub listens. */
-  hub(): Pick<FilterInputs, 'podAddress' | 'hubCa'>;
+  hub(): Pick<FilterInputs, 'podAddress' | 'hubCa' | 'operatorCertificate'>;
 }
 
 /** Gathers what filters know besides the object. `current` is a new object after every `change`. */
@@ -56,11 +56,12 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     );
   }
 
-  /** Call at start, and whenever the node's credential changes. */
+  /** Call at start, and whenever the node's credential or name changes. */
   follow(): void {
     const { node, feeds, filters, pool } = this.options;
-    if (node.identity === this.#identity) return;
-    this.#identity = node.identity;
+    const identity = node.identity && `${node.identity} ${node.name}`;
+    if (identity === this.#identity) return;
+    this.#identity = identity;
     for (const values of [this.#topology, this.#ownPool, this.#members?.nodes]) values?.discard();
     this.#members = undefined;
     // As protobuf, so that kubelet and kube-proxy share this feed.

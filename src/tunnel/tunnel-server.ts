@@ -4,6 +4,7 @@ import { createServer, type Server, type TLSSocket } from 'node:tls';
 import { LRUCache } from 'lru-cache';
 import type { Address } from '../base/address.js';
 import type { Log } from '../base/log.js';
+import { clientCasIn } from '../pki/pem.js';
 import { NodeTunnel } from './node-tunnel.js';
 import { ALPN, HEARTBEAT_MS } from './session.js';
 
@@ -20,6 +21,8 @@ export interface ServerTls {
   readonly ca: string;
 }
 
+const contextOf = (tls: ServerTls) => ({ ...tls, ca: clientCasIn(tls.ca) });
+
 /** Accepts hubs, and keeps the newest connection of each node. */
 export class TunnelServer {
   readonly #server: Server;
@@ -35,7 +38,9 @@ export class TunnelServer {
   ) {
     // `#admit` judges the certificate, so that a hub can be told what is wrong with it.
     const clients = { requestCert: true, rejectUnauthorized: false, handshakeTimeout: HANDSHAKE_TIMEOUT_MS };
-    this.#server = createServer({ ...tls, ...clients, ALPNProtocols: ALPN }, (socket) => this.#admit(socket));
+    this.#server = createServer({ ...contextOf(tls), ...clients, ALPNProtocols: ALPN }, (socket) =>
+      this.#admit(socket),
+    );
     this.#server.maxConnections = MAX_CONNECTIONS;
     this.#server.on('tlsClientError', (_, socket) => socket.destroy());
     this.#server.on('connection', (socket: Socket) => {
@@ -54,7 +59,7 @@ export class TunnelServer {
 
   /** Changes the certificates for new connections. Open tunnels are not affected. */
   useTls(tls: ServerTls): void {
-    this.#server.setSecureContext(tls);
+    this.#server.setSecureContext(contextOf(tls));
   }
 
   tunnelOf(node: string): NodeTunnel | undefined {

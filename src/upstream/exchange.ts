@@ -69,4 +69,9 @@ export interface TlsIdentity {
   readonly proxyUrl?: string | undefined;
   readonly certificate?: { readonly cert: string; readonly key: string } | undefined;
   readonly token?: string | undefined;
+  /** An Authorization header, in place of a token. */
+  readonly basicAuth?: string | undefined;
+  readonly impersonation?: UpstreamRequest['headers'] | undefined;
+  /** Why there is no credential. */
+  readonly whyNone?: string | undefined;
 }

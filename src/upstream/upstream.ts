@@ -23,6 +23,8 @@ export interface UpstreamOptions {
   readonly userAgent: string;
   readonly log: Logger;
   identity(): TlsIdentity;
+  /** Keeps `identity()` current, where an exec plugin gives the credential. */
+  readonly login?: { ready(): Promise<void>; renew(refused: TlsIdentity): Promise<boolean> };
 }
 
 /** Whose credential the hub uses for a request of its own. */
@@ -76,12 +78,30 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
     return usable[this.options.lbMode === 'rr' ? this.#turn++ % usable.length : 0];
   }
 
-  /** Fails with `LinkError`. A read is tried once more; a write only if it cannot have been received. */
+  /** Fails with `LinkError`. After a 401, the node's request is sent again if that has brought a new credential. */
   async send(request: UpstreamRequest): Promise<UpstreamReply> {
-    const authorized = this.authorize(request);
+    const { login, identity } = this.options;
+    if (request.lane !== 'node' || !login) return this.#send(request);
+    await this.credentialReady(request.lane);
+    const used = identity();
+    const reply = await this.#send(request);
+    const canResend = request.body === undefined || Buffer.isBuffer(request.body);
+    if (reply.status !== 401 || !(await login.renew(used)) || !canResend) return reply;
+    reply.body.destroy();
+    return this.#send(request);
+  }
+
+  /** An exec plugin is neither run nor waited for while the link is down. */
+  async credentialReady(lane: Lane): Promise<void> {
+    if (lane === 'node' && this.#online) await this.options.login?.ready();
+  }
+
+  /** A read is tried once more; a write only if it cannot have been received. */
+  async #send(request: UpstreamRequest): Promise<UpstreamReply> {
     const repeatable = request.repeatable || request.method === 'GET' || request.method === 'HEAD';
     const first = this.choose();
     if (!first) throw new LinkError(this.offlineReason, false);
+    const authorized = this.authorize(request);
     let next: Server | undefined;
     try {
       const reply = await this.#sendTo(first, authorized);
@@ -96,13 +116,16 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
     return this.#sendTo(next, authorized);
   }
 
-  /** Adds the node's bearer token to its requests, if the node has no client certificate. */
+  /** Adds the kubeconfig's headers to the node's requests. As in client-go, a token goes beside a certificate too. */
   authorize<T extends Pick<UpstreamRequest, 'lane' | 'headers'>>(request: T): T {
     if (request.lane !== 'node') return request;
-    const { certificate, token } = this.options.identity();
-    if (certificate) return request;
-    if (!token) throw new LinkError("the node's credential has not been written yet", false);
-    return { ...request, headers: { ...request.headers, authorization: `Bearer ${token}` } };
+    const { certificate, token, basicAuth, impersonation, whyNone } = this.options.identity();
+    const authorization = token ? `Bearer ${token}` : basicAuth;
+    if (!certificate && !authorization) {
+      throw new LinkError(whyNone ?? "the node's credential has not been written yet", false);
+    }
+    const as = request.headers['impersonate-user'] ? undefined : impersonation;
+    return { ...request, headers: { ...request.headers, ...as, ...(authorization && { authorization }) } };
   }
 
   /** A request of the hub's own. */

@@ -73,7 +73,7 @@ describe.each(VERSIONS)('%s', (version) => {
         watches.push({ all, accept, watch: await edge.node.watch(url, { accept, gzip: true }) });
       }
       const data = { 'ca.crt': cluster.ca, padding: noise(1_000_000) };
-      const filtered = { ...data, 'ca.crt': `${cluster.ca}${edge.hub.ca.trim()}\n` };
+      const filtered = { ...data, 'ca.crt': `${edge.hub.ca.trim()}\n${cluster.ca}` };
       await cluster.request('POST', path, { metadata: { name: 'kube-root-ca.crt', labels: { [own]: '' } }, data });
       await cluster.request('POST', path, { metadata: { name: 'small', labels: { [own]: '' } } });
       for (const { watch } of watches) {

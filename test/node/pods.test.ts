@@ -119,9 +119,8 @@ describe.each(MODES)('with flannel, CoreDNS, and kube-proxy in $mode mode', ({ m
 
   test('a pod with only its in-cluster config reaches the hub, trusts it, and has its own rights', async () => {
     expect(await inClient('echo $KUBERNETES_SERVICE_HOST:$KUBERNETES_SERVICE_PORT')).toBe(`${HUB_POD_ADDRESS}:10268\n`);
-    // Of several certificates, this reads the first.
-    const first = new X509Certificate(await inClient(`cat ${ACCOUNT_FILES}/ca.crt`));
-    expect(first.fingerprint256).toBe(new X509Certificate(lab().authority.cert).fingerprint256);
+    const [, second] = (await inClient(`cat ${ACCOUNT_FILES}/ca.crt`)).split(/(?=-----BEGIN)/);
+    expect(new X509Certificate(second).fingerprint256).toBe(new X509Certificate(lab().authority.cert).fingerprint256);
     await hasItsOwnRights(/Forbidden.*system:serviceaccount:default:client/);
   });
 

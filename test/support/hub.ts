@@ -39,7 +39,13 @@ function spawnHoldfast(
   const child = spawn(command[0], [...command.slice(1), ...args], {
     cwd,
     // No test may reach this machine's own kubelet or container runtime.
-    env: { ...process.env, ...NO_PROXIES, HOLDFAST_KUBELET_ROOT_DIR: '/nonexistent', ...env },
+    env: {
+      ...process.env,
+      ...NO_PROXIES,
+      HOLDFAST_KUBELET_ROOT_DIR: '/nonexistent',
+      HOLDFAST_KUBELET_CERT_DIR: '/nonexistent',
+      ...env,
+    },
     stdio: ['ignore', 'pipe', 'pipe'],
   });
   running.add(child);

@@ -7,7 +7,7 @@ import { brokenProxy, dnsFault, proxyFault, proxyStalled, proxyTlsFault, type Sh
 import { proxyFor } from './proxy-choice.js';
 import { connectToAny, resolve } from './tcp.js';
 import { throughProxy } from './through-proxy.js';
-import { type Trust, trustOptions } from './trust.js';
+import { type Trust, trustOptions, tryingEachCa } from './trust.js';
 
 // TCP keepalive finds a dead HTTP/1.1 connection, and keeps a NAT from forgetting a quiet one.
 const KEEPALIVE_MS = 60_000;
@@ -38,9 +38,13 @@ export class Dial {
   #explain = plainFault;
 
   constructor(route: Route, clock: Clock = systemClock) {
+    const connect = (ca: string): Promise<TLSSocket> => {
+      for (const refused of this.#sockets.splice(0)) refused.destroy();
+      return this.#connect({ ...route, identity: { ...route.identity, ca } }, clock);
+    };
     this.ready = new Promise((resolve, reject) => {
       this.#stop.signal.addEventListener('abort', () => reject(this.#stop.signal.reason));
-      this.#connect(route, clock).then(resolve, (error: Error) =>
+      tryingEachCa(route.identity.ca, route.name ?? route.target.host, connect).then(resolve, (error: Error) =>
         this.close(error instanceof LinkError ? error : this.#explain(error)),
       );
     });
@@ -105,7 +109,7 @@ export class Dial {
           shown = { certificate, hasRightName: !options.checkServerIdentity?.(trust.name, certificate) };
       });
       socket.once('secureConnect', () => resolve(socket));
-      socket.once('error', (error) => reject(tlsFault(error, shown)));
+      socket.once('error', (error) => reject(Object.assign(tlsFault(error, shown), { cause: error })));
       socket.once('close', () => reject(new LinkError('the server closed the connection', false)));
     });
   }

@@ -101,7 +101,7 @@ export async function createProbes(cluster: ClusterClient, nodeName: string) {
     ({ data }) => data['config.conf'],
     () => PROXY_CONFIG.replace('kubeconfig:', '#kubeconfig:'),
   );
-  const bothCas = (hub) => `${cluster.ca}${hub.ca.trim()}\n`;
+  const bothCas = (hub) => `${hub.ca.trim()}\n${cluster.ca}`;
   const rootCa = { metadata: { name: 'kube-root-ca.crt' }, data: { 'ca.crt': cluster.ca } };
   await mounted('rootca: ConfigMap', 'configmaps', rootCa, namespace, ({ data }) => data['ca.crt'], bothCas);
   for (const [row, name] of [

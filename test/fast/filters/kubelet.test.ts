@@ -99,7 +99,7 @@ describe('inclusterconfig', () => {
 
 describe('rootca', () => {
   const CLUSTER_CA = HUB_CA.replace('hub', 'cluster');
-  const BOTH = CLUSTER_CA + HUB_CA;
+  const BOTH = HUB_CA + CLUSTER_CA;
   const maps = target('kubelet', 'configmaps');
   const map = (ca, path = 'shop/kube-root-ca.crt') => ({ metadata: meta(path), data: { 'ca.crt': ca }, future });
   const secret = (ca, name, type = 'kubernetes.io/service-account-token') => ({
@@ -109,10 +109,14 @@ describe('rootca', () => {
     future,
   });
 
-  it("appends the hub's CA after the cluster's, on a line of its own, once", () => {
+  it("puts the hub's CA before the cluster's, once", () => {
     expectFiltered(maps, {}, 'ConfigMap', map(CLUSTER_CA), map(BOTH));
-    expectFiltered(maps, {}, 'ConfigMap', map(CLUSTER_CA.trim()), map(BOTH));
     expectFiltered(maps, {}, 'ConfigMap', map(BOTH), 'untouched');
+  });
+  it("puts it last, on a line of its own, if the hub serves the operator's certificate", () => {
+    for (const ca of [CLUSTER_CA, CLUSTER_CA.trim()]) {
+      expectFiltered(maps, { operatorCertificate: true }, 'ConfigMap', map(ca), map(CLUSTER_CA + HUB_CA));
+    }
   });
   it("leaves users' own CA bundles alone", () => {
     expectFiltered(maps, {}, 'ConfigMap', map(CLUSTER_CA, 'shop/my-ca'), 'untouched');

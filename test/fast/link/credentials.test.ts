@@ -25,7 +25,7 @@ test.concurrent('a server whose certificate does not hold is sent nothing, and t
     [await api.ca.server(days(1, 2)), 'not yet valid'],
     [await api.ca.server(days(-2, -1)), 'has expired'],
     [await api.ca.server({ hosts: ['elsewhere'] }), 'does not match'],
-    [await (await createCa('other')).server(), 'unable to verify'],
+    [await (await createCa('other')).server(), 'unable to get local issuer'],
   ]) {
     api.listener.setCertificate(serving);
     await rig.link.up();

@@ -49,10 +49,9 @@ describe('a kubeconfig as people have it gives the same credential', () => {
     ['a merge key', `base: &base\n  server: ${SERVER}\n${yaml.replace(`server: ${SERVER}`, '<<: *base')}`],
     ['wrapped base64', withUser({ 'client-key-data': base64(node.key).replace(/.{76}/g, '$&\n') })],
     ['a key in SEC 1 form', withUser({ 'client-key-data': base64(sec1Key) })],
-    ['one inline PEM for both', kubeconfig(cluster, { 'client-certificate-data': base64(node.key + node.cert) })],
+    ['one inline PEM for both', withUser({ 'client-certificate-data': base64(node.key + node.cert) })],
     ['unused fields left empty', withUser({ exec: null, as: '', 'as-groups': [], 'as-user-extra': {}, token: '' })],
     ['verification switched on in words', withCluster({ 'insecure-skip-tls-verify': false })],
-    ['one context and no current-context', { ...plain, 'current-context': '' }],
     [
       'other contexts, with credentials that are not supported',
       {
@@ -79,8 +78,7 @@ describe('a kubeconfig as people have it gives the same credential', () => {
 });
 
 test.for([
-  ['127.0.0.1:6443', SERVER],
-  ['localhost:6443/', 'https://localhost:6443'],
+  ['https://localhost:6443/', 'https://localhost:6443'],
   ['https://localhost/k8s/clusters/c-1/', 'https://localhost/k8s/clusters/c-1'],
   ['https://[::1]:6443', 'https://[::1]:6443'],
 ])('the server %s is %s', async ([server, url]) => {
@@ -150,22 +148,27 @@ describe('a bad kubeconfig gets one line with the cause, the cure and no secret'
     ['a bad server', withCluster({ server: 'https://localhost:port' }), /not a URL/],
     ['plain HTTP', withCluster({ server: 'http://127.0.0.1:8080' }), /uses http:/],
     ['a password in the URL', withCluster({ server: `https://me:${TOKEN}@localhost` }), /basic authentication/],
-    ['no CA', kubeconfig({}, user), /has no CA/],
+    ['a server with no scheme', withCluster({ server: 'localhost:6443' }), /write it as https:/],
     ['a missing CA file', kubeconfig({ 'certificate-authority': 'ca.crt' }, user), /ca\.crt cannot be read/],
     ['a key for a CA', withCluster({ 'certificate-authority-data': base64(node.key) }), /holds no PEM certificate/],
     ['two CAs', withCluster({ 'certificate-authority': 'ca.crt' }), /both certificate-authority and/],
     ['no verification', withCluster({ 'insecure-skip-tls-verify': true }), /insecure-skip-tls-verify/],
     ['no verification, in YAML 1.1', withCluster({ 'insecure-skip-tls-verify': 'yes' }), /insecure-skip-tls-verify/],
     ['an FTP proxy', withCluster({ 'proxy-url': `ftp://me:${TOKEN}@localhost` }), /proxy-url is not an http/],
-    ['exec', withUser({ exec: { command: 'aws' } }), /exec plugin is not supported/],
+    ['exec', withUser({ exec: { command: 'aws' } }), /exec has no apiVersion/],
     ['auth-provider', withUser({ 'auth-provider': { name: 'oidc' } }), /auth-provider is not supported/],
-    ['basic auth', withUser({ username: 'me', password: TOKEN }), /basic authentication/],
-    ['impersonation', withUser({ as: 'admin' }), /impersonation/],
+    ['a username beside a token', withUser({ username: 'me', token: TOKEN }), /both a token and a username/],
+    ['groups to impersonate, and no user', withUser({ 'as-groups': ['admins'] }), /without as/],
     ['no credential', kubeconfig(cluster, {}), /has no credential/],
     ['a token that YAML reads as a number', withUser({ token: 123456 }), /token is not a string/],
     ['a broken token', withUser({ token: `${TOKEN}\nmore` }), /token has a space/],
     ['a key of another certificate', withUser({ 'client-certificate-data': base64(stranger.cert) }), /does not match/],
-    ['no key', withUser({ 'client-key-data': null }), /no whole, unencrypted PEM private key/],
+    ['no key', withUser({ 'client-key-data': null }), /set client-key/],
+    [
+      'a cut key',
+      withUser({ 'client-key-data': base64(node.key.slice(0, -40)) }),
+      /no whole, unencrypted PEM private key/,
+    ],
     ['PEM without base64', withUser({ 'client-key-data': node.key }), /encode it with base64/],
     [
       'a key where its path belongs',

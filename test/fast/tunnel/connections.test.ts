@@ -61,7 +61,7 @@ test('a hub trusts only a certificate for the name that it dials, and a renewed 
   await rig.useCertificate(await rig.api.ca.server({ hosts: ['localhost'] }));
   await rig.restart();
   const hub = rig.startHub(await rig.api.ca.node('a'), { kubelet: await named('kubelet') });
-  await downWith(hub, /does not match certificate's altnames/);
+  await downWith(hub, /does not match the server's certificate/);
   await rig.useCertificate(await rig.api.ca.server());
   await eventually(() => hub.status.state === 'up');
 });

@@ -58,8 +58,10 @@ test.for(['127.0.0.2', '::1'])('a pod reaches the hub at %s with only what kubel
     const { items } = (await kubelet.get(PODS)).object;
     expect(items[0].spec.initContainers[0].env[0].value).toBe(ip);
     const mounted = await kubelet.get(`${configMaps('default')}?fieldSelector=metadata.name%3Dkube-root-ca.crt`);
-    const ca = mounted.object.items[0].data['ca.crt'];
-    expect(ca.startsWith(rig.api.ca.cert.trim())).toBe(true);
+    const bundle = mounted.object.items[0].data['ca.crt'];
+    expect(bundle).toContain(rig.api.ca.cert);
+    // Some clients load only the first certificate.
+    const [ca] = bundle.split(/(?=-----BEGIN)/);
 
     const client = rig.client({ url: `https://${isIPv6(ip) ? `[${ip}]` : ip}:${ports[0].port}`, ca, token });
     expect((await client.get('/api/v1/namespaces/default/pods/cni')).object.spec.initContainers[0].env).toEqual(env);

@@ -1,0 +1,29 @@
+import { randomBytes } from 'node:crypto';
+import { createFile, replaceFile } from '../base/files.js';
+import { codeOf, readSmallFile, reasonOf } from './files.js';
+import type { Kubeconfig } from './kubeconfig.js';
+
+const TOKEN = /^holdfast-[0-9a-f]{64}$/;
+
+/**
+ * Whether kubelet shows the hub a token of the hub's own, which never leaves the node. If kubelet ran an exec plugin
+ * itself, it could send no request at all at a boot where the plugin fails.
+ */
+export function needsKubeletToken({ client, token, tokenFile }: Kubeconfig): boolean {
+  return !client && token === undefined && tokenFile === undefined;
+}
+
+/** Makes the token unless the file holds a whole one. Returns the problem, if it cannot. */
+export async function ensureKubeletToken(path: string): Promise<string | undefined> {
+  const file = await readSmallFile(path);
+  if ('text' in file && TOKEN.test(file.text.trim())) return undefined;
+  // The hub and `holdfast kubeconfig` may both be making it, and the first wins.
+  const write = 'failure' in file && file.missing ? createFile : replaceFile;
+  try {
+    await write(path, `holdfast-${randomBytes(32).toString('hex')}\n`, 0o600);
+    return undefined;
+  } catch (error) {
+    if (codeOf(error) === 'EEXIST') return undefined;
+    return `cannot store kubelet's token in ${path} (${reasonOf(error)}); make the directory writable`;
+  }
+}
