@@ -1,4 +1,4 @@
-import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { type OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Refusal } from '../../kube/status.js';
 import type { Quota } from '../quotas.js';
 
@@ -44,7 +44,10 @@ export class Downstream {
   head(status: number, headers: OutgoingHttpHeaders): void {
     if (this.#over) return;
     this.status = status;
-    this.response.writeHead(status, headers).flushHeaders();
+    this.response.writeHead(status, headers);
+    // Over HTTP/1.1, `flushHeaders` would encode each byte above 127 a second time. An empty write sends them as they are.
+    if (this.response instanceof ServerResponse) this.response.write('', 'latin1');
+    else (this.response as ServerResponse).flushHeaders();
   }
 
   whole(status: number, headers: OutgoingHttpHeaders, body: Buffer): void {

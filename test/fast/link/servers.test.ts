@@ -60,6 +60,33 @@ describe.concurrent('several servers', () => {
   });
 });
 
+describe.concurrent('a server that asks for a retry', () => {
+  const DRAINING = 'The apiserver is shutting down, please try again later.\n';
+  const refuse = (api, status, text) =>
+    api.intercept(CONFIG_MAPS, (exchange) => exchange.sendBytes(status, text, { 'retry-after': '5' }));
+
+  test('because it is shutting down is left for 5 s, and the write goes on to one that is not', async (context) => {
+    const { apis, clock, create } = await useUpstream(context, { servers: 3, lbMode: 'priority' });
+    const end = refuse(apis[0], 429, DRAINING);
+    refuse(apis[1], 503, '{"kind":"Status","message":"apiserver is shutting down","code":503}');
+    context.expect([(await create('a')).status, (await create('b')).status]).toEqual([201, 201]);
+    context.expect(counts(apis)).toEqual([1, 1, 2]);
+    end();
+    clock.advance(5000);
+    await create('c');
+    context.expect(counts(apis)).toEqual([2, 1, 2]);
+  });
+
+  test.for([
+    ['because all are shutting down', DRAINING, [1, 1]],
+    ['because it is overloaded', 'Too many requests, please try again later.\n', [1, 0]],
+  ])('%s has its answer passed on', async ([, text, sends], context) => {
+    const { apis, create } = await useUpstream(context, { servers: 2, lbMode: 'priority' });
+    for (const api of apis) refuse(api, 429, text);
+    context.expect([await create('a'), counts(apis)]).toEqual([{ status: 429, text }, sends]);
+  });
+});
+
 describe.concurrent.each([false, true])('a write is never sent twice (HTTP/1.1 %s)', (http1Only) => {
   const failures = {
     'the connection is reset': ({ link }) => link.dropConnections(),

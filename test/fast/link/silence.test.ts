@@ -33,3 +33,21 @@ test('one connection that a NAT has forgotten is closed, and the server stays up
   }
   expect([live.closed, forgotten.closed]).toEqual([undefined, 'the connection went silent']);
 });
+
+test('a slow resolver is no outage while an open connection answers its pings', () => {
+  const detector = new SilenceDetector(TIMINGS, () => {});
+  detector.measured(20);
+  const open = { ...connection(0), ping: () => ++open.traffic.received > 0 };
+  const connections = new Set([open, { ...connection(1), established: false }]);
+  for (let ms = 0; ms < 15_000; ms += TICK_MS) expect(detector.tick(connections)).toBe(true);
+});
+
+test('with no open connection, a new one gets as long as the resolver took before', () => {
+  const detector = new SilenceDetector(TIMINGS, () => {});
+  detector.measured(20);
+  detector.dialled(5000);
+  const connections = new Set([{ ...connection(1), established: false }]);
+  let ms = TICK_MS;
+  while (detector.tick(connections) && ms < 60_000) ms += TICK_MS;
+  expect(ms).toBe(8000);
+});

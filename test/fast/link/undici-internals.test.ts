@@ -6,17 +6,23 @@ import { connect } from 'node:tls';
 import { promisify } from 'node:util';
 import { Client as PublicClient } from 'undici';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { adoptSession, Client, wasNeverProcessed } from '../../../src/upstream/undici-internals.js';
+import {
+  adoptSession,
+  Client,
+  headersAsSent,
+  wasNeverProcessed,
+  withSessionOptions,
+} from '../../../src/upstream/undici-internals.js';
 import { startFakeApiServer } from '../../support/fake/server.js';
 
 /** A connected client whose session nobody has adopted yet. `handler` answers `get()`. */
-async function useClient(handler = undefined, { http1Only = false } = {}) {
+async function useClient(handler = undefined, { http1Only = false, sessionOptions = {} } = {}) {
   const api = await startFakeApiServer({ http1Only });
   const socket = connect({ host: '127.0.0.1', port: api.port, ca: api.ca.cert, ALPNProtocols: ['h2', 'http/1.1'] });
   await once(socket, 'secureConnect');
   const client = new Client(`https://127.0.0.1:${api.port}`, {
     allowH2: true,
-    connect: (_, done) => queueMicrotask(() => done(null, socket)),
+    connect: (_, done) => queueMicrotask(() => withSessionOptions(sessionOptions, () => done(null, socket))),
   });
   onTestFinished(async () => {
     await client.destroy();
@@ -113,5 +119,23 @@ describe("an error's message tells whether the server can have processed the req
     const error = await get({ 'too-large': 'x'.repeat(90_000) }).catch((cause) => cause);
     expect(error.message).toContain('frameError');
     expect(wasNeverProcessed(error)).toBe(true);
+  });
+});
+
+describe("a reply's headers", () => {
+  const sendMany = (exchange) => exchange.sendBytes(200, 'ok', { warning: Array(130).fill('299 - "a"') });
+
+  test('are limited to 128 with undici alone, and not with the option that it does not pass on', async () => {
+    await expect((await useClient(sendMany)).get()).rejects.toThrow('ENHANCE_YOUR_CALM');
+    expect(await (await useClient(sendMany, { sessionOptions: { maxHeaderListPairs: 200 } })).get()).toBe('ok');
+  });
+
+  test('are encoded twice by undici, which can be undone', async () => {
+    const warning = Buffer.from('größe').toString('latin1');
+    const { client } = await useClient((exchange) => exchange.sendBytes(200, 'ok', { warning }));
+    const { headers, body } = await client.request({ method: 'GET', path: '/livez' });
+    await body.dump();
+    expect(headers.warning).not.toBe(warning);
+    expect(headersAsSent(headers, true).warning).toBe(warning);
   });
 });

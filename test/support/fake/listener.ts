@@ -25,6 +25,7 @@ export interface ListenerOptions {
   clientCa: string;
   serving: KeyPair;
   http1Only?: boolean;
+  maxStreams?: number;
   auth: Auth;
   handle(request: LoggedRequest, response: ServerResponse, upgradeSocket?: Socket): void;
 }
@@ -48,7 +49,7 @@ export class Listener {
       allowHTTP1: true,
       noDelay: true,
       maxSessionMemory: 1024,
-      settings: { maxConcurrentStreams: MAX_STREAMS_PER_CONNECTION },
+      settings: { maxConcurrentStreams: options.maxStreams ?? MAX_STREAMS_PER_CONNECTION },
     });
     this.#server
       .on('connection', (socket: Socket) => this.#sockets.add(socket.on('close', () => this.#sockets.delete(socket))))

@@ -28,6 +28,8 @@ export interface FakeOptions {
   /** 128 KiB by default, as on the real server. */
   gzipAboveBytes?: number;
   http1Only?: boolean;
+  /** For one HTTP/2 connection; 100 by default, as on the real server. */
+  maxStreams?: number;
 }
 
 /** Text that the URL contains, or a pattern for it; these never pick the hub's own requests. A function sees them all. */

@@ -13,6 +13,7 @@ export interface ClusterAccess {
   version: Version;
   port: number;
   dir: string;
+  etcdUrl: string;
   authority: KeyPair;
   admin: KeyPair;
 }

@@ -73,8 +73,8 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Cluste
     : undefined;
 
   const cluster: Cluster = new Cluster(
-    { version, port, dir, ...credentials },
-    { etcd, etcdUrl, apiServer, manager, removeDir },
+    { version, port, dir, etcdUrl, ...credentials },
+    { etcd, apiServer, manager, removeDir },
   );
   try {
     for (const daemon of [etcd, apiServer, manager]) await daemon?.start();
@@ -87,7 +87,6 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Cluste
 
 interface Parts {
   etcd: Daemon;
-  etcdUrl: string;
   apiServer: Daemon;
   manager: Daemon | undefined;
   removeDir: () => Promise<void>;
@@ -149,6 +148,6 @@ export class Cluster extends ClusterClient {
   }
 
   async #etcdctl(...args: string[]): Promise<void> {
-    await run(await program('etcdctl'), [`--endpoints=${this.parts.etcdUrl}`, ...args]);
+    await run(await program('etcdctl'), [`--endpoints=${this.access.etcdUrl}`, ...args]);
   }
 }
