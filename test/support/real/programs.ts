@@ -89,6 +89,8 @@ const SOURCES = [
   ...fromGo('1.15', { folder: 'coredns' }, { coredns: '.' }),
   ...fromConda('2.34', 'prometheus=2.34.0', ['prometheus']),
   ...fromConda('3.7', 'traefik=3.7.1', ['traefik']),
+  // The Python that has the official Kubernetes client.
+  ...fromConda('35', 'python-kubernetes=35.0.0', ['python']),
   ...fromConda('24', 'nodejs=24.16.0', ['node']),
 ];
 
