@@ -1,7 +1,9 @@
+import { shortId } from '../base/short-id.js';
 import type { Encoding } from '../kube/codec.js';
 import type { Representation } from '../kube/media.js';
-import { isTokenRequest, type KubeRequest, type ListRequest, type ObjectRequest } from '../kube/request.js';
-import { resourceName, scopeText } from '../kube/scope.js';
+import { isTokenRequest, type KubeRequest, type ResourceRequest } from '../kube/request.js';
+import { isSelfReview, type SelfReview, WHO_AM_I } from '../kube/reviews.js';
+import { resourceName, sameResource, scopeText } from '../kube/scope.js';
 import type { Subject } from './store/entries.js';
 
 // Written often or read once, and of no use to a node that is offline.
@@ -23,10 +25,11 @@ export type Admission =
 
 /** Why this request bypasses the cache, whoever makes it. */
 export function bypassOf(request: KubeRequest): Bypass | undefined {
-  if (request.impersonated) return 'impersonated';
+  // A token that is kept is taken to be for this node's pods, or for the pod that asked.
+  if (request.impersonated && isTokenRequest(request)) return 'impersonated';
   if (request.verb === 'other') return 'never-stored';
   if (!request.cacheable) return 'not-understood';
-  if (!('scope' in request)) return undefined;
+  if (!('scope' in request) || isSelfReview(request)) return undefined;
   if (NEVER_STORED.has(resourceName(request.scope)) || REVIEW_GROUPS.has(request.scope.group)) return 'never-stored';
   // Of the subresources, only `status` answers with the object itself.
   const subresource = 'subresource' in request ? request.subresource : '';
@@ -39,17 +42,23 @@ export function subjectOf(identity: string, request: KubeRequest): Subject {
   return { identity, group, resource, namespace, name: 'name' in request ? request.name : '' };
 }
 
-export const objectVariant = (apiVersion: string, { encoding, form }: Representation): string =>
-  `${apiVersion} ${encoding} ${form}`;
+export const objectVariant = (apiVersion: string, { encoding, form, trimmed }: Representation): string =>
+  `${apiVersion} ${encoding} ${trimmed ? 'trimmed ' : ''}${form}`;
 
 /** A Table is kept as it came, so it answers only the very same question. */
-export function tableVariant(request: ListRequest | ObjectRequest): string {
+export function tableVariant(request: ResourceRequest): string {
   const { version, labels, fields } = scopeText(request.scope);
   return JSON.stringify(['table', version, labels, fields, request.accept.header, request.includeObject]);
 }
 
 export function tokenVariant(encoding: Encoding, asked: { boundUid: string; audiences: readonly string[] }): string {
   return JSON.stringify([encoding, asked.boundUid, [...asked.audiences].sort()]);
+}
+
+/** @param tokenHash The answer to "who am I" names the very token that asked, so no other token is given it. */
+export function reviewVariant(request: ResourceRequest, { about, question }: SelfReview, tokenHash = ''): string {
+  const { scope, accept } = request;
+  return `${about} ${shortId(scope.version, question, accept.header, sameResource(scope, WHO_AM_I) && tokenHash)}`;
 }
 
 export const EXISTS_VARIANT = 'exists';

@@ -1,7 +1,8 @@
 import { isTokenRequest, type KubeRequest } from '../kube/request.js';
+import { CAN_I, isSelfReview, WHAT_CAN_I } from '../kube/reviews.js';
 import { namedIn, objectKey, sliceOf } from '../kube/scope.js';
 import { subjectOf } from './admission.js';
-import type { Needs } from './owner.js';
+import { callerOf, type Needs } from './owner.js';
 import { type Entries, type Subject, subjectKey } from './store/entries.js';
 import type { Views } from './store/views.js';
 
@@ -20,7 +21,8 @@ export class Invalidation {
   forbid(identity: string, request: KubeRequest): void {
     const { views, entries, needs } = this;
     const reads = request.verb === 'get' || request.verb === 'list' || request.verb === 'watch';
-    if (!reads && request.verb !== 'discovery' && !isTokenRequest(request)) return;
+    this.#forgetReviews(identity, request);
+    if (!reads && request.verb !== 'discovery' && !isTokenRequest(request) && !isSelfReview(request)) return;
     const subject = subjectOf(identity, request);
     for (const entry of entries.about(subject)) {
       if ((entry.kind === 'token') === isTokenRequest(request) && !needs.includesEntry(entry)) entries.delete(entry);
@@ -36,14 +38,28 @@ export class Invalidation {
     }
   }
 
-  /** Everyone for whom something is held. */
-  get identities(): Set<string> {
-    return new Set([...this.views.all.map(({ key }) => key), ...this.entries.all].map(({ identity }) => identity));
+  /** The caller may have been told that it can do what has now been refused. */
+  #forgetReviews(identity: string, request: KubeRequest): void {
+    const resource = 'scope' in request ? request.scope.resource : '';
+    for (const review of [CAN_I, WHAT_CAN_I]) {
+      for (const entry of this.entries.about({ identity, ...review, namespace: '', name: '' })) {
+        const [about] = entry.variant.split(' ', 1);
+        if (review === WHAT_CAN_I || about === resource || about === '*') this.entries.delete(entry);
+      }
+    }
   }
 
+  /** Everyone for whom something is held. */
+  get identities(): Set<string> {
+    return new Set(
+      [...this.views.all.map(({ key }) => key), ...this.entries.all].map(({ identity }) => callerOf(identity)),
+    );
+  }
+
+  /** With all that it has read as someone else. */
   forgetIdentity(identity: string): void {
-    for (const view of this.views.all) if (view.key.identity === identity) view.evict();
-    for (const entry of this.entries.all) if (entry.identity === identity) this.entries.delete(entry);
+    for (const view of this.views.all) if (callerOf(view.key.identity) === identity) view.evict();
+    for (const entry of this.entries.all) if (callerOf(entry.identity) === identity) this.entries.delete(entry);
   }
 
   /** Drops every identity's single copies of an object that no longer exists. */

@@ -11,9 +11,18 @@ export interface NodeIdentity {
 /** The hub's own feeds use the node's credential but views of their own, which no client's list can disturb. */
 export const feedIdentity = (node: NodeIdentity): string => `feed:${node.identity}`;
 
+const TARGET = /\/as:[\w-]{16}$/;
+
+/** What a caller reads as someone else is neither its own nor that other's. `target` is a `shortId`. */
+export const actingAs = (identity: string, target: string | undefined): string =>
+  target ? `${identity}/as:${target}` : identity;
+
+/** The identity that authenticated, whoever it was acting as. */
+export const callerOf = (identity: string): string => identity.replace(TARGET, '');
+
 /** Whose share of a budget an identity's data counts against. */
 export const holderOf = (identity: string, node: NodeIdentity): Holder =>
-  identity === node.identity || identity === feedIdentity(node) ? THE_NODE : identity;
+  identity === node.identity || identity === feedIdentity(node) ? THE_NODE : callerOf(identity);
 
 /** What the node needs in order to boot. The cache keeps it, and does not know how it is worked out. */
 export interface Needs {

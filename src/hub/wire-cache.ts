@@ -7,6 +7,7 @@ import { ViewLookups } from '../cache/lookup/view-lookups.js';
 import type { NodeIdentity } from '../cache/owner.js';
 import { Absences } from '../cache/record/absences.js';
 import { ListRecorder } from '../cache/record/list-recorder.js';
+import { RemovedApis } from '../cache/record/removed-apis.js';
 import { ReplyRecorder } from '../cache/record/reply-recorder.js';
 import { Tombstones } from '../cache/record/tombstones.js';
 import { Entries } from '../cache/store/entries.js';
@@ -56,7 +57,8 @@ export function wireCache(store: Store, { rootDir, maxBytes, node, log, isBorrow
   lists.on('consistentList', (view, sinceMs) => tombstones.clearListed(view, sinceMs));
   const absences = new Absences(views, entries, availability);
   lists.on('consistentList', (view, sinceMs) => guard.consistentList(view, sinceMs));
-  const replies = new ReplyRecorder(views, entries, tombstones, absences, availability);
+  const removedApis = new RemovedApis(views, entries, needs, node);
+  const replies = new ReplyRecorder(views, entries, tombstones, absences, removedApis, availability);
   const invalidation = new Invalidation(views, entries, needs);
   // A CNI plugin reads each pod once. Its copies of pods that have gone would push out those of the oldest that still run.
   pods.on('deleted', ({ namespace, name }) => {

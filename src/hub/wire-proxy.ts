@@ -8,6 +8,7 @@ import { listForwarder } from '../proxy/backends/forward-list.js';
 import { objectForwarder } from '../proxy/backends/forward-object.js';
 import { watchForwarder } from '../proxy/backends/forward-watch.js';
 import { OutboxBackend } from '../proxy/backends/outbox.js';
+import { watchRelay } from '../proxy/backends/relay-watch.js';
 import { SharedFeedBackend } from '../proxy/backends/shared-feed.js';
 import { Classifier } from '../proxy/classifier.js';
 import { NodeStatus } from '../proxy/node-status.js';
@@ -38,10 +39,11 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
       reviewIntervalMs: options.reviewInterval,
     }),
     new ApiServerBackend({
-      ...{ upstream, pendingWrites },
+      ...{ upstream, pendingWrites, replies },
       noteStanding: callerStanding(tokens, rights, invalidation),
       forwardList: listForwarder(views, lists),
-      forwardWatch: watchForwarder({ views, lists, availability, refills, clusterCheck }),
+      forwardWatch: watchForwarder({ upstream, views, lists, availability, refills, clusterCheck }),
+      relayWatch: watchRelay({ upstream, views, replies, refills }),
       forwardObject: objectForwarder({ views, replies, refills, log, issued, issuedTo: hub.issuedTo }),
       serverIsBehind: () => clusterCheck.scheduleCheck(),
     }),

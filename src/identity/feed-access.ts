@@ -12,7 +12,10 @@ function accessFor(verb: string, request: Read): Access {
   return { verb, group, resource, namespace, name: 'name' in request ? request.name : selectedName(request.scope) };
 }
 
-/** Decides whether a caller may read what a shared feed holds. The node always may, since feeds use its credential. */
+/**
+ * Decides whether a caller may read what a shared feed holds. The node may, since feeds use its credential. A caller
+ * that impersonates may not, since no review of its target would show that it is still allowed to.
+ */
 export class FeedAccess {
   /** @param review Asks the API server with the caller's own credential. Undefined if it did not say. */
   constructor(
@@ -27,6 +30,7 @@ export class FeedAccess {
    */
   async confirm(caller: Caller, identity: string, request: Read, reviewRight = true): Promise<boolean> {
     const { tokens, rights } = this;
+    if (request.impersonated) return false;
     if (caller.kind !== 'token') return caller.kind === 'node';
     if (!(await tokens.confirm(caller.token)) || tokens.identityOf(caller.token) !== identity) return false;
     const access = accessFor(request.verb, request);
@@ -36,6 +40,7 @@ export class FeedAccess {
 
   /** With the link down, either verb will do. Each shows every object, and a client may have used only one so far. */
   remembers(caller: Pick<Caller, 'kind'>, identity: string, request: Read): boolean {
+    if (request.impersonated) return false;
     if (caller.kind === 'node') return true;
     return ['list', 'watch'].some((verb) => this.rights.remembers(identity, accessFor(verb, request)));
   }

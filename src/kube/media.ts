@@ -5,6 +5,8 @@ import type { Encoding } from './codec.js';
 export interface Representation {
   readonly encoding: Encoding;
   readonly form: 'full' | 'metadata';
+  /** The client asked for objects without their managedFields. A server that does not know how sends them whole. */
+  readonly trimmed?: true;
 }
 
 export interface Accept {
@@ -12,6 +14,8 @@ export interface Accept {
   /** The decodable forms that the client takes, best first. */
   readonly representations: readonly Representation[];
   readonly prefersTable: boolean;
+  /** False if it has a parameter that may change the body in a way that `representations` does not tell. */
+  readonly understood: boolean;
   /** The header without CBOR, which the hub can neither store nor filter. */
   readonly withoutCbor: string | undefined;
   /** The header with only the entries behind `representations`. */
@@ -23,19 +27,43 @@ const ENCODINGS = new Map<string, Encoding>([
   ['application/vnd.kubernetes.protobuf', 'protobuf'],
 ]);
 const WILDCARDS = ['*/*', 'application/*'];
+const DROP = 'drop=metadata.managedFields';
+const UNDERSTOOD_PARAMETER = /^(?:(?:q|charset|pretty|stream)=.*|)$/;
+const CONVERSION = /^(?:as|g|v)=/;
+const UNDERSTOOD_CONVERSION =
+  /^(?:as=Table;g=meta\.k8s\.io;v=v1(?:beta1)?|as=PartialObjectMetadata(?:List)?;g=meta\.k8s\.io;v=v1|)$/;
 
 interface MediaRange {
   readonly text: string;
   readonly type: string;
   readonly as: string | undefined;
   readonly quality: number;
+  readonly parameters: readonly string[];
 }
 
 function parseRange(text: string): MediaRange {
   const [type = '', ...parameters] = text.split(';').map((part) => part.trim());
   const parameter = (name: string): string | undefined =>
     parameters.find((part) => part.startsWith(`${name}=`))?.slice(name.length + 1);
-  return { text: text.trim(), type: type.toLowerCase(), as: parameter('as'), quality: Number(parameter('q') ?? 1) };
+  const quality = Number(parameter('q') ?? 1);
+  return { text: text.trim(), type: type.toLowerCase(), as: parameter('as'), quality, parameters };
+}
+
+/** The parameters of a type that the hub never stores do not matter. */
+function isUnderstood({ type, parameters }: MediaRange): boolean {
+  if (!ENCODINGS.has(type) && !WILDCARDS.includes(type)) return true;
+  const conversion = parameters.filter((one) => CONVERSION.test(one)).sort();
+  return (
+    UNDERSTOOD_CONVERSION.test(conversion.join(';')) &&
+    parameters.every((one) => one === DROP || CONVERSION.test(one) || UNDERSTOOD_PARAMETER.test(one))
+  );
+}
+
+/** A client that asks for trimmed objects also takes whole ones, since most servers ignore the parameter. */
+function representationsOf(range: MediaRange): Representation[] {
+  const whole = representationOf(range);
+  if (!whole) return [];
+  return range.parameters.includes(DROP) ? [{ ...whole, trimmed: true }, whole] : [whole];
 }
 
 function representationOf({ type, as }: MediaRange): Representation | undefined {
@@ -69,8 +97,9 @@ function negotiate(header: string | undefined): Accept {
   };
   return {
     header,
-    representations: ranges.flatMap((range) => representationOf(range) ?? []),
+    representations: ranges.flatMap(representationsOf),
     prefersTable: ranges[0]?.as === 'Table',
+    understood: ranges.every(isUnderstood),
     withoutCbor: only((range) => !range.type.includes('cbor')),
     decodable: only(representationOf),
   };
@@ -86,11 +115,13 @@ export function formOf(kind: string): Representation['form'] | undefined {
 }
 
 export function sameRepresentation(a: Representation, b: Representation): boolean {
-  return a.encoding === b.encoding && a.form === b.form;
+  return a.encoding === b.encoding && a.form === b.form && a.trimmed === b.trimmed;
 }
 
 /** What to ask for when the hub lists or watches for itself. Custom resources come as JSON regardless. */
-export function acceptHeader({ encoding, form }: Representation, verb: 'list' | 'watch'): string {
+export function acceptHeader({ encoding, form, trimmed }: Representation, verb: 'list' | 'watch'): string {
   const as = form === 'full' ? '' : `;as=PartialObjectMetadata${verb === 'list' ? 'List' : ''};g=meta.k8s.io;v=v1`;
-  return `${encoding === 'json' ? '' : `application/vnd.kubernetes.protobuf${as},`}application/json${as}`;
+  const parameters = trimmed ? `${as};${DROP}` : as;
+  const json = `application/json${parameters}`;
+  return encoding === 'json' ? json : `application/vnd.kubernetes.protobuf${parameters},${json}`;
 }

@@ -11,7 +11,7 @@ interface Common {
   readonly client: string;
   readonly accept: Accept;
   readonly acceptsGzip: boolean;
-  /** False if the hub cannot be sure for whom or what the API server would answer. */
+  /** False if the hub cannot be sure what the API server would answer. */
   readonly cacheable: boolean;
   readonly impersonated: boolean;
   readonly timeoutMs: number | undefined;
@@ -51,6 +51,7 @@ export interface ObjectRequest extends Common {
 }
 
 export interface PathRequest extends Common {
+  /** `discovery` is a read of a document in which the server describes itself. */
   readonly verb: 'discovery' | 'other';
   readonly path: string;
 }
@@ -70,6 +71,10 @@ const UNDERSTOOD = new Set(
   `allowWatchBookmarks continue fieldManager fieldSelector fieldValidation force includeObject labelSelector limit
    pretty resourceVersion resourceVersionMatch sendInitialEvents timeout timeoutSeconds watch`.split(/\s+/),
 );
+
+// Health checks are left out. They ask how the server is now, which no earlier answer tells.
+const DESCRIBES_SERVER =
+  /^\/(?:version|openapi\/v2|openapi\/v3(?:\/.+)?|openid\/v1\/jwks|\.well-known\/openid-configuration)$/;
 
 // No escapes of dots or slashes: on those, this parser and the server's might disagree.
 const PLAIN_SEGMENT = /^(?!\.\.?$)(?:[\w.:@+~=,-]|%(?:3a|40))+$/i;
@@ -115,23 +120,27 @@ export function parseRequest(method: string, given: string, headers: Headers): K
   const names = [...query.keys()];
   const resourceVersion = query.get('resourceVersion') ?? '';
   const impersonated = Object.keys(headers).some((name) => name.startsWith('impersonate-'));
+  const accept = parseAccept(header(headers, 'accept'));
+  // The server redirects a request with any other hash to its current schema, so the hash selects nothing.
+  const understood = (name: string): boolean =>
+    UNDERSTOOD.has(name) || (name === 'hash' && path.startsWith('/openapi/v3/'));
+  const plainQuery =
+    // Go drops a parameter that has a semicolon or a broken escape; URLSearchParams keeps it.
+    !/[;#]|%(?![\da-f]{2})/i.test(search) &&
+    names.every((name, at) => understood(name) && names.indexOf(name) === at) &&
+    (resourceVersion === '' || resourceVersion === '0' || isExplicitVersion(resourceVersion));
   const common: Common = {
     method,
     url,
     client: (header(headers, 'user-agent') ?? '').split('/', 1)[0]?.toLowerCase() ?? '',
-    accept: parseAccept(header(headers, 'accept')),
+    accept,
     acceptsGzip: /(?:^|,)\s*gzip\s*(?:,|$|;\s*q=(?!0(?:\.0*)?\s*(?:,|$)))/.test(
       header(headers, 'accept-encoding') ?? '',
     ),
     timeoutMs: timeoutMs(query),
     includeObject: query.get('includeObject'),
     impersonated,
-    cacheable:
-      !impersonated &&
-      // Go drops a parameter that has a semicolon or a broken escape; URLSearchParams keeps it.
-      !/[;#]|%(?![\da-f]{2})/i.test(search) &&
-      names.every((name, at) => UNDERSTOOD.has(name) && names.indexOf(name) === at) &&
-      (resourceVersion === '' || resourceVersion === '0' || isExplicitVersion(resourceVersion)),
+    cacheable: plainQuery && accept.understood,
   };
   const other = (): PathRequest => ({ ...common, verb: 'other', path, cacheable: false });
 
@@ -142,8 +151,10 @@ export function parseRequest(method: string, given: string, headers: Headers): K
   const group = root === 'apis' ? rest.shift() : '';
   const version = rest.shift();
   if (!isApi || group === undefined || version === undefined || rest.length === 0) {
-    const discovers = method === 'GET' && (isApi || (root === 'version' && version === undefined));
-    return discovers ? { ...common, verb: 'discovery', path: `/${encoded.join('/')}` } : other();
+    const tidy = `/${encoded.join('/')}`;
+    const discovers = method === 'GET' && (isApi || DESCRIBES_SERVER.test(tidy));
+    // The whole Accept header is a part of its key.
+    return discovers ? { ...common, verb: 'discovery', path: tidy, cacheable: plainQuery } : other();
   }
 
   const legacyWatch = rest[0] === 'watch' && rest.shift() !== undefined;
@@ -155,11 +166,14 @@ export function parseRequest(method: string, given: string, headers: Headers): K
 
   const verb = method === 'GET' ? 'get' : WRITES.get(method);
   if (!verb || (legacyWatch && (verb !== 'get' || subresource))) return other();
-  if (verb !== 'get' || (name && !legacyWatch))
-    return { verb, scope: unselected, name, subresource, resourceVersion, ...common };
-
   const labels = query.get('labelSelector') ?? '';
   const fields = query.get('fieldSelector') ?? '';
+  if (verb !== 'get' || (name && !legacyWatch)) {
+    // An aggregated API may apply a selector to a get.
+    const cacheable = common.cacheable && !(name && (labels || fields));
+    return { verb, scope: unselected, name, subresource, resourceVersion, ...common, cacheable };
+  }
+
   const selected = name ? namedIn(unselected, name) : parseScope({ ...unselected, labels, fields });
   const cacheable = common.cacheable && selected !== undefined && !(name && (labels || fields));
   const collection = { ...common, cacheable, scope: selected ?? unselected, resourceVersion };
@@ -182,4 +196,10 @@ export function isLongRunning(request: KubeRequest): boolean {
   return (
     request.verb === 'watch' || request.verb === 'other' || (request.verb === 'get' && request.subresource === 'log')
   );
+}
+
+/** Whether this upgrade is a watch over a WebSocket, in a form whose events the hub can tell apart. */
+export function isWebSocketWatch({ verb, accept }: KubeRequest, upgrade: string | undefined): boolean {
+  const readable = accept.representations.length > 0 || accept.prefersTable;
+  return verb === 'watch' && upgrade?.toLowerCase() === 'websocket' && readable;
 }

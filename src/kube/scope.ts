@@ -51,10 +51,15 @@ export function resourceName({ group, resource }: GroupResource): string {
   return group ? `${resource}.${group}` : resource;
 }
 
+export const sameResource = (a: GroupResource, b: GroupResource): boolean =>
+  a.group === b.group && a.resource === b.resource;
+
 export function scopeText({ group, version, resource, namespace, labels, fields }: Scope): ScopeText {
   const text = (requirements: readonly Requirement[]): string => requirements.map((r) => r.text).join(',');
   return { group, version, resource, namespace, labels: text(labels), fields: text(fields) };
 }
+
+export const sameScope = (a: Scope, b: Scope): boolean => JSON.stringify(scopeText(a)) === JSON.stringify(scopeText(b));
 
 export function parseScope(text: Resource & Partial<ScopeText>): Scope | undefined {
   const labels = parseLabelSelector(text.labels ?? '');

@@ -1,7 +1,8 @@
 import type { IncomingMessage } from 'node:http';
+import { shortId } from '../base/short-id.js';
 import { TIMED_OUT, within } from '../base/timeout.js';
 import { type Admission, bypassOf } from '../cache/admission.js';
-import type { NodeIdentity } from '../cache/owner.js';
+import { actingAs, type NodeIdentity } from '../cache/owner.js';
 import type { Caller } from '../identity/authenticator.js';
 import type { KnownTokens } from '../identity/known-tokens.js';
 import type { Encoding } from '../kube/codec.js';
@@ -9,12 +10,14 @@ import { codecs } from '../kube/codecs.js';
 import { isDryRun } from '../kube/deletion.js';
 import { encodingOf } from '../kube/media.js';
 import { isTokenRequest, type KubeRequest } from '../kube/request.js';
+import { CAN_I, isSelfReview, resourceUnderReview, type SelfReview } from '../kube/reviews.js';
+import { sameResource } from '../kube/scope.js';
 import { Refusal } from '../kube/status.js';
 import { readTokenRequest } from '../kube/token-request.js';
 import { readsPodList } from '../node/pod-list.js';
 import type { Exchange } from './exchange.js';
 import { type Gathered, gather } from './gather.js';
-import { headersForUpstream } from './headers.js';
+import { headersForUpstream, impersonationIn } from './headers.js';
 import type { PendingWrites } from './pending-writes.js';
 import type { Filtering } from './request-filters.js';
 
@@ -22,6 +25,7 @@ import type { Filtering } from './request-filters.js';
 const MAX_BUFFERED_BODY_BYTES = 256 * 1024;
 const BODY_TIMEOUT_MS = 30_000;
 const REVIEW_TIMEOUT_MS = 5000;
+const MAX_RESOURCE_NAME_LENGTH = 253;
 
 export interface ClassifierOptions {
   readonly node: NodeIdentity;
@@ -44,23 +48,29 @@ export class Classifier {
     const headers = headersForUpstream(message.rawHeaders, message.headers, caller);
     const body = await bodyOf(message);
     const dryRun = request.verb === 'delete' && readBody(message, body, isDryRun);
-    const bypass = dryRun ? 'never-stored' : bypassOf(request);
-    const admission = bypass ? { bypass } : await this.#admit(caller);
+    const podList = this.readsPodList(request, caller);
+    const impersonation = request.impersonated ? impersonationIn(headers) : undefined;
+    const target = impersonation && shortId(impersonation);
+    // Only the node's own view of its pods is kept from falling behind kubelet.
+    const bypass = dryRun ? 'never-stored' : podList && target ? 'impersonated' : bypassOf(request);
+    const admitted: Admission = bypass ? { bypass } : await this.#admit(caller);
+    const admission: Admission = admitted.bypass ? admitted : { identity: actingAs(admitted.identity, target) };
     const { identity } = admission;
     const own = await filtering.forRequest(request, `${identity} ${message.socket.remoteAddress}`);
     const filters = caller.kind === 'token' && identity ? pendingWrites.addTo(own, request, identity) : own;
     const token = isTokenRequest(request) ? readBody(message, body, readTokenRequest) : undefined;
     const named = identity !== undefined && request.verb === 'create' && request.name === '';
     const creates = named ? readBody(message, body, (encoding, item) => codecs[encoding].meta(item).name) : undefined;
-    const podList = this.readsPodList(request, caller);
     return {
       request,
-      caller,
+      caller: impersonation ? { ...caller, impersonation } : caller,
+      target,
       admission,
       podList,
       headers,
       body,
       token,
+      review: selfReviewIn(message, request, body),
       creates,
       filters,
       startedMs,
@@ -89,6 +99,17 @@ async function bodyOf(message: IncomingMessage): Promise<Gathered | undefined> {
   // Over HTTP/2 a body that was cut off ends like any other.
   if (message.aborted) throw new Refusal(400, 'the request body was cut off');
   return body;
+}
+
+function selfReviewIn(
+  message: IncomingMessage,
+  request: KubeRequest,
+  body: Gathered | undefined,
+): SelfReview | undefined {
+  if (!isSelfReview(request) || !('scope' in request) || !Buffer.isBuffer(body)) return undefined;
+  const about = sameResource(request.scope, CAN_I) ? readBody(message, body, resourceUnderReview) : '';
+  if (about === undefined || about.length > MAX_RESOURCE_NAME_LENGTH) return undefined;
+  return { about, question: shortId(body.toString('base64')) };
 }
 
 /** Undefined if the body cannot be read, which is the API server's to refuse. */

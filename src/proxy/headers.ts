@@ -33,6 +33,17 @@ export function headersForUpstream(raw: readonly string[], given: IncomingHttpHe
   return Object.fromEntries(headers);
 }
 
+/** The headers that say whom a caller acts as, in one order however they came. The order of groups means nothing. */
+export function impersonationIn(headers: RequestHeaders): RequestHeaders {
+  const names = Object.keys(headers).filter((name) => name.startsWith('impersonate-'));
+  return Object.fromEntries(
+    names.sort().map((name) => {
+      const value = headers[name];
+      return [name, name === 'impersonate-group' && Array.isArray(value) ? value.toSorted() : value];
+    }),
+  );
+}
+
 export function headersForClient(given: IncomingHttpHeaders, encoding: 'as it came' | 'plain'): OutgoingHttpHeaders {
   const headers: OutgoingHttpHeaders = {};
   for (const [name, value] of Object.entries(given)) {

@@ -24,7 +24,7 @@ export class NodeStatus {
   async prepare(exchange: Exchange): Promise<Exchange> {
     const { request, caller, body, podList } = exchange;
     if (podList && (request.verb !== 'watch' || request.start !== 'version')) await this.addresses.beforePods();
-    if (caller.kind !== 'node' || !Buffer.isBuffer(body) || !request.cacheable) return exchange;
+    if (caller.kind !== 'node' || !Buffer.isBuffer(body) || !request.cacheable || request.impersonated) return exchange;
     if (!('name' in request) || resourceName(request.scope) !== 'nodes') return exchange;
     const contentType = `${exchange.headers['content-type'] ?? 'application/json'}`;
     try {

@@ -40,6 +40,8 @@ export class PendingWrites {
 
   /** Only callers with tokens count, because kubelet repeats its own writes when the link is back. */
   match({ request, caller, admission: { identity } }: Exchange): OutboxRequest | undefined {
+    // The outbox would deliver an impersonated write under its caller's own name.
+    if (request.impersonated) return undefined;
     if (caller.kind !== 'token' || !identity || !('scope' in request) || !this.outbox.covers(request.scope)) {
       return undefined;
     }
@@ -48,7 +50,7 @@ export class PendingWrites {
 
   /** Set if the outbox could take a write to this object. The verdict asks too. */
   writeOf(request: KubeRequest): OutboxWrite | undefined {
-    if (request.verb !== 'patch' && request.verb !== 'update') return undefined;
+    if (request.impersonated || (request.verb !== 'patch' && request.verb !== 'update')) return undefined;
     const { verb, name, subresource, scope } = request;
     const { group, resource, namespace } = scope;
     const isOwn = isPods(scope)

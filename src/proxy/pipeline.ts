@@ -5,7 +5,7 @@ import type { Logger } from 'pino';
 import type { Authenticator, Caller, Peer } from '../identity/authenticator.js';
 import type { KnownTokens } from '../identity/known-tokens.js';
 import { WireError } from '../kube/codec.js';
-import { isLongRunning, type KubeRequest, parseRequest } from '../kube/request.js';
+import { isLongRunning, isWebSocketWatch, type KubeRequest, parseRequest } from '../kube/request.js';
 import { Refusal } from '../kube/status.js';
 import type { PodGuard } from '../node/pod-guard.js';
 import { StoreError } from '../storage/store-error.js';
@@ -106,13 +106,19 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     });
   }
 
-  /** exec, attach and port-forward. Never rejects. */
+  /** exec, attach, port-forward, and watches over a WebSocket. Never rejects. */
   async upgrade(message: IncomingMessage, socket: Duplex, head: Buffer, peer: Peer | undefined): Promise<void> {
     socket.on('error', () => socket.destroy());
-    // Rarely used, so it is loaded only now.
-    const loaded = await import('./upgrade.js').catch((error: Error) =>
-      this.options.log.error({ cause: error.message }, 'could not load the code for upgrades; restart the hub'),
-    );
+    const request = parseRequest(message.method ?? '', message.url ?? '', message.headers);
+    // Rarely used, so they are loaded only now.
+    const failed = (error: Error): void =>
+      this.options.log.error({ cause: error.message }, 'could not load the code for upgrades; restart the hub');
+    if (isWebSocketWatch(request, message.headers.upgrade)) {
+      const webSocket = await import('./respond/websocket-watch.js').catch(failed);
+      if (!webSocket || socket.destroyed) return void socket.destroy();
+      return this.handle(message, webSocket.asPlainWatch(message, socket, head), peer);
+    }
+    const loaded = await import('./upgrade.js').catch(failed);
     if (!loaded) return void socket.destroy();
     const { proxyUpgrade, refuseUpgrade } = loaded;
     try {
@@ -120,9 +126,8 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
       if (socket.destroyed) return;
       socket.once('close', take(this.#quotaOf(caller), 'streams'));
       const { classifier, guard, upstream, tokens } = this.options;
-      const request = parseRequest(message.method ?? '', message.url ?? '', message.headers);
       this.options.requests.noteUpgrade(caller, request);
-      // A watch can come over a WebSocket, where the hub cannot record it.
+      // The hub cannot record what follows an upgrade.
       if ('scope' in request && classifier.readsPodList(request, caller) && upstream.online) {
         const closed = new Promise((resolve) => socket.once('close', resolve));
         void closed.then(await guard.beforeSendingUnrecorded(request.scope));

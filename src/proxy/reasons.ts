@@ -2,7 +2,7 @@ import type { Bypass } from '../cache/admission.js';
 import type { Miss } from '../cache/lookup/lookup.js';
 
 const OF_BYPASSES: Record<Bypass, string> = {
-  impersonated: 'impersonated requests are not cached',
+  impersonated: "tokens and the node's pod list are not cached for a caller that impersonates",
   'not-understood': 'a request with a parameter or selector that holdfast does not know is not cached',
   'never-stored': 'this kind of request is never cached',
   'unknown-caller': 'nothing is cached for a caller with this kind of credential',

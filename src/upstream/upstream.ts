@@ -31,6 +31,8 @@ export interface UpstreamOptions {
 export interface Principal {
   readonly lane: Lane;
   readonly authorization?: string | undefined;
+  /** The `Impersonate-` headers of a caller that acts as someone else. */
+  readonly impersonation?: UpstreamRequest['headers'] | undefined;
 }
 
 export interface CallReply<T> {
@@ -131,7 +133,7 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
   /** A request of the hub's own. */
   open(as: Principal, request: Omit<UpstreamRequest, 'lane'>): Promise<UpstreamReply> {
     const headers = { 'user-agent': this.options.userAgent, authorization: as.authorization, ...request.headers };
-    return this.send({ ...request, lane: as.lane, headers });
+    return this.send({ ...request, lane: as.lane, headers: { ...headers, ...as.impersonation } });
   }
 
   /** A small JSON request of the hub's own. With `review`, it is a POST that changes nothing. */

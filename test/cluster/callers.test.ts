@@ -151,7 +151,7 @@ describe.each(VERSIONS)('%s', (version) => {
     await edge.reboot();
     const offline = await survey();
     const served = Object.keys(offline).filter((key) => ![401, 503].includes(offline[key]));
-    const cacheable = (key) => !key.includes('impersonation') && reads.some((path) => key.endsWith(`: ${path}`));
+    const cacheable = (key) => reads.some((path) => key.endsWith(`: ${path}`));
     expect(served).toEqual(Object.keys(direct).filter((key) => direct[key] === 200 && cacheable(key)));
     await expectOtherNodeRefused();
     // Never used before: the hub had it reviewed when kubelet was given it.

@@ -1,7 +1,8 @@
 import { expect } from 'vitest';
 import { eventually } from '../support/eventually.js';
 import { pod } from '../support/fake/objects.js';
-import { account, expectUnavailable, ok, type Scenario, setUp, type World } from './world.js';
+import { take } from '../support/requests.js';
+import { account, expectUnavailable, ok, refilled, type Scenario, setUp, type World } from './world.js';
 
 const TOKEN_REVIEWS = '/apis/authentication.k8s.io/v1/tokenreviews';
 const ACCESS_REVIEWS = '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews';
@@ -93,6 +94,65 @@ export function callers(scenario: Scenario): void {
       expect((await reader.get(`${path}/a`)).status).toBe(200);
       expectUnavailable(await reader.get(secrets));
       for (const client of [stranger, anonymous, forger]) expect((await client.get(path)).status).toBeOneOf([401, 503]);
+    };
+  });
+
+  scenario("a caller's reviews of itself are repeated to it alone, until a 403 contradicts them", async (world) => {
+    const { namespace, base } = await setUp(world);
+    const { client, user } = await account(world, namespace, 'reader', READS_CONFIG_MAPS);
+    const { token } = (await ok(world.admin.post(`${base}/serviceaccounts/reader/token`, { spec: {} }))).status;
+    const sibling = world.client({ token });
+    const stranger = (await account(world, namespace, 'stranger', [])).client;
+    const canI = (verb, resource = 'configmaps', caller = client) =>
+      caller.post(ACCESS_REVIEWS, { spec: { resourceAttributes: { group: '', resource, namespace, verb } } });
+    const whoAmI = (caller) => caller.post('/apis/authentication.k8s.io/v1/selfsubjectreviews', {});
+    const answers = () => Promise.all([canI('list'), canI('watch'), whoAmI(client)].map(ok));
+    const live = await answers();
+    expect(live.map(({ status }) => status.allowed ?? status.userInfo.username)).toEqual([true, false, user]);
+    for (const each of [canI('list', 'secrets'), canI('get', 'pods', sibling)]) await ok(each);
+    expect((await client.get(`${base}/secrets`)).status).toBe(403);
+    const reviewToken = () => world.node.post(TOKEN_REVIEWS, { spec: { token } });
+    await ok(reviewToken());
+    return async () => {
+      expect(await answers()).toEqual(live);
+      await ok(canI('list', 'configmaps', sibling));
+      const unanswered = [canI('get'), canI('list', 'secrets'), canI('list', 'configmaps', stranger), whoAmI(sibling)];
+      for (const reply of await Promise.all([...unanswered, reviewToken()])) expectUnavailable(reply);
+    };
+  });
+
+  scenario('an impersonated read belongs to that caller and that target together', async (world) => {
+    const { client: owner, namespace, base, path, add } = await setUp(world, ['a']);
+    const impersonates = [{ apiGroups: ['*'], resources: ['*'], verbs: ['impersonate'] }];
+    const [actor, rival] = await Promise.all(
+      ['actor', 'rival'].map(async (name) => (await account(world, namespace, name, impersonates)).client),
+    );
+    const target = {
+      'impersonate-user': `system:serviceaccount:${namespace}:caller`,
+      'impersonate-group': ['one', 'two'],
+      'impersonate-uid': 'uid',
+      'impersonate-extra-scope': 'read',
+    };
+    const as = (caller, changes = {}) => caller.with({ headers: { ...target, ...changes } });
+    // The actor itself may not list, so the hub's own list must impersonate too.
+    const watch = await as(actor).watch(`${path}?watch=true`);
+    await refilled(world, namespace);
+    await add('b');
+    expect(await take(watch, 2)).toEqual(['ADDED a', 'ADDED b']);
+    await ok(owner.get(`${base}/secrets`));
+    // The node may read a shared feed of Services, but not as someone else.
+    const services = '/api/v1/services?resourceVersion=0';
+    await ok(world.node.get(services));
+    const nobody = { headers: { 'impersonate-user': `system:serviceaccount:${namespace}:nobody` } };
+    expect((await world.node.get(services, nobody)).status).toBe(403);
+    return async () => {
+      expect((await as(actor, { 'impersonate-group': ['two', 'one'] }).get(path)).names).toEqual(['a', 'b']);
+      const changed = Object.keys(target).map((name) => as(actor, { [name]: 'other' }));
+      const oneGroup = as(actor, { 'impersonate-group': 'one, two' });
+      for (const caller of [actor, owner, as(rival), oneGroup, ...changed]) expectUnavailable(await caller.get(path));
+      expectUnavailable(await as(actor).get(`${base}/secrets`));
+      await ok(world.node.get(services));
+      expectUnavailable(await world.node.get(services, nobody));
     };
   });
 }

@@ -1,8 +1,18 @@
 import { expect } from 'vitest';
 import { ACCEPT } from '../support/client.js';
-import { eventually } from '../support/eventually.js';
 import { from, STREAMING, take, versionOf } from '../support/requests.js';
-import { expectExpired, expectUnavailable, FIVE, ok, pages, type Scenario, setUp } from './world.js';
+import {
+  account,
+  define,
+  expectExpired,
+  expectUnavailable,
+  FIVE,
+  ok,
+  pages,
+  refilled,
+  type Scenario,
+  setUp,
+} from './world.js';
 
 /** Metadata, Tables, custom resources and discovery. */
 export function forms(scenario: Scenario): void {
@@ -46,26 +56,10 @@ export function forms(scenario: Scenario): void {
     await stale.add('new');
     await ok(stale.client.get(stale.path));
     expect((await paged.client.get(`${paged.path}?limit=2`, table)).object.rows).toHaveLength(2);
-    await world.hub.logged({ msg: 'refilled a view', namespace: paged.namespace });
+    await refilled(world, paged.namespace);
     return async () => {
       expect((await stale.client.get(stale.path, table)).names).toEqual(['new']);
       expect((await paged.client.get(`${paged.path}?limit=2`, table)).names).toEqual(FIVE);
-    };
-  });
-
-  scenario('a watch of a Table passes row by row, and nothing of it is kept', async (world) => {
-    const { client, path, add } = await setUp(world);
-    const listed = versionOf(await world.admin.get(path));
-    const watch = await client.watch(from(path, listed), { accept: ACCEPT.table });
-    for (const name of ['a', 'b']) {
-      await add(name);
-      const { type, object } = await watch.next();
-      expect([type, object.kind, object.rows.map(({ cells }) => cells[0])]).toEqual(['ADDED', 'Table', [name]]);
-    }
-    return async () => {
-      // The hub does not take a Table apart, so it cannot vouch that the stream stopped between two events.
-      expect([await watch.ended, watch.events.length]).toEqual(['aborted', 2]);
-      for (const accept of [ACCEPT.table, ACCEPT.json]) expectUnavailable(await client.get(path, { accept }));
     };
   });
 
@@ -76,16 +70,11 @@ export function forms(scenario: Scenario): void {
       const client = caller.with({ headers: { 'user-agent': 'Go-http-client/2.0' } });
       const group = `${namespace}.example.com`;
       const apiVersion = `${group}/v1`;
-      const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
-      const versions = [{ name: 'v1', served: true, storage: true, schema }];
-      const spec = { group, scope: 'Namespaced', names: { plural: 'widgets', kind: 'Widget' }, versions };
-      const definitions = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
-      await ok(world.admin.post(definitions, { metadata: { name: `widgets.${group}` }, spec }));
+      await define(world, group, 'Widget');
       const [path, inNamespace] = [
         `/apis/${apiVersion}/widgets`,
         `/apis/${apiVersion}/namespaces/${namespace}/widgets`,
       ];
-      await eventually(() => ok(world.admin.get(`${path}?resourceVersion=0`)));
       const add = (name) => {
         const spec = { items: [{ metadata: { name: 'not this' } }] };
         return ok(world.admin.post(inNamespace, { apiVersion, kind: 'Widget', metadata: { name }, spec }));
@@ -127,6 +116,27 @@ export function forms(scenario: Scenario): void {
     return async () => {
       expect(await answers()).toEqual(live);
       expectUnavailable(await node.get('/apis/apps/v1'));
+    };
+  });
+
+  scenario('schemas and signing keys answer as they did, and health checks do not', async (world) => {
+    const { client, namespace } = await setUp(world, [], '*/*');
+    const other = (await account(world, namespace, 'other')).client;
+    const schema = (await ok(client.get('/openapi/v3'))).paths.version.serverRelativeURL;
+    const paths = [schema, '/openid/v1/jwks', '/.well-known/openid-configuration'];
+    const answers = () => Promise.all(paths.map((path) => ok(client.get(path))));
+    const live = await answers();
+    const health = ['/readyz', '/healthz', '/livez'];
+    for (const path of health) expect((await client.get(path)).status).toBe(200);
+    // The document crosses the link again only for a caller that the hub has no copy for.
+    const headers = { 'if-none-match': (await client.get(schema)).headers.etag };
+    expect([(await client.get(schema, { headers })).status, (await other.get(schema, { headers })).status]).toEqual([
+      304, 200,
+    ]);
+    return async () => {
+      expect(await answers()).toEqual(live);
+      for (const path of health) expectUnavailable(await client.get(path));
+      expectUnavailable(await other.get('/openid/v1/jwks'));
     };
   });
 }

@@ -2,8 +2,10 @@ import { beforeAll } from 'vitest';
 import { SETUP_TIMEOUT_MS, sharedOutage } from '../support/across-outage.js';
 import { ENCODINGS } from '../support/requests.js';
 import { callers } from './callers.js';
+import { extensions } from './extensions.js';
 import { forms } from './forms.js';
 import { lists } from './lists.js';
+import { otherWatches, relayedWatches } from './other-watches.js';
 import { watches } from './watches.js';
 import type { Scenario, World } from './world.js';
 import { deletes, writes } from './writes.js';
@@ -16,7 +18,7 @@ export function runScenarios(start: () => Promise<World>): void {
   const scenario = sharedOutage(world, 4);
   for (const { encoding, accept } of ENCODINGS) {
     const inEncoding: Scenario = (name, online) => scenario(`${encoding}: ${name}`, online);
-    for (const add of [lists, watches, deletes]) add(inEncoding, accept);
+    for (const add of [lists, watches, otherWatches, deletes]) add(inEncoding, accept);
   }
-  for (const add of [forms, writes, callers]) add(scenario);
+  for (const add of [forms, relayedWatches, extensions, writes, callers]) add(scenario);
 }

@@ -1,6 +1,7 @@
 import { expect } from 'vitest';
 import type { Scenario as ScenarioOf } from '../support/across-outage.js';
 import { ACCEPT, type Client, type ClientOptions, type Reply } from '../support/client.js';
+import { eventually } from '../support/eventually.js';
 import { configMap, type Json } from '../support/fake/objects.js';
 import type { Hub } from '../support/hub.js';
 import type { PolicyRule } from '../support/real/cluster-client.js';
@@ -97,4 +98,19 @@ export async function pages(client: Client, path: string): Promise<string[][]> {
     next = page.object.metadata.continue;
   } while (next);
   return all;
+}
+
+/** Waits until the hub has listed for itself in this namespace. */
+export const refilled = ({ hub }: World, namespace: string) => hub.logged({ msg: 'refilled a view', namespace });
+
+/** Creates a CustomResourceDefinition and waits until it is served. Returns its path and its versions. */
+export async function define({ admin }: World, group: string, kind: string, names = ['v1'], scope = 'Namespaced') {
+  const plural = `${kind.toLowerCase()}s`;
+  const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
+  const versions = names.map((name) => ({ name, served: true, storage: name === 'v1', schema }));
+  const definitions = '/apis/apiextensions.k8s.io/v1/customresourcedefinitions';
+  const spec = { group, scope, names: { plural, kind }, versions };
+  await ok(admin.post(definitions, { metadata: { name: `${plural}.${group}` }, spec }));
+  for (const name of names) await eventually(() => ok(admin.get(`/apis/${group}/${name}/${plural}?resourceVersion=0`)));
+  return { path: `${definitions}/${plural}.${group}`, versions };
 }

@@ -1,18 +1,22 @@
-import { type Representation, sameRepresentation } from '../../kube/media.js';
-import type { KubeRequest, ListRequest, ObjectRequest, WatchRequest } from '../../kube/request.js';
+import { parseAccept, type Representation, sameRepresentation } from '../../kube/media.js';
+import type { KubeRequest, ListRequest, ObjectRequest, ResourceRequest, WatchRequest } from '../../kube/request.js';
 import { isNewer } from '../../kube/resource-version.js';
+import type { SelfReview } from '../../kube/reviews.js';
 import { namedIn, objectKey, sliceOf } from '../../kube/scope.js';
 import type { TokenRequest } from '../../kube/token-request.js';
-import { EXISTS_VARIANT, objectVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
+import { EXISTS_VARIANT, objectVariant, reviewVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
 import { absenceVariant } from '../record/absences.js';
 import type { Tombstones } from '../record/tombstones.js';
 import type { Entries, Entry } from '../store/entries.js';
 import { readObject } from '../store/snapshot.js';
 import type { Absent, Lookup, Miss, Reader, Replayed } from './lookup.js';
-import { newestFirst, resourceVersionOf, satisfiesVersion, type ViewLookups } from './view-lookups.js';
+import { holdsObjects, newestFirst, resourceVersionOf, satisfiesVersion, type ViewLookups } from './view-lookups.js';
 
 const REPRESENTATIONS = (['json', 'protobuf'] as const).flatMap((encoding) =>
-  (['full', 'metadata'] as const).map((form): Representation => ({ encoding, form })),
+  (['full', 'metadata'] as const).flatMap((form): Representation[] => [
+    { encoding, form },
+    { encoding, form, trimmed: true },
+  ]),
 );
 
 interface Copy {
@@ -21,7 +25,7 @@ interface Copy {
   read(): Promise<Lookup<Replayed>>;
 }
 
-/** Finds the answers that are one whole reply: an object, a Table, a discovery document or a token. */
+/** Finds the answers that are one whole reply: an object, a Table, a discovery document, a review or a token. */
 export class ReplyLookups {
   constructor(
     private readonly views: ViewLookups,
@@ -54,15 +58,19 @@ export class ReplyLookups {
   }
 
   /** A Table, unless the objects are known to have changed since it was made. */
-  async table(reader: Reader, request: ListRequest | ObjectRequest): Promise<Lookup<Replayed>> {
+  async table(reader: Reader, request: ResourceRequest): Promise<Lookup<Replayed>> {
     const entry = this.entries.find(subjectOf(reader.identity, request), tableVariant(request));
     if (!entry) return this.#read(reader, undefined);
     const changedAt =
-      request.verb === 'list'
-        ? this.views.sources(reader, request).map(({ view }) => view.state?.changedAt ?? '')
-        : this.#copies(reader, request).map((copy) => copy.resourceVersion);
+      'name' in request
+        ? [...this.#copies(reader, request).map((copy) => copy.resourceVersion), ...this.#absentAt(reader, request)]
+        : this.views.sources(reader, request).map(({ view }) => view.state?.changedAt ?? '');
     const outdated = changedAt.some((resourceVersion) => isNewer(resourceVersion, entry.resourceVersion));
-    const unwanted = request.verb === 'list' && !satisfiesVersion(request, entry.resourceVersion);
+    // A watch can go on from a Table only if it has missed nothing that the Table shows.
+    const unwanted =
+      request.verb === 'watch'
+        ? isNewer(entry.resourceVersion, request.resourceVersion)
+        : request.verb === 'list' && !satisfiesVersion(request, entry.resourceVersion);
     return outdated || unwanted ? { miss: 'too-old' } : this.#read(reader, entry);
   }
 
@@ -72,8 +80,15 @@ export class ReplyLookups {
       ({ encoding, form }) => encoding === 'json' && form === 'full',
     );
     const exact = entries.find((entry) => entry.variant === (request.accept.header ?? ''));
-    const entry = exact ?? entries.find((one) => takesJson && one.contentType === 'application/json');
+    const isPlain = (one: Entry): boolean =>
+      one.contentType === 'application/json' && parseAccept(one.variant).understood;
+    const entry = exact ?? entries.find((one) => takesJson && isPlain(one));
     return this.#read(reader, entry, entries.length > 0 ? 'other-encoding' : 'never-seen');
+  }
+
+  review(reader: Reader, request: ObjectRequest, asked: SelfReview, tokenHash?: string): Promise<Lookup<Replayed>> {
+    const variant = reviewVariant(request, asked, tokenHash);
+    return this.#read(reader, this.entries.find(subjectOf(reader.identity, request), variant));
   }
 
   token(reader: Reader, request: ObjectRequest, asked: TokenRequest): Promise<Lookup<Replayed>> {
@@ -102,10 +117,7 @@ export class ReplyLookups {
   #living(reader: Reader, request: ObjectRequest): Copy[] | Absent | { readonly miss: Miss } {
     const subject = subjectOf(reader.identity, request);
     const named = namedIn(request.scope, request.name);
-    const absentAt = this.views
-      .servable(reader, request.scope)
-      .filter(({ key, index }) => !index.has(objectKey(subject)) && sliceOf(key.scope, named, key.representation))
-      .map(resourceVersionOf);
+    const absentAt = this.#absentAt(reader, request);
     const copies = this.#copies(reader, request).filter((copy) =>
       absentAt.every((resourceVersion) => isNewer(copy.resourceVersion, resourceVersion)),
     );
@@ -114,6 +126,17 @@ export class ReplyLookups {
     if (this.#holds(reader, request, absenceVariant(request.scope.version))) return { absent: true };
     if (copies.length > 0) return { miss: 'deleted' };
     return absentAt.length > 0 ? { absent: true } : { miss: this.views.whyNone(reader, named) };
+  }
+
+  /** The versions at which a view shows that there is no such object. */
+  #absentAt(reader: Reader, request: ObjectRequest): string[] {
+    const named = namedIn(request.scope, request.name);
+    const wanted = objectKey(subjectOf(reader.identity, request));
+    return this.views
+      .servable(reader, request.scope)
+      .filter(holdsObjects)
+      .filter(({ key, index }) => !index.has(wanted) && sliceOf(key.scope, named, key.representation))
+      .map(resourceVersionOf);
   }
 
   #copies(reader: Reader, request: ObjectRequest): Copy[] {
@@ -127,7 +150,7 @@ export class ReplyLookups {
     const inViews = this.views.servable(reader, request.scope).flatMap((view): Copy | [] => {
       const { codec, itemType: type, state } = view;
       const stored = view.index.get(key);
-      if (!stored || !state) return [];
+      if (!stored || !state || !holdsObjects(view)) return [];
       const read = async (): Promise<Lookup<Replayed>> => {
         if (!reader.onlyChecking) view.touch();
         const item = await readObject(view, key);

@@ -1,7 +1,7 @@
 import { sameRepresentation } from '../../kube/media.js';
 import type { ListRequest, WatchRequest } from '../../kube/request.js';
 import { isExplicitVersion, isNewer } from '../../kube/resource-version.js';
-import { type Scope, sliceOf } from '../../kube/scope.js';
+import { type Scope, type Slice, sameScope, sliceOf } from '../../kube/scope.js';
 import type { Availability } from '../availability.js';
 import { feedIdentity, type Needs, type NodeIdentity } from '../owner.js';
 import type { View } from '../store/view.js';
@@ -28,6 +28,20 @@ export interface ViewLookupOptions {
 
 export const resourceVersionOf = (view: View): string => view.state?.resourceVersion ?? '';
 export const newestFirst = (a: string, b: string): number => Number(isNewer(b, a)) - Number(isNewer(a, b));
+
+/**
+ * Whether the view is a collection of stored objects. A list of metrics has no version, or items with no name. What
+ * a selector or a name means to its server is not known, so it answers only the request that it came for.
+ */
+export function holdsObjects(view: View): boolean {
+  const [first] = view.index.keys();
+  return resourceVersionOf(view) !== '' && !first?.endsWith('/');
+}
+
+function sliceFrom(view: View, scope: Scope): Slice | undefined {
+  const { key } = view;
+  return holdsObjects(view) || sameScope(key.scope, scope) ? sliceOf(key.scope, scope, key.representation) : undefined;
+}
 
 /** Whether a list as of `resourceVersion` is one that the request will take. */
 export function satisfiesVersion(request: Read, resourceVersion: string): boolean {
@@ -72,7 +86,7 @@ export class ViewLookups {
     );
     return accept.representations.flatMap((wanted) =>
       views.flatMap((view) => {
-        const slice = sameRepresentation(view.key.representation, wanted) && sliceOf(view.key.scope, scope, wanted);
+        const slice = sameRepresentation(view.key.representation, wanted) && sliceFrom(view, scope);
         return slice ? { view, slice } : [];
       }),
     );
@@ -98,7 +112,7 @@ export class ViewLookups {
     const { guard, wasEvicted } = this.options;
     if (this.outage) return this.outage;
     if (guard.withholds(reader.identity, scope)) return 'behind-kubelet';
-    const covering = this.#held(reader, scope).filter(({ key }) => sliceOf(key.scope, scope, key.representation));
+    const covering = this.#held(reader, scope).filter((view) => sliceFrom(view, scope));
     const [objection] = covering.flatMap((view) => this.objection(view, reader, scope) ?? []);
     if (covering.length > 0) return objection ?? 'other-encoding';
     return wasEvicted(reader.identity, scope) ? 'evicted' : 'never-seen';

@@ -2,6 +2,7 @@ import { LRUCache } from 'lru-cache';
 import type { ResourceRequest } from '../../kube/request.js';
 import { objectKey, resourceName } from '../../kube/scope.js';
 import type { Availability } from '../availability.js';
+import { callerOf } from '../owner.js';
 import { type Entries, type Subject, subjectKey } from '../store/entries.js';
 import type { View, ViewEvent } from '../store/view.js';
 import type { Views } from '../store/views.js';
@@ -47,7 +48,7 @@ export class Absences {
     } else if (this.availability.recording) {
       const content = { kind: 'absent', variant, resourceVersion: '', status: 404, contentType: '' } as const;
       entries.put({ ...subject, ...content }, Buffer.alloc(0));
-      const own = entries.absences().filter(({ identity }) => identity === subject.identity);
+      const own = entries.absences().filter(({ identity }) => callerOf(identity) === callerOf(subject.identity));
       for (const entry of own.sort((a, b) => b.used - a.used).slice(MAX_ABSENCES_PER_IDENTITY)) entries.delete(entry);
     }
   }

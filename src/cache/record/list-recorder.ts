@@ -2,7 +2,7 @@ import { EventEmitter } from 'node:events';
 import { TIMED_OUT, within } from '../../base/timeout.js';
 import type { ListMeta } from '../../kube/codec.js';
 import { formOf } from '../../kube/media.js';
-import { isNewer } from '../../kube/resource-version.js';
+import { isExplicitVersion, isNewer } from '../../kube/resource-version.js';
 import type { Store } from '../../storage/store.js';
 import type { Availability } from '../availability.js';
 import { holderOf, type NodeIdentity } from '../owner.js';
@@ -15,6 +15,9 @@ const DISK_WAITS = {
   client: { eachMs: 500, totalMs: 3000 },
   hub: { eachMs: 10_000, totalMs: Number.POSITIVE_INFINITY },
 };
+
+const versionOf = ({ resourceVersion }: ListMeta): string =>
+  isExplicitVersion(resourceVersion) ? resourceVersion : '';
 
 export interface ListOptions {
   /** Who is waiting for the list. The hub's own lists can go at the disk's pace. */
@@ -51,9 +54,16 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
   readonly #paged = new PagedLists();
   // Only the request for a list's first page says whether it is consistent.
   readonly #consistentAtMs = new WeakMap<StagedList, number>();
+  readonly #latest = new WeakMap<View, { readonly sinceMs: number; readonly resourceVersion: string }>();
 
   constructor(private readonly options: ListRecorderOptions) {
     super();
+  }
+
+  /** The version of a consistent list of this view that was asked for at the given moment or later, if one has come. */
+  versionSince(view: View, sinceMs: number): string | undefined {
+    const latest = this.#latest.get(view);
+    return latest && latest.sinceMs >= sinceMs ? latest.resourceVersion : undefined;
   }
 
   /** The previous content of the view is served until the recording is finished. */
@@ -81,6 +91,7 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
           staged?.add(items);
         } catch {
           // An object with unreadable metadata cannot be indexed, but it is still the client's to have.
+          view.evicted = true;
           abandon();
         }
         if (!staged?.open || !store.crowded) return;
@@ -93,6 +104,9 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
         const list = staged;
         staged = undefined;
         const sinceMs = list && this.#consistentAtMs.get(list);
+        if (sinceMs !== undefined && !meta.continue && this.versionSince(view, sinceMs) === undefined) {
+          this.#latest.set(view, { sinceMs, resourceVersion: versionOf(meta) });
+        }
         if (this.#finish(view, list, meta) && sinceMs !== undefined) this.emit('consistentList', view, sinceMs);
         release();
       },
@@ -110,8 +124,11 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
       else list?.discard();
       return false;
     }
-    if (isNewer(view.state?.resourceVersion ?? '', meta.resourceVersion)) this.emit('olderList');
+    const resourceVersion = versionOf(meta);
+    if (resourceVersion && isNewer(view.state?.resourceVersion ?? '', resourceVersion)) this.emit('olderList');
     if (list?.commit(meta)) return true;
+    // Nothing will ever bring such a view up to what its client has now been sent.
+    if (!resourceVersion || (view.evicted && !view.reaches(resourceVersion))) view.drop();
     // The list was not stored, but it does show that the caller has its right back.
     if (view.state?.forbidden) view.amend({ forbidden: undefined });
     return false;

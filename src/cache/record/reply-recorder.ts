@@ -1,19 +1,39 @@
 import { crc32 } from 'node:zlib';
+import { LRUCache } from 'lru-cache';
 import { codecs, readStatus } from '../../kube/codecs.js';
 import { outlivesDelete } from '../../kube/deletion.js';
 import { encodingOf, formOf } from '../../kube/media.js';
-import { isTokenRequest, type KubeRequest, type ListRequest, type ObjectRequest } from '../../kube/request.js';
+import {
+  isTokenRequest,
+  type KubeRequest,
+  type ListRequest,
+  type ObjectRequest,
+  type WatchRequest,
+} from '../../kube/request.js';
 import { isExplicitVersion, isNewer } from '../../kube/resource-version.js';
-import { objectKey } from '../../kube/scope.js';
+import type { SelfReview } from '../../kube/reviews.js';
+import { objectKey, sameScope, selectedName } from '../../kube/scope.js';
+import { notServed } from '../../kube/status.js';
 import { readTokenRequest, type TokenRequest } from '../../kube/token-request.js';
-import { EXISTS_VARIANT, objectVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
+import { EXISTS_VARIANT, objectVariant, reviewVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
 import type { Availability } from '../availability.js';
-import type { Entries, EntryContent, Subject, WholeReply } from '../store/entries.js';
+import {
+  type Entries,
+  type Entry,
+  type EntryContent,
+  type Subject,
+  subjectKey,
+  type WholeReply,
+} from '../store/entries.js';
 import type { Views } from '../store/views.js';
 import type { Absences } from './absences.js';
+import type { RemovedApis } from './removed-apis.js';
 import type { Tombstones } from './tombstones.js';
 
 const NO_BODY = Buffer.alloc(0);
+// For each identity and kind of review, so that a caller with many questions does not push out its own objects.
+const MAX_REVIEWS = 256;
+const MAX_ETAGS = 1024;
 
 export interface Asked {
   readonly identity: string;
@@ -21,34 +41,43 @@ export interface Asked {
   /** By `performance.now()`. */
   readonly startedMs: number;
   readonly token?: TokenRequest | undefined;
+  readonly review?: SelfReview | undefined;
+  /** Of the caller's bearer token. */
+  readonly tokenHash?: string | undefined;
 }
 
 export function tableMeta(body: Buffer): { resourceVersion?: string; continue?: string } {
   return JSON.parse(body.toString()).metadata ?? {};
 }
 
-/** Stores gets, the replies to writes, Tables, discovery and tokens as entries. */
+/** Stores gets, the replies to writes, Tables, discovery, reviews and tokens as entries. */
 export class ReplyRecorder {
+  /** The ETag of each stored discovery document, by its subject and checksum. */
+  readonly #etags = new LRUCache<string, string>({ max: MAX_ETAGS });
+
   constructor(
     private readonly views: Views,
     private readonly entries: Entries,
     private readonly tombstones: Tombstones,
     private readonly absences: Absences,
+    private readonly removedApis: RemovedApis,
     private readonly availability: Availability,
   ) {}
 
   /** Throws if the body cannot be decoded. */
-  record(asked: Asked, reply: WholeReply): void {
+  record(asked: Asked, reply: WholeReply, etag?: string): void {
     const { identity, request } = asked;
     const subject = subjectOf(identity, request);
     const succeeded = reply.status === 200 || reply.status === 201;
+    if (reply.status === 404 && isAboutPath(reply)) this.removedApis.noSuchPath(request);
     if (request.verb === 'discovery') {
-      const variant = request.accept.header ?? '';
-      if (succeeded || reply.status === 404) this.#put({ ...subject, kind: 'discovery', variant }, reply);
+      this.#discovery(subject, request.accept.header ?? '', reply, etag);
+    } else if (asked.review && 'scope' in request) {
+      if (succeeded) this.#review(subject, reviewVariant(request, asked.review, asked.tokenHash), reply);
     } else if (isTokenRequest(request)) {
       if (succeeded && asked.token) this.#token(subject, asked.token, reply);
     } else if ((request.verb === 'list' || request.verb === 'watch') && reply.status === 404) {
-      this.absences.add(subject, request, asked.startedMs);
+      this.#noCollection(asked, request);
     } else if (request.verb === 'list' || (request.verb === 'get' && request.accept.prefersTable && succeeded)) {
       if (succeeded && request.verb === 'get') this.absences.seen(subject);
       if (succeeded) this.#table(subject, request, reply);
@@ -60,8 +89,53 @@ export class ReplyRecorder {
     }
   }
 
+  /** Whether a 304 to this discovery request would leave the cache without a document that it could have stored. */
+  lacks(identity: string, request: KubeRequest, etag: unknown): boolean {
+    const stored = this.entries.find(subjectOf(identity, request), request.accept.header ?? '');
+    return this.availability.recording && (!stored || this.#etags.get(etagKey(stored)) !== etag);
+  }
+
+  /** A watch of a Table has sent a change. A Table from before that would bring back what the watcher saw go. */
+  tableChanged(identity: string, request: WatchRequest, resourceVersion: string): void {
+    const subject = subjectOf(identity, request);
+    const named = this.entries.about({ ...subject, name: selectedName(request.scope) });
+    for (const entry of new Set([...this.entries.about(subject), ...named])) {
+      const watched = entry.name !== '' || entry.variant === tableVariant(request);
+      if (entry.kind === 'table' && watched && isNewer(resourceVersion, entry.resourceVersion))
+        this.entries.delete(entry);
+    }
+  }
+
+  #discovery(subject: Subject, variant: string, reply: WholeReply, etag: string | undefined): void {
+    if (reply.status === 200 || reply.status === 404) this.#put({ ...subject, kind: 'discovery', variant }, reply);
+    const stored = this.entries.find(subject, variant);
+    if (stored && reply.status === 304) this.#confirm(stored);
+    else if (stored && etag && stored.sum === crc32(reply.body)) this.#etags.set(etagKey(stored), etag);
+  }
+
+  #review(subject: Subject, variant: string, reply: WholeReply): void {
+    // The answer may have changed, and the old one must go even if the disk cannot take the new.
+    const stored = this.entries.find(subject, variant);
+    if (stored && stored.sum !== crc32(reply.body)) this.entries.delete(stored);
+    this.#put({ ...subject, kind: 'review', variant }, reply);
+    const latestFirst = this.entries.about(subject).sort((a, b) => b.used - a.used);
+    for (const entry of latestFirst.slice(MAX_REVIEWS)) this.entries.delete(entry);
+  }
+
+  /** An aggregated API may have no answer for one collection, and still have the resource. */
+  #noCollection({ identity, startedMs }: Asked, request: ListRequest | WatchRequest): void {
+    const subject = subjectOf(identity, request);
+    for (const view of this.views.of(identity, subject)) {
+      if (!view.state?.resourceVersion && sameScope(view.key.scope, request.scope)) view.drop();
+    }
+    const table = this.entries.find(subject, tableVariant(request));
+    if (table) this.entries.delete(table);
+    this.absences.add(subject, request, startedMs);
+  }
+
   #deleted(asked: Asked, request: ObjectRequest, reply: WholeReply): void {
     if (!request.name) return;
+    this.removedApis.deleted(request, request.name);
     const encoding = encodingOf(reply.contentType);
     if (encoding && outlivesDelete(encoding, codecs[encoding].unwrap(reply.body))) this.#object(asked, request, reply);
     else this.tombstones.add(subjectOf(asked.identity, request));
@@ -98,15 +172,18 @@ export class ReplyRecorder {
     const meta = codecs[encoding].meta(item);
     const form = formOf(type.kind);
     const resourceVersion = isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '';
+    // An aggregated API may answer a get with an object that has another name, or none.
+    const name = request.name || meta.name;
     // A create that states no resourceVersion has stored nothing.
-    if (!form || !meta.name || (!resourceVersion && request.verb !== 'get')) return;
+    if (!form || !name || (!resourceVersion && request.verb !== 'get')) return;
 
-    const subject = { ...subjectOf(identity, request), name: meta.name };
+    const subject = { ...subjectOf(identity, request), name };
     this.absences.seen(subject);
     const consistent = request.resourceVersion === '';
     if (!this.tombstones.clearedBy(subject, { resourceVersion, startedMs, consistent })) return;
-    const variant = objectVariant(request.scope.version, { encoding, form });
-    if (isNewer(this.entries.find(subject, variant)?.resourceVersion ?? '', resourceVersion)) return;
+    const asked = request.accept.representations.find((one) => one.encoding === encoding && one.form === form);
+    const variant = objectVariant(request.scope.version, asked ?? { encoding, form });
+    if (supersedes(this.entries.find(subject, variant), resourceVersion)) return;
     this.#put({ kind: 'object', variant, resourceVersion, ...subject }, { ...reply, status: 200 });
   }
 
@@ -116,7 +193,7 @@ export class ReplyRecorder {
     const variant = tableVariant(request);
     const stored = this.entries.find(subject, variant);
     const resourceVersion = table.resourceVersion ?? '';
-    if (isNewer(stored?.resourceVersion ?? '', resourceVersion)) return;
+    if (supersedes(stored, resourceVersion)) return;
     // One page is not the collection, and the Table that is held is now known to be out of date.
     if (!table.continue) this.#put({ ...subject, kind: 'table', variant, resourceVersion }, reply);
     else if (stored) this.entries.delete(stored);
@@ -137,12 +214,29 @@ export class ReplyRecorder {
     const stored = this.entries.find(content, content.variant);
     // kubelet reads its Node every ten seconds, and that must not wear the disk.
     if (stored?.sum === sum && stored.resourceVersion === resourceVersion) {
-      stored.confirmedAtMs = Date.now();
-      this.entries.touch(stored);
+      this.#confirm(stored);
     } else if (this.availability.recording) {
       this.entries.put({ ...content, resourceVersion, status, contentType, sum }, body);
     }
   }
+
+  #confirm(stored: Entry): void {
+    stored.confirmedAtMs = Date.now();
+    this.entries.touch(stored);
+  }
+}
+
+const etagKey = (entry: Entry): string => `${subjectKey(entry)} ${entry.sum}`;
+
+/** Replies that state no version cannot be ordered, so the latest wins. */
+function supersedes(stored: Entry | undefined, resourceVersion: string): boolean {
+  if (!stored || !isExplicitVersion(stored.resourceVersion) || !isExplicitVersion(resourceVersion)) return false;
+  return isNewer(stored.resourceVersion, resourceVersion);
+}
+
+/** Whether a 404 says that the server has no such path, and not that it lacks one object or metric. */
+function isAboutPath(reply: WholeReply): boolean {
+  return !encodingOf(reply.contentType) || messageOf(reply) === notServed().message;
 }
 
 function messageOf({ contentType, body }: WholeReply): string {

@@ -1,7 +1,7 @@
 import { Bell } from '../../base/bell.js';
 import type { WatchEvent } from '../../kube/codec.js';
 import type { WatchRequest } from '../../kube/request.js';
-import { isExplicitVersion, isNewer, newest } from '../../kube/resource-version.js';
+import { isExplicitVersion, newest } from '../../kube/resource-version.js';
 import type { Availability } from '../availability.js';
 import { type Change, changesIn } from '../store/history.js';
 import type { View, ViewEvent } from '../store/view.js';
@@ -13,12 +13,21 @@ const MAX_BACKLOG_BYTES = 1024 * 1024;
 type Phase =
   /** The opening objects of a streaming list. */
   | { readonly is: 'listing'; readonly list: ListRecording }
-  /** `backlog` holds every change after `from`, up to `to`. */
-  | { readonly is: 'following'; from: string; to: string; backlog: Change[]; bytes: number }
-  /** Its events have no known order and omit deletions, so they can advance nothing. */
-  | { readonly is: 'unordered'; highest: string };
+  /**
+   * `backlog` holds every change after `from`, up to `to`. A watch that states no version begins at an unknown one,
+   * with objects in any order and no word of deletions. A list that is asked for after `awaitsListSinceMs` is at least
+   * as new as that beginning, and the watch has every change after the list, in order.
+   */
+  | {
+      readonly is: 'following';
+      from: string;
+      to: string;
+      backlog: Change[];
+      bytes: number;
+      awaitsListSinceMs?: number;
+    };
 
-const following = (resourceVersion: string): Phase => ({
+const following = (resourceVersion: string): Phase & { is: 'following' } => ({
   is: 'following',
   from: resourceVersion,
   to: resourceVersion,
@@ -26,12 +35,7 @@ const following = (resourceVersion: string): Phase => ({
   bytes: 0,
 });
 
-export interface WatchOptions {
-  /** When the request came, by `performance.now()`. */
-  readonly startedMs: number;
-  /** Even a watch with unordered events then causes a refill whenever the view falls behind it. */
-  readonly mustKeepUp: boolean;
-}
+const awaitingList = (): Phase => ({ ...following(''), awaitsListSinceMs: performance.now() });
 
 /** Applies a client's watch to the view behind it, and says when that view needs a list of the hub's own. */
 export class WatchRecorder {
@@ -40,20 +44,21 @@ export class WatchRecorder {
   #phase: Phase;
   readonly #unfollow: () => void;
 
+  /** Make it once the API server has answered. `startedMs` is when the request came, by `performance.now()`. */
   constructor(
     readonly view: View,
-    request: WatchRequest,
-    private readonly options: WatchOptions,
-    lists: ListRecorder,
+    request: Pick<WatchRequest, 'start' | 'resourceVersion'>,
+    startedMs: number,
+    private readonly lists: ListRecorder,
     private readonly availability: Availability,
   ) {
     this.#unfollow = view.follow(this.#viewChanged);
     view.touch();
     if (request.start === 'streaming-list') {
-      const consistentAtMs = request.resourceVersion === '' ? options.startedMs : undefined;
+      const consistentAtMs = request.resourceVersion === '' ? startedMs : undefined;
       this.#phase = { is: 'listing', list: lists.begin(view, { reader: 'client', consistentAtMs }) };
     } else if (request.start === 'version') this.#phase = following(request.resourceVersion);
-    else this.#phase = { is: 'unordered', highest: '' };
+    else this.#phase = awaitingList();
     // This watch has been allowed, but that does not give back a right to list.
     if (view.state?.forbidden && view.state.forbidden !== 'list') view.amend({ forbidden: undefined });
     this.#apply();
@@ -63,8 +68,13 @@ export class WatchRecorder {
   get gap(): string | undefined {
     const phase = this.#phase;
     if (phase.is === 'listing' || this.view.evicted) return undefined;
-    const needed = phase.is === 'following' ? phase.from : phase.highest;
-    return this.view.reaches(needed) ? undefined : needed;
+    return this.joined ? undefined : phase.from;
+  }
+
+  /** Whether the view holds all that came before this watch's next change. */
+  get joined(): boolean {
+    const phase = this.#phase;
+    return phase.is === 'following' && phase.awaitsListSinceMs === undefined && this.view.reaches(phase.from);
   }
 
   async record(events: readonly WatchEvent[]): Promise<void> {
@@ -72,20 +82,22 @@ export class WatchRecorder {
     const { changes, resourceVersion } = changesIn(this.view.codec, rest);
     const phase = this.#phase;
     if (resourceVersion === undefined || phase.is === 'listing') return;
-    const highest = changes.map((change) => change.resourceVersion).reduce(newest, '');
-    if (phase.is === 'unordered') {
-      if (this.options.mustKeepUp) phase.highest = newest(phase.highest, highest);
-    } else if (isExplicitVersion(resourceVersion) && !isNewer(phase.to, resourceVersion)) {
-      phase.to = resourceVersion;
-      phase.backlog.push(...changes);
+    const versions = [...changes.map((change) => change.resourceVersion), resourceVersion];
+    if (versions.every(isExplicitVersion)) {
+      phase.to = versions.reduce(newest, phase.to);
+      for (const change of changes) phase.backlog.push(change);
       phase.bytes += changes.reduce((sum, change) => sum + change.item.length, 0);
+    } else if (changes.length > 0) {
+      // Some aggregated APIs state no versions, so only a list can tell what their changes have led to.
+      this.#phase = awaitingList();
     }
     this.#apply();
   }
 
   /** Also called now and then while the store is refusing writes, so that a quiet watch catches up. */
   retry(): void {
-    if (this.#phase.is === 'following' && this.#phase.from !== this.#phase.to) this.#apply();
+    const phase = this.#phase;
+    if (phase.is === 'following' && (phase.from !== phase.to || phase.awaitsListSinceMs !== undefined)) this.#apply();
   }
 
   close(): void {
@@ -109,7 +121,7 @@ export class WatchRecorder {
     } else {
       // A server that does not know streaming lists sends an ordinary watch.
       list.abandon();
-      this.#phase = { is: 'unordered', highest: '' };
+      this.#phase = awaitingList();
     }
     this.#apply();
     return events.slice(end + 1);
@@ -123,9 +135,13 @@ export class WatchRecorder {
   #apply(): void {
     const phase = this.#phase;
     if (phase.is === 'following') {
-      const joins = this.availability.recording && this.view.reaches(phase.from);
+      const { awaitsListSinceMs: sinceMs } = phase;
+      const listed = sinceMs === undefined ? undefined : this.lists.versionSince(this.view, sinceMs);
+      if (listed !== undefined)
+        Object.assign(phase, { from: newest(phase.from, listed), awaitsListSinceMs: undefined });
+      const joins = this.availability.recording && this.joined;
       if (joins) this.view.advance(phase.backlog, phase.to);
-      if (joins || phase.bytes > MAX_BACKLOG_BYTES) Object.assign(phase, following(phase.to));
+      if (joins || phase.bytes > MAX_BACKLOG_BYTES) Object.assign(phase, following(newest(phase.from, phase.to)));
     }
     if (this.gap !== undefined || !this.availability.recording) this.bell.ring();
   }

@@ -29,7 +29,7 @@ export interface EntryContent extends Subject {
    * `gone` is a tombstone: the server has said that an object does not exist, and some view still holds it.
    * `absent` is the 404 that a read was given, and `exists` the 409 that a create was given.
    */
-  readonly kind: 'object' | 'table' | 'discovery' | 'token' | 'gone' | 'absent' | 'exists';
+  readonly kind: 'object' | 'table' | 'discovery' | 'token' | 'review' | 'gone' | 'absent' | 'exists';
   /** Tells apart the entries of one subject: representation, selectors, or a token's pod and audiences. */
   readonly variant: string;
   readonly resourceVersion: string;

@@ -73,7 +73,8 @@ export interface Header {
 }
 
 export function viewId({ identity, scope, representation }: ViewKey): string {
-  return shortId(identity, Object.values(scopeText(scope)), representation.encoding, representation.form);
+  const { encoding, form, trimmed } = representation;
+  return shortId(identity, Object.values(scopeText(scope)), encoding, trimmed ? `trimmed ${form}` : form);
 }
 
 export function describe(resourceVersion: string, item: Buffer): Stored {

@@ -1,4 +1,5 @@
 import { Readable } from 'node:stream';
+import type { ReplyRecorder } from '../../cache/record/reply-recorder.js';
 import { collect, MAX_ENVELOPE_BYTES } from '../../kube/limits.js';
 import { encodingOf, type Representation } from '../../kube/media.js';
 import { isLongRunning } from '../../kube/request.js';
@@ -14,6 +15,7 @@ import type { ReplyObserver } from './caller-standing.js';
 import type { ListForwarder } from './forward-list.js';
 import { type ObjectForwarder, passThrough } from './forward-object.js';
 import type { WatchForwarder } from './forward-watch.js';
+import type { WatchRelay } from './relay-watch.js';
 
 export interface ApiServerOptions {
   readonly upstream: Upstream;
@@ -21,6 +23,8 @@ export interface ApiServerOptions {
   readonly noteStanding: ReplyObserver;
   readonly forwardList: ListForwarder;
   readonly forwardWatch: WatchForwarder;
+  readonly relayWatch: WatchRelay;
+  readonly replies: Pick<ReplyRecorder, 'lacks'>;
   readonly forwardObject: ObjectForwarder;
   /** The server says that a client is ahead of it, so etcd may have been restored. */
   serverIsBehind(): void;
@@ -33,37 +37,44 @@ export class ApiServerBackend implements Backend {
   constructor(private readonly options: ApiServerOptions) {}
 
   async answer(exchange: Exchange, attempt: Attempt): Promise<Answer | Declined> {
-    const { pendingWrites, noteStanding, forwardList, forwardWatch, forwardObject } = this.options;
+    const { pendingWrites, noteStanding, forwardList, forwardWatch, relayWatch, forwardObject } = this.options;
     const { request, admission, filters } = exchange;
     await pendingWrites.deliverEarlier(exchange);
     const reply = await this.#send(exchange, attempt.signal);
     attempt.quietMs = () => reply.quietMs();
     noteStanding(exchange, reply);
     pendingWrites.learnRights(exchange, reply.status);
-    if (admission.bypass && !filters.concerned) return passThrough(request, reply);
+    const watching = hasVerb(exchange, 'watch') && reply.status === 200;
+    if (admission.bypass && !filters.concerned)
+      return watching ? relayWatch(exchange, reply, attempt.signal) : passThrough(request, reply);
     if (isGatewayFailure(reply.status)) return this.#gatewayFailed(reply);
 
     const representation = reply.status === 200 ? representationOf(exchange, reply) : undefined;
     if (representation && hasVerb(exchange, 'list')) return forwardList(exchange, reply, representation);
     if (representation && hasVerb(exchange, 'watch'))
       return forwardWatch(exchange, reply, representation, attempt.signal);
-    if (request.verb !== 'watch' || reply.status !== 200) return forwardObject(exchange, reply);
+    if (!watching) return forwardObject(exchange, reply);
     filters.chain().skip('representation');
-    return passThrough(request, reply);
+    return relayWatch(exchange, reply, attempt.signal);
   }
 
   #send(exchange: Exchange, signal: AbortSignal): Promise<UpstreamReply> {
     const { request, caller, body, filters, admission } = exchange;
     const { method, url, accept } = request;
     const headers = { ...exchange.headers };
-    if (!admission.bypass || filters.concerned)
+    if (!admission.bypass || filters.concerned || request.verb === 'watch')
       headers.accept = filters.chain().idle ? accept.withoutCbor : accept.decodable;
     if (request.verb === 'list') headers['accept-encoding'] = 'gzip';
     // A 304 would leave nothing to store.
-    if (request.verb === 'discovery' && !admission.bypass) headers['if-none-match'] = undefined;
+    if (request.verb === 'discovery' && !admission.bypass) {
+      if (this.options.replies.lacks(admission.identity, request, headers['if-none-match']))
+        headers['if-none-match'] = undefined;
+    }
     const content = body === undefined || Buffer.isBuffer(body) ? body : Readable.from(body, { objectMode: false });
     const longRunning = isLongRunning(request);
-    return this.options.upstream.send({ lane: caller.lane, method, url, headers, body: content, longRunning, signal });
+    const repeatable = exchange.review !== undefined;
+    const sent = { method, url, headers, body: content, longRunning, repeatable, signal };
+    return this.options.upstream.send({ lane: caller.lane, ...sent });
   }
 
   async #gatewayFailed(reply: UpstreamReply): Promise<Answer | Declined> {

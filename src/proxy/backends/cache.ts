@@ -3,24 +3,19 @@ import { bypassOf } from '../../cache/admission.js';
 import type { Lookup, Miss, Reader, Replayed, Source } from '../../cache/lookup/lookup.js';
 import type { ReplyLookups } from '../../cache/lookup/reply-lookups.js';
 import { canAnswer, type ViewLookups } from '../../cache/lookup/view-lookups.js';
+import type { BearerToken } from '../../identity/bearer-token.js';
 import type { FeedAccess } from '../../identity/feed-access.js';
 import type { KnownTokens } from '../../identity/known-tokens.js';
 import type { KubeRequest, ListRequest, ObjectRequest, WatchRequest } from '../../kube/request.js';
 import { notFound, notServed, Refusal } from '../../kube/status.js';
-import type { TokenRequest } from '../../kube/token-request.js';
 import type { Upstream } from '../../upstream/upstream.js';
 import { type Answer, type Attempt, type Backend, type Declined, NOT_MINE, refusalAnswer } from '../answer.js';
 import { type Exchange, isRead } from '../exchange.js';
 import { HIT_HEADERS, replayHeaders } from '../headers.js';
 import { listFromView, type Origin, watchFromView } from './from-view.js';
+import { whenLinkReturns, whileLinkIsDown } from './link-return.js';
 
 const DISK_TIMEOUT_MS = 5000;
-// A whole site regains its uplink at once, and its clients should not all resume in the same moment.
-const RESUME_JITTER_MS = 1000;
-// client-go lists again after a watch that was empty and lasted less than a second.
-const SHORTEST_WATCH_MS = 1100;
-// When the server is up but failed this one request, the client tries it again after this long.
-const RETRY_UPSTREAM_MS = 5000;
 
 export interface CacheBackendOptions {
   readonly views: ViewLookups;
@@ -33,8 +28,8 @@ export interface CacheBackendOptions {
   refill(identity: string, exchange: Exchange, request: ListRequest): void;
 }
 
-type Question = Pick<Exchange, 'request' | 'token'> & {
-  readonly caller: Pick<Exchange['caller'], 'kind'>;
+export type Question = Pick<Exchange, 'request' | 'token' | 'review'> & {
+  readonly caller: { readonly kind: Exchange['caller']['kind']; readonly token?: BearerToken | undefined };
   readonly filters?: Exchange['filters'];
 };
 
@@ -70,21 +65,26 @@ export class CacheBackend implements Backend {
   }
 
   /** For the verdict: the answer that a caller with a token would get. It changes nothing. */
-  async check(identity: string, request: KubeRequest, token?: TokenRequest): Promise<Answer | Declined> {
-    const bypass = bypassOf(request);
+  async check(identity: string, question: Question): Promise<Answer | Declined> {
+    const bypass = bypassOf(question.request);
     if (bypass) return { declined: bypass };
-    const question = { request, token, caller: { kind: 'token' } } as const;
     return this.#find(question, { identity, onlyChecking: true }, AbortSignal.abort());
   }
 
   async #find(exchange: Question, who: Omit<Reader, 'mayReadFeeds'>, signal: AbortSignal): Promise<Answer | Declined> {
     const { replies, feedAccess } = this.options;
-    const { request, caller, token } = exchange;
+    const { request, caller, token, review } = exchange;
     const own = { ...who, mayReadFeeds: false };
     if (!('scope' in request)) return whole(await replies.discovery(own, request), request);
     if (token && request.verb === 'create') return whole(await replies.token(own, request, token), request);
+    if (review && request.verb === 'create')
+      return whole(await replies.review(own, request, review, caller.token?.hash), request);
     const reader = { ...who, mayReadFeeds: feedAccess.remembers(caller, who.identity, request) };
-    if (request.verb === 'watch') return this.#watch(reader, request, signal);
+    if (request.verb === 'watch') {
+      const fromView = this.#watch(reader, request, signal);
+      const served = !('declined' in fromView) && !request.accept.prefersTable;
+      return served ? fromView : ((await this.#watchAfterTable(reader, request, signal)) ?? fromView);
+    }
     if (request.verb === 'list' && request.continue) {
       return refused(new Refusal(410, 'the list cannot be continued from the cache; start it again'));
     }
@@ -125,6 +125,19 @@ export class CacheBackend implements Backend {
     const lastResort = request.accept.prefersTable || !canAnswer(found.view, request);
     return { ...watchFromView(found, originOf(found, request), request, signal, until), lastResort };
   }
+
+  /** `kubectl get --watch` goes on from the Table that it has just been given, and nothing has changed since. */
+  async #watchAfterTable(reader: Reader, request: WatchRequest, signal: AbortSignal): Promise<Answer | undefined> {
+    const { replies, upstream } = this.options;
+    const lookup = request.accept.prefersTable && request.start === 'version' && (await replies.table(reader, request));
+    if (!lookup || 'miss' in lookup) return undefined;
+    async function* bytes(): AsyncGenerator<Buffer> {
+      await whileLinkIsDown(upstream, { request, startedMs: performance.now() }, signal);
+      yield* [];
+    }
+    const headers = replayHeaders(lookup.found.contentType, lookup.found.confirmedAtMs, request);
+    return { kind: 'opaque', source: 'cache', status: 200, headers, bytes: bytes(), lastResort: true };
+  }
 }
 
 function originOf({ view }: Source, request: KubeRequest): Origin {
@@ -136,21 +149,4 @@ function whole(lookup: Lookup<Replayed>, request: KubeRequest): Answer | Decline
   if ('miss' in lookup) return { declined: lookup.miss };
   const { status, contentType, body, confirmedAtMs } = lookup.found;
   return { kind: 'object', source: 'cache', status, headers: replayHeaders(contentType, confirmedAtMs, request), body };
-}
-
-/** A clean end makes the client resume at the API server, with no list. */
-function whenLinkReturns(upstream: Upstream, end: () => void): () => void {
-  const startedMs = performance.now();
-  const endIfOnline = (): unknown => upstream.online && end();
-  let timer = setTimeout(endIfOnline, RETRY_UPSTREAM_MS + Math.random() * RESUME_JITTER_MS);
-  const online = (): void => {
-    clearTimeout(timer);
-    const earliestMs = Math.max(0, SHORTEST_WATCH_MS - (performance.now() - startedMs));
-    timer = setTimeout(endIfOnline, earliestMs + Math.random() * RESUME_JITTER_MS);
-  };
-  upstream.on('online', online);
-  return () => {
-    clearTimeout(timer);
-    upstream.off('online', online);
-  };
 }

@@ -56,11 +56,13 @@ export function objectForwarder({
   issuedTo,
 }: ObjectForwarderOptions): ObjectForwarder {
   async function record(
-    { request, caller, startedMs, token }: Exchange,
+    { request, caller, startedMs, token, review }: Exchange,
     identity: string,
     reply: WholeReply,
+    etag: string | undefined,
   ): Promise<void> {
-    const store = (): void => replies.record({ identity, request, startedMs, token }, reply);
+    const tokenHash = caller.kind === 'token' ? caller.token.hash : undefined;
+    const store = (): void => replies.record({ identity, request, startedMs, token, review, tokenHash }, reply, etag);
     const encoding = token && reply.status === 201 ? encodingOf(reply.contentType) : undefined;
     const text = encoding && readTokenRequest(encoding, codecs[encoding].unwrap(reply.body).item).token;
     // A token is reviewed now, because it may first be used after a reboot with no link.
@@ -91,7 +93,7 @@ export function objectForwarder({
     if (admission.identity !== undefined) {
       const whole = { status, contentType: reply.headers['content-type'] ?? '', body };
       // The error's message is left out, because for a parse error it quotes the body.
-      await record(exchange, admission.identity, whole).catch((error: Error) =>
+      await record(exchange, admission.identity, whole, reply.headers.etag).catch((error: Error) =>
         log.debug({ error: error.name }, 'a reply could not be recorded'),
       );
     }

@@ -4,7 +4,6 @@ import type { ListRecorder } from '../../cache/record/list-recorder.js';
 import { WatchRecorder } from '../../cache/record/watch-recorder.js';
 import { WHOLE } from '../../cache/store/snapshot.js';
 import type { Views } from '../../cache/store/views.js';
-import type { Codec, WatchEvent } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import type { Representation } from '../../kube/media.js';
 import type { WatchRequest } from '../../kube/request.js';
@@ -13,9 +12,12 @@ import type { Feed } from '../../sync/feeds/feed.js';
 import type { ViewRefills } from '../../sync/refills/view-refills.js';
 import { inflated } from '../../upstream/body.js';
 import { LinkError, type UpstreamReply } from '../../upstream/exchange.js';
+import type { Upstream } from '../../upstream/upstream.js';
 import type { WatchAnswer } from '../answer.js';
 import type { Exchange } from '../exchange.js';
 import { headersForClient } from '../headers.js';
+import { whileLinkIsDown } from './link-return.js';
+import { WatchProgress } from './watch-progress.js';
 
 const HISTORY_LOST = 'the API server has lost the history that this version belongs to';
 
@@ -27,6 +29,7 @@ export type WatchForwarder = (
 ) => WatchAnswer;
 
 export interface WatchForwarderOptions {
+  readonly upstream: Upstream;
   readonly views: Views;
   readonly lists: ListRecorder;
   readonly availability: Availability;
@@ -36,44 +39,50 @@ export interface WatchForwarderOptions {
 
 /** Passes a watch on event by event, each after it has been recorded. */
 export function watchForwarder(options: WatchForwarderOptions): WatchForwarder {
-  const { views, lists, availability, refills, clusterCheck } = options;
+  const { upstream, views, lists, availability, refills, clusterCheck } = options;
   return (exchange, reply, representation, signal) => {
-    const { admission, request, caller, startedMs, podList, feed } = exchange;
+    const { admission, request, caller, startedMs, feed } = exchange;
     const codec = codecs[representation.encoding];
     // If a feed holds the objects already, recording this watch would only cost a list of its own.
     const identity = feed ? undefined : admission.identity;
     const view = identity === undefined ? undefined : views.open({ identity, scope: request.scope, representation });
 
     async function* batches(): AsyncGenerator<WatchBatch> {
-      const recorder =
-        view && new WatchRecorder(view, request, { startedMs, mustKeepUp: podList }, lists, availability);
+      const recorder = view && new WatchRecorder(view, request, startedMs, lists, availability);
       const unfollow = feed && relyOn(feed, reply);
       const decoder = codec.watchDecoder();
-      let resourceVersion = request.start === 'version' ? request.resourceVersion : undefined;
+      const progress = new WatchProgress(request, codec);
+      let refilling: Promise<void> | undefined;
       try {
+        const { resourceVersion } = progress;
         if (resourceVersion !== undefined) {
           await clusterCheck.settled();
           const lost = view?.state?.beforeRestore || (await clusterCheck.isLost(request.scope.group, resourceVersion));
           if (lost) return yield { events: [codec.errorEvent(410, 'Expired', HISTORY_LOST)], resourceVersion };
         }
-        if (recorder) void refills.follow(recorder, caller, signal);
+        refilling = recorder && refills.follow(recorder, caller, signal);
         for await (const chunk of inflated(reply)) {
           const events = decoder.push(chunk);
           if (events.length === 0) continue;
           await recorder?.record(events);
-          resourceVersion = resumePoint(codec, events, resourceVersion);
-          yield { events, resourceVersion };
+          progress.sent(events);
+          yield { events, resourceVersion: progress.resourceVersion };
         }
         decoder.end();
       } catch (error) {
         if (!(error instanceof LinkError) || signal.aborted) throw error;
         // The server may have been restarted from a backup too quickly to be seen as down.
         clusterCheck.scheduleCheck();
-        // A clean end lets the client resume. During the initial events, only an error says that some may be missing.
-        if (resourceVersion === undefined && request.start !== 'now') throw error;
+        if (progress.mustAbort) throw error;
+        // A clean end lets the client resume.
+        if (!progress.staysOpen) return;
+        const events = progress.lastEvents(recorder?.joined ? view : undefined);
+        await whileLinkIsDown(upstream, exchange, signal);
+        yield { events, resourceVersion: progress.resourceVersion };
       } finally {
         unfollow?.();
-        recorder?.close();
+        // A list that is still on its way needs the changes that this watch has seen since it was asked for.
+        void Promise.resolve(refilling).then(() => recorder?.close());
       }
     }
     const headers = headersForClient(reply.headers, 'plain');
@@ -89,12 +98,4 @@ function relyOn(feed: Feed, reply: UpstreamReply): () => void {
   };
   check();
   return feed.follow(check);
-}
-
-/** Undefined until the events are known to be in order. */
-function resumePoint(codec: Codec, events: readonly WatchEvent[], before: string | undefined): string | undefined {
-  const ordered =
-    before !== undefined || events.some((one) => one.event === 'BOOKMARK' && codec.endsInitialEvents(one));
-  const last = ordered ? events.findLast(({ event }) => event !== 'ERROR') : undefined;
-  return last ? codec.meta(last.item).resourceVersion : before;
 }

@@ -5,10 +5,10 @@ import { Snapshot } from '../../cache/store/snapshot.js';
 import type { WatchRequest } from '../../kube/request.js';
 import type { ListAnswer, ListChunk, WatchAnswer } from '../answer.js';
 import type { AnswerSource } from '../exchange.js';
+import { LONGEST_TIMER_MS } from './link-return.js';
 
 // As at the API server, for a watch that names no timeout.
 const DEFAULT_WATCH_MS = 30 * 60_000;
-const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 export interface Origin {
   readonly source: AnswerSource;

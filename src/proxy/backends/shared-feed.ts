@@ -86,10 +86,11 @@ export class SharedFeedBackend implements Backend {
     return watchFromView(share, SHARED, request, attempt.signal, (end) => this.#whileAllowed(share.feed, mayRead, end));
   }
 
-  /** True of most consistent reads, a later page, a Table, and a field selector that this server would refuse. */
+  /** True of most consistent reads, a later page, a Table, impersonation, and a field that this server would refuse. */
   #needsServer(request: Read): boolean {
     const { resource, fields } = request.scope;
     const server = this.options.clusterCheck.serverVersion;
+    if (request.impersonated) return true;
     if (request.accept.prefersTable || fields.some(({ key }) => predatesField(server, resource, key))) return true;
     if (request.verb === 'list') return isConsistent(request) || request.exact || request.continue !== '';
     if (!isConsistent(request)) return false;

@@ -102,7 +102,7 @@ export class RequestCheck {
       }
       if (!identities.has(row.identity)) identities.set(row.identity, this.replay.identityOf(row, token));
       const identity = identities.get(row.identity);
-      const { failure, issued } = await this.replay.replay(identity, asked);
+      const { failure, issued } = await this.replay.replay(identity, asked, token);
       if (failure) {
         const [reason, message] = problemOf(asked, failure);
         failures.push([reason, message, identity !== undefined && !asked.wasCached && reason !== 'IpamNeedsServer']);

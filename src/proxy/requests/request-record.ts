@@ -1,5 +1,6 @@
 import type { Pod } from '../../kube/pod.js';
 import { parseRequest } from '../../kube/request.js';
+import type { SelfReview } from '../../kube/reviews.js';
 import { objectKey, splitKey } from '../../kube/scope.js';
 import type { TokenRequest } from '../../kube/token-request.js';
 import type { NodePods } from '../../node/node-pods.js';
@@ -30,6 +31,9 @@ export interface Asked {
   readonly url: string;
   readonly accept?: string | undefined;
   readonly token?: TokenRequest | undefined;
+  readonly review?: SelfReview | undefined;
+  /** A hash of whom its caller impersonated. */
+  readonly target?: string | undefined;
   /** Why it would be declined, where that was in a part of it that is not kept. */
   readonly declined?: Reason | undefined;
   /** The object that it creates, if its caller is content to hear that this exists. */

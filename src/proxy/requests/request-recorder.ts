@@ -26,13 +26,13 @@ export class RequestRecorder {
 
   /** Call it before the request is routed, since a watch may never end. Call what it returns afterwards. */
   note(exchange: Exchange): (() => void) | undefined {
-    const { caller, request, token } = exchange;
+    const { caller, request, token, review, target } = exchange;
     if (caller.kind !== 'token' || !caller.token.account || purposeOf(request) === 'event') return undefined;
     const ensures = purposeOf(request) === 'default' ? exchange.creates : undefined;
-    const asked = { ...replayable(request), ensures, token: token && { ...token, token: '' } };
+    const asked = { ...replayable(request), ensures, token: token && { ...token, token: '' }, review, target };
     const forOutbox = this.options.pendingWrites.writeOf(request) !== undefined;
     // Other writes fail whatever they name, and many name a new object each time.
-    const byName = request.method === 'GET' || token || forOutbox || ensures;
+    const byName = request.method === 'GET' || token || review || forOutbox || ensures;
     const id =
       byName || !('name' in request) ? shortId(asked) : shortId(request.verb, request.scope, request.subresource);
     const add = (asker: Asker): void => {
@@ -49,7 +49,7 @@ export class RequestRecorder {
     return forOutbox ? () => this.options.record.find(asker, id)?.bodyTaken === undefined && add(asker) : undefined;
   }
 
-  /** exec, attach, port-forward, and watches over a WebSocket. */
+  /** exec, attach and port-forward. */
   noteUpgrade(caller: Caller, request: KubeRequest): void {
     if (caller.kind !== 'token' || !caller.token.account) return;
     const asked = { method: request.method, url: pathOf(request), declined: 'needs-server' } as const;

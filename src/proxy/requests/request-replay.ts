@@ -1,3 +1,4 @@
+import { actingAs } from '../../cache/owner.js';
 import { BearerToken } from '../../identity/bearer-token.js';
 import type { KnownTokens } from '../../identity/known-tokens.js';
 import type { Encoding } from '../../kube/codec.js';
@@ -29,8 +30,12 @@ export interface Replayed {
   readonly issued?: BearerToken | undefined;
 }
 
-export const requestOf = ({ method, url, accept }: Asked): KubeRequest => parseRequest(method, url, { accept });
-export const isRead = ({ method, token }: Asked): boolean => method === 'GET' || token !== undefined;
+export const requestOf = ({ method, url, accept, target }: Asked): KubeRequest => ({
+  ...parseRequest(method, url, { accept }),
+  impersonated: target !== undefined,
+});
+export const isRead = ({ method, token, review }: Asked): boolean =>
+  method === 'GET' || token !== undefined || review !== undefined;
 
 const tokenIn = (encoding: Encoding, item: Buffer): BearerToken =>
   new BearerToken(readTokenRequest(encoding, item).token);
@@ -61,13 +66,19 @@ export class RequestReplay {
     return tokens.hasTokenOf(identity) ? identity : undefined;
   }
 
-  async replay(identity: string | undefined, asked: Asked): Promise<Replayed> {
+  async replay(caller: string | undefined, asked: Asked, token?: BearerToken): Promise<Replayed> {
     const { cache, existing, outbox } = this.options;
     if (asked.declined) return failed({ declined: asked.declined });
-    if (!identity) return { failure: 'the hub would not know its token, or that has expired' };
+    if (!caller) return { failure: 'the hub would not know its token, or that has expired' };
+    const identity = actingAs(caller, asked.target);
     const request = requestOf(asked);
     if (isRead(asked)) {
-      const answer = await cache.check(identity, request, asked.token);
+      const answer = await cache.check(identity, {
+        request,
+        token: asked.token,
+        review: asked.review,
+        caller: { kind: 'token', token },
+      });
       return 'declined' in answer ? failed(answer) : { issued: asked.token && issuedIn(answer) };
     }
     if (asked.ensures && existing.knows({ identity, onlyChecking: true }, request, asked.ensures)) return {};

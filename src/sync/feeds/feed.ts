@@ -125,6 +125,8 @@ export class Feed {
       const about = { resource: resourceName(this.view.key.scope), cause: error.message, detail: error.detail };
       if (this.state.is !== 'declined') log.info(about, 'the hub cannot follow this resource itself');
       this.#become({ is: 'declined', why: error.message, status: error.code });
+      // Its API has been removed. The core group has one version, which every server has.
+      if (error.code === 404 && this.view.key.scope.group) this.view.drop();
       return;
     }
     // A 410 is routine. Any other break may mean that the API server was restarted from a backup.

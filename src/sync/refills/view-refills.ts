@@ -4,7 +4,7 @@ import { Backoff } from '../../base/backoff.js';
 import { Budget, THE_NODE } from '../../base/budget.js';
 import type { Availability } from '../../cache/availability.js';
 import type { ListRecorder } from '../../cache/record/list-recorder.js';
-import type { WatchRecorder } from '../../cache/record/watch-recorder.js';
+import { WatchRecorder } from '../../cache/record/watch-recorder.js';
 import type { View } from '../../cache/store/view.js';
 import { resourceName } from '../../kube/scope.js';
 import { ListWatch } from '../../upstream/list-watch.js';
@@ -17,6 +17,8 @@ const BUSY_RETRY_MS = 100;
 const DISK_RETRY_MS = 1000;
 const FIRST_GAP_MS = 1000;
 const LONGEST_GAP_MS = 5 * 60_000;
+// Longer than the API server keeps a watch open that states no timeout.
+const WATCH_SECONDS = 2 * 3600;
 
 /** Lists for a client that only watches: a running kubelet never lists again, and its views would stay cold. */
 export class ViewRefills {
@@ -46,6 +48,29 @@ export class ViewRefills {
         await pause(refill ? backoff.nextMs() : BUSY_RETRY_MS);
       }
     }
+  }
+
+  /**
+   * Watches a view's objects for a client whose own watch cannot be recorded, until `signal`. Never rejects.
+   * @param resourceVersion Empty to begin with the objects as they are now.
+   */
+  async watch(view: View, resourceVersion: string, as: Principal, signal: AbortSignal): Promise<void> {
+    const release = view.retain();
+    let recorder: WatchRecorder | undefined;
+    let refilling: Promise<void> | undefined;
+    try {
+      const batches = await new ListWatch(this.upstream, as, view.key).watch(resourceVersion, WATCH_SECONDS, signal);
+      const start = resourceVersion ? 'version' : 'objects';
+      recorder = new WatchRecorder(view, { start, resourceVersion }, performance.now(), this.lists, this.availability);
+      refilling = this.follow(recorder, as, signal);
+      for await (const events of batches) await recorder.record(events);
+    } catch (error) {
+      const about = { resource: resourceName(view.key.scope), cause: (error as Error).message };
+      if (!signal.aborted) this.log.debug(about, 'could not follow the objects of a Table');
+    }
+    await refilling;
+    recorder?.close();
+    release();
   }
 
   /** Undefined if too many are under way. Never rejects. */

@@ -8,6 +8,6 @@ vi.mock('../../../src/proxy/upgrade.js', () => Promise.reject(new Error('EMFILE'
 
 test('an upgrade whose code cannot be loaded costs that connection, and not the process', async () => {
   const socket = new PassThrough();
-  await new Pipeline({ log: pino({ enabled: false }) }).upgrade({}, socket, Buffer.alloc(0), undefined);
+  await new Pipeline({ log: pino({ enabled: false }) }).upgrade({ headers: {} }, socket, Buffer.alloc(0), undefined);
   expect(socket.destroyed).toBe(true);
 });

@@ -2,6 +2,7 @@ import { beforeEach, describe, expect, test } from 'vitest';
 import { ACCEPT } from '../../support/client.js';
 import { configMap, pod, service } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
+import { watchOverWebSocket } from '../../support/websocket.js';
 import { PODS, QUICK, sharedRig } from './harness.js';
 
 const WAYS = [
@@ -77,6 +78,9 @@ describe('on one hub', () => {
             .clusterIP;
         expect([await addressSeenBy(rig.node), await addressSeenBy(other)], accept).toEqual(['127.0.0.2', '10.96.0.1']);
       }
+      const watch = await watchOverWebSocket(rig.node, '/api/v1/services?watch=true&resourceVersion=0');
+      await watch.first(1).finally(() => watch.socket.close());
+      expect(watch.events()[0].object.spec.clusterIP).toBe('127.0.0.2');
     };
     await check();
     await rig.offline();

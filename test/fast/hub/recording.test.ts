@@ -3,7 +3,7 @@ import { MAX_ABSENCES_PER_IDENTITY } from '../../../src/cache/record/absences.js
 import { expectUnavailable, FIVE } from '../../scenarios/world.js';
 import { configMap, service } from '../../support/fake/objects.js';
 import type { Exchange } from '../../support/fake/server.js';
-import { notFound } from '../../support/fake/status.js';
+import { noSuchPath, notFound } from '../../support/fake/status.js';
 import {
   acrossOutage,
   brief,
@@ -20,7 +20,7 @@ import {
 // These need the fake API server's controls, or a hub that holds nothing else. The rest are in test/scenarios.
 
 // Past the largest integer that a JavaScript number holds, and about to gain a digit.
-const scenario = acrossOutage({ api: { startVersion: 99_999_999_999_999_995n } });
+const scenario = acrossOutage({ args: ['--log-level=debug'], api: { startVersion: 99_999_999_999_999_995n } });
 
 scenario('versions are exact, however large, and in order when they gain a digit', async ({ api, node }) => {
   const path = configMaps('versions');
@@ -166,7 +166,7 @@ scenario('a caller keeps only the 404s that it used last, and takes none from an
   };
 });
 
-scenario("a list's 404 never hides a view, and ends when anyone lists that API", async ({ api, node, asPod }) => {
+scenario("a list's 404 never hides a core view, and ends when anyone lists that API", async ({ api, node, asPod }) => {
   const [held, installed] = [configMaps('held'), '/apis/node.k8s.io/v1/runtimeclasses'];
   api.put(configMap('held/a'));
   await node.get(held);
@@ -179,4 +179,85 @@ scenario("a list's 404 never hides a view, and ends when anyone lists that API",
     expect((await node.get(held)).names).toEqual(['a']);
     expectUnavailable(await node.get(installed));
   };
+});
+
+scenario('a 404 for its API does not take away what a boot needs', async ({ api, node }) => {
+  const path = '/apis/storage.k8s.io/v1/csidrivers';
+  await node.get(path);
+  api.intercept(path, (exchange) => exchange.fail(noSuchPath()), { times: 1 });
+  expect((await node.get(path)).status).toBe(404);
+  return async () => expect((await node.get(path)).names).toEqual([]);
+});
+
+// No release of Kubernetes that the tests run drops anything yet, so the fake is made to.
+scenario('objects without their managedFields never stand in for whole ones', async ({ api, hub, node }) => {
+  const managedFields = [{ manager: 'test' }];
+  const [trimmed, unknown] = [{ accept: 'application/json;drop=metadata.managedFields' }, { accept: '*/*;drop=data' }];
+  api.intercept(
+    ({ headers }) => headers.accept?.includes('drop='),
+    (exchange, proceed) => {
+      const { name, namespace, verb } = exchange.request;
+      const { metadata, ...rest } = api.get('configmaps', `${namespace}/a`);
+      const item = { ...rest, metadata: { ...metadata, managedFields: undefined } };
+      const list = { kind: 'ConfigMapList', apiVersion: 'v1', metadata: { resourceVersion: api.resourceVersion } };
+      if (verb === 'watch') proceed();
+      else exchange.send(200, name ? item : { ...list, items: [item] });
+    },
+  );
+  const [both, only, watched] = ['both', 'only', 'watched'].map((name) => {
+    api.put(configMap(`trimmed-${name}/a`, { metadata: { managedFields } }));
+    return configMaps(`trimmed-${name}`);
+  });
+  await node.get(both);
+  for (const path of [both, `${both}/a`, only, `${only}/a`])
+    for (const asked of [trimmed, unknown]) await node.get(path, asked);
+  await node.watch(from(watched, api.resourceVersion), trimmed);
+  await hub.logged({ msg: 'refilled a view', namespace: 'trimmed-watched' });
+  return async () => {
+    const fieldsIn = async (path, asked?) => {
+      const { object } = await node.get(path, asked);
+      return (object.items?.[0] ?? object).metadata.managedFields;
+    };
+    expect([await fieldsIn(both), await fieldsIn(`${both}/a`)]).toEqual([managedFields, managedFields]);
+    for (const path of [only, `${only}/a`, watched]) {
+      expect((await node.get(path, trimmed)).status).toBe(200);
+      expect(await fieldsIn(path, trimmed)).toBeUndefined();
+      expectUnavailable(await node.get(path));
+    }
+    expectUnavailable(await node.get(both, unknown));
+  };
+});
+
+scenario('a watch with no version outlasts its stream, and ends in 410 if it may lack objects', async (rig) => {
+  const { api, hub, node } = rig;
+  const open = async (namespace, sent, query = '') => {
+    const objects = ['a', 'b'].map((name) => api.put(configMap(`${namespace}/${name}`)));
+    const path = configMaps(namespace);
+    const taken = new Promise<Exchange>((resolve) => api.intercept(path, resolve, { times: 1 }));
+    const opening = node.watch(`${path}?watch=true&timeoutSeconds=1${query}`);
+    const exchange = await taken;
+    const send = exchange.beginWatch('ConfigMap');
+    for (const [at, type] of sent.entries()) send({ type, object: objects[at] });
+    const watch = await opening;
+    await take(watch, sent.length);
+    if (!query) await hub.logged({ msg: 'refilled a view', namespace });
+    // Half of an event is never sent on.
+    exchange.response.write('{"type":"ADD', () => exchange.abort());
+    return [await watch.ended, ...watch.events.slice(sent.length).map(brief)];
+  };
+  const endings = await Promise.all([
+    open('all-sent', ['ADDED', 'ADDED']),
+    open('half-sent', ['ADDED']),
+    open('bypassed', ['ADDED'], '&later=1'),
+    open('changed', ['ADDED', 'MODIFIED'], '&later=1'),
+  ]);
+  expect(endings).toEqual([['clean'], ['clean', 'ERROR 410'], ['clean', 'ERROR 410'], ['clean']]);
+  return undefined;
+});
+
+scenario('a watch that the hub cannot take apart is relayed as it came', async ({ api, node }) => {
+  const odd = '{"type":"ADDED","object":{}}\n{"type":"LATER","object":{}}\n[1';
+  api.intercept('/odd/', (exchange) => exchange.sendBytes(200, odd));
+  expect((await node.get('/api/v1/namespaces/odd/events?watch=true')).text).toBe(odd);
+  return undefined;
 });

@@ -61,8 +61,25 @@ describe('paths', () => {
     expect(get('/api/v1/secrets?resourceVersion=0070&watch=1')).toMatchObject(plain);
   });
 
-  test.each(['user', 'group', 'uid', 'extra-scopes'])('Impersonate-%s bypasses the cache', (name) => {
-    expect(get('/api/v1/secrets', { [`impersonate-${name}`]: 'a' }).cacheable).toBe(false);
+  test.each(['user', 'group', 'uid', 'extra-scopes'])('Impersonate-%s is noticed', (name) => {
+    expect(get('/api/v1/secrets', { [`impersonate-${name}`]: 'a' }).impersonated).toBe(true);
+  });
+
+  test.each([
+    ['application/json;charset=utf-8;q=0.9, */*;pretty=1', true],
+    ['application/vnd.kubernetes.protobuf;stream=watch;drop=metadata.managedFields', true],
+    ['application/json;as=Table;v=v1;g=meta.k8s.io,application/json;as=Table;v=v1beta1;g=meta.k8s.io', true],
+    ['text/html;level=1,application/json;', true],
+    ['application/json;drop=status', false],
+    ['application/json;export=1', false],
+    ['application/json,*/*;later=1', false],
+    ['application/json;as=Later;g=meta.k8s.io;v=v1,application/json', false],
+    ['application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1beta1', false],
+  ])('with Accept: %s, cacheable is %s, and discovery always is', (accept, cacheable) => {
+    expect([get('/api/v1/secrets', { accept }).cacheable, get('/apis', { accept }).cacheable]).toEqual([
+      cacheable,
+      true,
+    ]);
   });
 });
 

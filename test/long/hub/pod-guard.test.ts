@@ -34,8 +34,8 @@ const PATHS = {
     const client = node.with({ headers: { 'user-agent': 'k3s/1' } });
     expect((await client.get(PODS, { accept: ACCEPT.json })).raw).toEqual(odd);
   },
-  async 'a watch over a WebSocket'({ api, node }) {
-    const { reply } = await node.upgrade(from(PODS, api.resourceVersion), 'websocket', { method: 'GET' });
+  async 'a watch over a WebSocket, in an encoding that the hub does not read'({ api, node }) {
+    const { reply } = await node.upgrade(from(PODS, api.resourceVersion), 'websocket', { accept: 'application/cbor' });
     expect(reply.status).toBe(101);
   },
 };

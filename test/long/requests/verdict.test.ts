@@ -8,6 +8,7 @@ import { eventually } from '../../support/eventually.js';
 import { configMap, node, pod } from '../../support/fake/objects.js';
 import { ApiError } from '../../support/fake/server.js';
 import { useRig } from '../../support/use-rig.js';
+import { watchOverWebSocket } from '../../support/websocket.js';
 
 vi.setConfig({ testTimeout: 120_000 });
 
@@ -60,8 +61,17 @@ test('the requests that it names are the ones that fail after an offline reboot'
     () => agent.patch('/api/v1/nodes/n1/status', annotate, STRATEGIC),
     () => app.get(`${IN_DEFAULT}/configmaps/prices`),
     () => app.get(`${IN_DEFAULT}/configmaps?labelSelector=a%3Db`, { accept: ACCEPT.protobuf }),
+    () => app.get('/openid/v1/jwks'),
+    () => app.post('/apis/authorization.k8s.io/v1/selfsubjectaccessreviews', { spec: { resourceAttributes: {} } }),
+    () => app.get(`${IN_DEFAULT}/endpoints`, { headers: { 'impersonate-user': 'someone' } }),
+    async () => {
+      const watch = await watchOverWebSocket(app, `${IN_DEFAULT}/serviceaccounts?${STREAMING}`);
+      await watch.first(1).finally(() => watch.socket.close());
+      return watch;
+    },
   ];
   const failing = [
+    () => app.get('/readyz'),
     () => leader.get(LEASE),
     () => app.get(`${IN_DEFAULT}/configmaps?secret=hunter2`),
     () => app.get(`${IN_DEFAULT}/secrets/password`),
@@ -82,6 +92,7 @@ test('the requests that it names are the ones that fail after an offline reboot'
     `LeaderElection default/leader: GET ${LEASE} would fail: nobody can hold a Lease without the API server`,
     `ReadNotCached default/app: GET ${IN_DEFAULT}/configmaps would fail: a request with a parameter`,
     `ReadNotCached default/app: GET ${IN_DEFAULT}/secrets/password would fail: its cache holds no complete answer`,
+    'ReadNotCached default/app: GET /readyz would fail',
     'ReviewNeedsServer default/app: POST /apis/authentication.k8s.io/v1/tokenreviews would fail',
     `WriteNeedsServer default/app: PATCH ${IN_DEFAULT}/configmaps/prices would fail: it needs the API server`,
     'WriteNeedsServer default/app: PATCH /api/v1/nodes/n1 would fail: the outbox is full, or does not take',
@@ -104,7 +115,7 @@ test('the requests that it names are the ones that fail after an offline reboot'
   await startKubelet(kubelet);
   api.patch('pods', 'app', COPES);
   api.remove('pods', 'leader');
-  await are(...Array(4).fill('PodCopes default/app: '), 'ReviewNeedsServer');
+  await are(...Array(5).fill('PodCopes default/app: '), 'ReviewNeedsServer');
   expect((await verdictOf(hub)).answer).toBe('yes');
 });
 

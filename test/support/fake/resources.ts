@@ -16,6 +16,7 @@ const BUILT_IN: Record<string, string> = {
   v1: 'Pod Service Endpoints ConfigMap Secret ServiceAccount Event PersistentVolumeClaim PersistentVolume* Node* Namespace*',
   'apps/v1': 'Deployment DaemonSet',
   'apiextensions.k8s.io/v1': 'CustomResourceDefinition*',
+  'apiregistration.k8s.io/v1': 'APIService*',
   'coordination.k8s.io/v1': 'Lease',
   'discovery.k8s.io/v1': 'EndpointSlice',
   'events.k8s.io/v1': 'Event',
@@ -57,12 +58,15 @@ export class Resources {
     return resource;
   }
 
-  /** Adds the resources that a CustomResourceDefinition describes. */
-  defineCustom({ metadata, spec }: KubeObject): void {
-    for (const { name: version } of spec?.versions ?? []) {
+  /** Adds the resources that a CustomResourceDefinition serves, and removes those that it does not. */
+  defineCustom({ metadata, spec }: KubeObject, deleted: boolean): void {
+    for (const { name: version, served } of spec?.versions ?? []) {
       const { kind, plural: name } = spec.names;
       const [namespaced, definedAt] = [spec.scope === 'Namespaced', BigInt(`${metadata.resourceVersion}`)];
-      this.define({ apiVersion: `${spec.group}/${version}`, kind, name, namespaced, definedAt });
+      const apiVersion = `${spec.group}/${version}`;
+      const [known, wanted] = [this.find(name, apiVersion), !deleted && served !== false];
+      if (wanted && !known) this.define({ apiVersion, kind, name, namespaced, definedAt });
+      if (known && !wanted) this.#all.splice(this.#all.indexOf(known), 1);
     }
   }
 

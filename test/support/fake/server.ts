@@ -1,4 +1,5 @@
 import { type Ca, createCa, type KeyPair } from '../pki.js';
+import { aggregate } from './aggregator.js';
 import { Auth } from './auth.js';
 import { Exchange } from './exchange.js';
 import { Listener } from './listener.js';
@@ -17,6 +18,12 @@ export { ApiError, type Exchange, type LoggedRequest };
 /** Beyond this many, the older half of the request log is dropped. */
 const MAX_LOGGED_REQUESTS = 100_000;
 const AGGREGATED = 'application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList';
+const DOCUMENTS = {
+  '/openapi/v3': { paths: { version: { serverRelativeURL: '/openapi/v3/version?hash=1' } } },
+  '/openapi/v3/version': { openapi: '3.0.0' },
+  '/openid/v1/jwks': { keys: [] },
+  '/.well-known/openid-configuration': { issuer: 'https://kubernetes.default.svc' },
+};
 
 export interface FakeOptions {
   /** Signs the serving certificate and vouches for clients. A new one by default. */
@@ -65,7 +72,8 @@ export class FakeApiServer {
     this.gitVersion = options.gitVersion ?? 'v1.34.3';
     this.#store = new Store(options.startVersion ?? 100n);
     this.#store.listeners.add(({ before, after }) => {
-      if (!before && after?.kind === 'CustomResourceDefinition') this.resources.defineCustom(after);
+      const object = after ?? before;
+      if (object?.kind === 'CustomResourceDefinition') this.resources.defineCustom(object, !after);
     });
     this.watchService = new Watches(this.#store);
     this.listener = new Listener({
@@ -195,7 +203,8 @@ export class FakeApiServer {
     if (typeof name === 'string') {
       const attributes = { verb: 'impersonate', path: '', group: '', resource: 'users', name };
       if (!this.auth.authorize(user, attributes)) throw forbidden(user, 'impersonate', name);
-      user = { username: name, groups: [...(groups ? `${groups}`.split(/,\s*/) : []), 'system:authenticated'] };
+      const implied = name.startsWith('system:serviceaccount:') ? ['system:serviceaccounts'] : [];
+      user = { username: name, groups: [...(groups ? `${groups}`.split(/,\s*/) : implied), 'system:authenticated'] };
     }
     if (!this.auth.authorize(user, request)) throw forbidden(user, request.verb, request.resource ?? request.path);
     return user;
@@ -203,7 +212,9 @@ export class FakeApiServer {
 
   #route(exchange: Exchange, user: User): void {
     const { request, upgradeSocket } = exchange;
+    const apiService = this.get('apiservices', `${request.version}.${request.group}`);
     if (upgradeSocket) echoUpgrade(exchange, upgradeSocket);
+    else if (apiService) aggregate(exchange, apiService.spec.service.port);
     else if (!request.resource) this.#serveNonResource(exchange);
     else if (!this.auth.serve(exchange, user)) this.#serveResource(exchange);
   }
@@ -227,6 +238,10 @@ export class FakeApiServer {
     const [major, minor] = this.gitVersion.slice(1).split('.');
     if (/^\/(livez|readyz|healthz)$/.test(path)) {
       exchange.sendBytes(200, 'ok', { 'content-type': 'text/plain; charset=utf-8' });
+    } else if (path in DOCUMENTS) {
+      const etag = `"${this.gitVersion}"`;
+      if (headers['if-none-match'] === etag) exchange.sendBytes(304, '', { etag });
+      else exchange.sendBytes(200, JSON.stringify(DOCUMENTS[path]), { etag });
     } else if (path === '/version') {
       exchange.sendBytes(200, JSON.stringify({ major, minor, gitVersion: this.gitVersion, platform: 'linux/amd64' }));
     } else if (/^\/apis?$/.test(path) && headers.accept?.includes(AGGREGATED)) {
