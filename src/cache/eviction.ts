@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 import { Budget, type Holder, THE_NODE } from '../base/budget.js';
 import { type GroupResource, resourceName, type Scope, selectedName } from '../kube/scope.js';
-import { holderOf, type Needs, type NodeIdentity } from './owner.js';
+import { callerOf, holderOf, type Needs, type NodeIdentity } from './owner.js';
 import type { Entries } from './store/entries.js';
 import type { Allowance } from './store/staged-list.js';
 import type { View } from './store/view.js';
@@ -106,8 +106,8 @@ export class Eviction {
     const total: Usage = { bytes: 0, objects: 0, records: 0 };
     const byIdentity = new Map<string, Usage>();
     const count = (tenant: Tenant, sign: 1 | -1): void => {
-      const own = byIdentity.get(tenant.identity) ?? { bytes: 0, objects: 0, records: 0 };
-      byIdentity.set(tenant.identity, own);
+      const own = byIdentity.get(callerOf(tenant.identity)) ?? { bytes: 0, objects: 0, records: 0 };
+      byIdentity.set(callerOf(tenant.identity), own);
       for (const usage of [total, own]) for (const measure of MEASURES) usage[measure] += sign * tenant[measure];
     };
     const exceeds = (usage: Usage | undefined, limit: Usage): boolean =>
@@ -126,7 +126,7 @@ export class Eviction {
     const candidates = tenants.filter((tenant) => !tenant.needed).sort((a, b) => a.rank - b.rank || a.used - b.used);
     // A greedy identity pays for its own excess before anyone else pays for the total.
     const rest = evictWhere(candidates, ({ identity }) =>
-      exceeds(byIdentity.get(identity), this.#limit(holderOf(identity, this.options.node))),
+      exceeds(byIdentity.get(callerOf(identity)), this.#limit(holderOf(identity, this.options.node))),
     );
     evictWhere(rest, () => exceeds(total, this.#limit(THE_NODE)));
     this.#changed = false;
