@@ -1,18 +1,18 @@
 #!/bin/bash
-# Builds holdfast-VERSION-linux-ARCH.tar.gz, with the Node that runs this script, into DIR (by default build/).
+# Usage: tarball.sh [DIR [ARCH]]
+# Builds holdfast-VERSION-linux-ARCH.tar.gz into DIR. By default DIR is build/, and ARCH is this machine's.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 out=$(realpath -m "${1:-build}")
+arch=${2:-$(node -p process.arch)}
 
-node=$(node -p process.execPath)
-[ "$(node -p process.platform)" = linux ] || { echo 'The tarball is for Linux. Build it on Linux.' >&2; exit 1; }
-shared=$(node -p 'Object.keys(process.config.variables).filter((key) =>
-  key.startsWith("node_shared") && process.config.variables[key] === true).join(" ")')
-[ -z "$shared" ] || {
-  echo "$node needs libraries that an edge node may lack ($shared). Put a build from nodejs.org first on the PATH." >&2
-  exit 1
-}
-arch=$(node -p process.arch)
+# The Node.js that the tarball carries, and the SHA-256 of its bin/node. Node.js 24 is supported until April 2028.
+node_version=24.24.0
+case $arch in
+  x64) node_sha256=33a44002e9325102d5c6b62ded489d780fa5de598991538bc3c83187718ce48f ;;
+  arm64) node_sha256=b8f5804352b9aa4f85b08680b5f0f9d98b3fa1f8962ba6666b81bc9d4e1bc04d ;;
+  *) echo "There is no tarball for $arch. Name x64 or arm64 after the folder." >&2; exit 1 ;;
+esac
 tarball=$out/holdfast-$(node -p 'require("./package.json").version')-linux-$arch.tar.gz
 
 stage=$(mktemp -d)
@@ -26,10 +26,15 @@ level=$root/node_modules/classic-level
 find "$level/prebuilds" -mindepth 1 -maxdepth 1 ! -name "linux-$arch" -exec rm -r {} +
 find "$level/deps" -type f ! -name LICENSE ! -name COPYING -delete
 
-cp "$node" "$root/runtime/node"
-for licence in "${node%/*}/../LICENSE" "${node%/*}/../share/doc/"{node,nodejs}/{LICENSE,copyright}; do
-  [ ! -f "$licence" ] || cp "$licence" "$root/runtime/"
-done
+package=node-linux-$arch@$node_version
+packed=$(cd "$stage" && npm pack "$package" --prefer-offline --ignore-scripts --loglevel=error)
+tar --extract --gzip --file "$stage/$packed" --directory "$stage" package/bin/node package/LICENSE
+sha256sum --check --status <<<"$node_sha256  $stage/package/bin/node" || {
+  echo "The node in $package does not have the checksum in $0. Check which registry npm uses." >&2
+  exit 1
+}
+install -m 755 "$stage/package/bin/node" "$root/runtime/node"
+install -m 644 "$stage/package/LICENSE" "$root/runtime/LICENSE"
 cat >"$root/bin/holdfast" <<'LAUNCHER'
 #!/bin/sh
 root=$(dirname "$(readlink -f "$0")")/..

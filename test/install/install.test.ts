@@ -58,6 +58,11 @@ test('and from the tarball, through a link, with no Node on the PATH', async () 
   await expectMainJob(join(bin, 'holdfast'), { PATH: bin });
 });
 
+test('the tarball carries the pinned Node.js, whichever one built it', async () => {
+  const [, pinned] = /^node_version=(.+)$/m.exec(await readFile(join(CHECKOUT, 'scripts/tarball.sh'), 'utf8'));
+  expect(await run(join(await tarballRoot, 'runtime/node'), ['--version'])).toBe(`v${pinned}\n`);
+});
+
 test("systemd accepts the units and kubelet's drop-in, and rates the sandbox OK", async () => {
   const root = await tarballRoot;
   const units = join(dir, 'units');
