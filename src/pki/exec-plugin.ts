@@ -33,10 +33,10 @@ export class PluginError extends Error {
 }
 
 /** Runs the plugin once, as client-go does when it has no terminal. */
-export async function runPlugin(exec: ExecConfig, cluster: Credential, timeoutMs = TIMEOUT_MS): Promise<Issued> {
+export async function runPlugin(exec: ExecConfig, cluster: Credential): Promise<Issued> {
   const spec = { interactive: false, cluster: exec.clusterInfo && clusterSpec(exec, cluster) };
   const info = JSON.stringify({ kind: 'ExecCredential', apiVersion: exec.apiVersion, spec });
-  return readExecCredential(await outputOf(exec, info, timeoutMs), exec.apiVersion);
+  return readExecCredential(await outputOf(exec, info), exec.apiVersion);
 }
 
 function clusterSpec({ clusterInfo }: ExecConfig, { tlsServerName, proxyUrl, ca, systemCa }: Credential): object {
@@ -48,7 +48,7 @@ function clusterSpec({ clusterInfo }: ExecConfig, { tlsServerName, proxyUrl, ca,
   };
 }
 
-function outputOf({ command, args, env, installHint }: ExecConfig, info: string, timeoutMs: number): Promise<string> {
+function outputOf({ command, args, env, installHint }: ExecConfig, info: string): Promise<string> {
   return new Promise((resolve, reject) => {
     // In a process group of its own, so that a script's children can be ended with it.
     const child = spawn(command, args, {
@@ -88,7 +88,7 @@ function outputOf({ command, args, env, installHint }: ExecConfig, info: string,
       child.stderr.destroy();
       finish(failure);
     };
-    const timer = setTimeout(() => abandon(`gave no answer in ${timeoutMs / 1000} s`), timeoutMs);
+    const timer = setTimeout(() => abandon(`gave no answer in ${TIMEOUT_MS / 1000} s`), TIMEOUT_MS);
     process.once('exit', kill);
     child.on('error', (error) => {
       const hint = codeOf(error) === 'ENOENT' && installHint ? `; ${installHint.replace(/\s+/g, ' ').trim()}` : '';

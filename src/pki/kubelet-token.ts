@@ -23,7 +23,7 @@ export async function ensureKubeletToken(path: string): Promise<string | undefin
     await write(path, `holdfast-${randomBytes(32).toString('hex')}\n`, 0o600);
     return undefined;
   } catch (error) {
-    if (codeOf(error) === 'EEXIST') return undefined;
+    if (codeOf(error) === 'EEXIST' && 'text' in (await readSmallFile(path))) return undefined;
     return `cannot store kubelet's token in ${path} (${reasonOf(error)}); make the directory writable`;
   }
 }

@@ -28,7 +28,6 @@ export class Login {
   constructor(
     files: CredentialSource,
     private readonly log: Log,
-    private readonly timeoutMs?: number,
   ) {
     this.#config = files.current;
     files.onChange(() => {
@@ -98,7 +97,7 @@ export class Login {
     if (!exec || this.#run || performance.now() < this.#nextRunMs) return;
     if (performance.now() - this.#nextRunMs > LONGEST_GAP_MS) this.#backoff.reset();
     const wasRefused = this.#refused;
-    const ended = runPlugin(exec, this.#config, this.timeoutMs)
+    const ended = runPlugin(exec, this.#config)
       .catch((error: Error) => error)
       .then((result) => {
         // The kubeconfig has changed meanwhile.

@@ -1,9 +1,12 @@
-import { readFileSync } from 'node:fs';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { parse, stringify } from 'yaml';
 import { eventually } from '../support/eventually.js';
 import { HUB_ROOT_DIR, NODE_NAME } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
 import { useLab } from '../support/lab/use-lab.js';
+import { issueCertificate } from '../support/real/authority.js';
 
 const lab = useLab({ hub: { args: ['--verdict-interval=1s'] } });
 const PATIENTLY = { timeoutMs: 120_000, intervalMs: 500 };
@@ -58,15 +61,35 @@ test('when a needed Secret is gone it names that pod, which alone stays down aft
   expect(await statusOnceItIs(2)).toContain('default/db');
 });
 
-test('when it says yes, every pod comes back from an offline reboot', async () => {
+/** Moves the node to an exec plugin, and gives the plugin's script. */
+async function useExecPlugin(): Promise<string> {
+  const { dir, authority, edge } = lab();
+  const apiVersion = 'client.authentication.k8s.io/v1';
+  const pair = await issueCertificate(authority, {
+    commonName: `system:node:${NODE_NAME}`,
+    organizations: ['system:nodes'],
+  });
+  const status = { clientCertificateData: pair.cert, clientKeyData: pair.key };
+  const [script, kubeconfig] = [join(dir, 'plugin.sh'), join(dir, 'kubelet.conf')];
+  writeFileSync(script, `cat <<'END'\n${JSON.stringify({ apiVersion, kind: 'ExecCredential', status })}\nEND\n`);
+  const config = parse(readFileSync(kubeconfig, 'utf8'));
+  config.users[0].user = { exec: { apiVersion, command: 'sh', args: [script], interactiveMode: 'Never' } };
+  writeFileSync(kubeconfig, stringify(config));
+  await edge.hub.restart();
+  await edge.restartKubelet('hub');
+  return script;
+}
+
+test('when it says yes, every pod comes back from an offline reboot, though an exec plugin hangs', async () => {
   const { containers } = lab();
   await lab().apply(secret('of-db'));
   await lab().restoreLink();
+  const plugin = await useExecPlugin();
   expect(await statusOnceItIs(0)).toContain('offline now? YES (2 pods checked)');
   await conditionIs('True');
 
   await lab().dropLink();
-  await lab().reboot();
+  await lab().reboot({ whileOff: () => writeFileSync(plugin, 'sleep 600') });
   for (const pod of ['web', 'db']) {
     await containers.waitUntilRunning(pod);
     expect(await containers.exec(pod, ['cat', '/secret/key'])).toBe(`of-${pod}`);

@@ -152,7 +152,8 @@ describe('the user', async () => {
       'accepted',
     ],
     ['an expired certificate', { user: showing(expired) }, /401/],
-    ['a certificate signed with SHA-1', { user: showing(await issue({ hash: 'SHA-1' })) }, /too weak/],
+    // Some releases of OpenSSL will not send it, and the server refuses it from the others.
+    ['a certificate signed with SHA-1', { user: showing(await issue({ hash: 'SHA-1' })) }, /too weak|401/],
     [
       'one file for both',
       { user: { 'client-certificate': 'node.pem', 'client-key': 'node.pem' }, ...oneFile },

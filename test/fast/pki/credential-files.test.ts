@@ -1,7 +1,8 @@
-import { rename, rm, stat, symlink } from 'node:fs/promises';
+import { readFile, rename, rm, stat, symlink } from 'node:fs/promises';
 import { afterEach, expect, test, vi } from 'vitest';
-import { createCa } from '../../support/pki.js';
-import { kubeconfig, scratch } from './scratch.js';
+import { caKeyIds } from '../../../src/pki/pem.js';
+import { createCa, type KeyPair } from '../../support/pki.js';
+import { base64, kubeconfig, scratch } from './scratch.js';
 
 vi.mock('node:fs/promises', async (original) => {
   const real = await original<typeof import('node:fs/promises')>();
@@ -155,4 +156,51 @@ test('a stalled disk is given one read at a time, and a closed reader gives it n
   vi.mocked(stat).mockClear();
   await vi.advanceTimersByTimeAsync(60_000);
   expect(stat).not.toHaveBeenCalled();
+});
+
+const days = (from: number, to: number) => ({
+  notBefore: new Date(Date.now() + from * 86_400_000),
+  notAfter: new Date(Date.now() + to * 86_400_000),
+});
+
+test.for<[string, KeyPair, boolean]>([
+  ['is later, though it ends sooner', await ca.node('edge-1', days(-5, 5)), true],
+  ['is left from an earlier cluster', await nextCa.node('edge-1', days(-20, 900)), false],
+  ['has expired', await ca.node('edge-1', days(-5, -1)), false],
+  ["is another user's", await ca.node('edge-2'), false],
+  ['is half written', { cert: second.cert, key: '' }, false],
+])("a kubeconfig embeds a certificate, and kubelet's own %s", async ([, rotated, used]) => {
+  const { open, write } = await scratch();
+  const own = await ca.node('edge-1', days(-10, 100));
+  await write('ca.crt', ca.cert);
+  const embedded = { 'client-certificate-data': base64(own.cert), 'client-key-data': base64(own.key) };
+  const rotatedPair = await write('rotated.pem', rotated.cert + rotated.key);
+  const files = await open(kubeconfig(cluster, embedded), undefined, { rotatedPair });
+  expect([files.current.certificate.cert, files.problem]).toEqual([(used ? rotated : own).cert, undefined]);
+});
+
+test("kubelet's token is made once, made again if it is damaged, and missed if it cannot be stored", async () => {
+  const { open, write, path } = await scratch();
+  await write('ca.crt', ca.cert);
+  const config = kubeconfig(cluster, { username: 'me', password: 'secret' });
+  const openWith = (file: string) => open(config, undefined, { kubeletToken: path(file) });
+  const files = await openWith('pki/token');
+  expect((await openWith('pki/token')).current.kubeletToken).toBe(files.current.kubeletToken);
+  await write('pki/token', 'holdfast-0');
+  await files.refresh();
+  expect(await readFile(path('pki/token'), 'utf8')).toBe(`${files.current.kubeletToken}\n`);
+  expect([files.current.kubeletToken.length, (await stat(path('pki/token'))).mode & 0o777]).toEqual([73, 0o600]);
+  expect((await openWith('ca.crt/token')).problem).toMatch(/cannot store kubelet's token/);
+});
+
+test('an ML-DSA key loads from Node.js 24 on, and before that the error says why not', async () => {
+  const pem = await readFile(new URL('../../fixtures/ml-dsa.pem', import.meta.url), 'utf8');
+  const { files, write } = await start(user, pem);
+  if (Number.parseInt(process.versions.node, 10) >= 24) expect(files.current.certificate.nodeName).toBe('edge-1');
+  else expect(files.problem).toMatch(/Node\.js v\S+ cannot load an ML-DSA key; run the hub from its tarball/);
+  // As one CA among others, it stops nothing.
+  await write('current.pem', first.cert + first.key);
+  await write('ca.crt', pem + ca.cert);
+  await files.refresh();
+  expect([caKeyIds(files.current.ca).length, files.problem]).toEqual([2, undefined]);
 });

@@ -20,8 +20,8 @@ export async function scratch() {
     await writeFile(path(name), typeof content === 'string' || Buffer.isBuffer(content) ? content : stringify(content));
     return path(name);
   }
-  async function open(content: string | Buffer | object, name = 'kubelet.conf') {
-    const files = await CredentialFiles.open(await write(name, content), log);
+  async function open(content: string | Buffer | object, name = 'kubelet.conf', node = {}) {
+    const files = await CredentialFiles.open(await write(name, content), log, node);
     onTestFinished(() => files.close());
     return files;
   }

@@ -6,6 +6,7 @@ import { createServer } from 'node:tls';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { TunnelClient } from '../../../src/tunnel/tunnel-client.js';
 import { TunnelServer } from '../../../src/tunnel/tunnel-server.js';
+import { mint, mintCa } from '../../cluster/reach/mint.js';
 import { eventually } from '../../support/eventually.js';
 import { startLink } from '../../support/link.js';
 import { createCa, type KeyPair } from '../../support/pki.js';
@@ -63,6 +64,25 @@ test('a hub trusts only a certificate for the name that it dials, and a renewed 
   const hub = rig.startHub(await rig.api.ca.node('a'), { kubelet: await named('kubelet') });
   await downWith(hub, /does not match the server's certificate/);
   await rig.useCertificate(await rig.api.ca.server());
+  await eventually(() => hub.status.state === 'up');
+});
+
+test('both ends trust a CA that is an intermediate, and not its sibling', async () => {
+  const root = await mintCa('root');
+  const [ca, sibling] = [await mintCa('cluster', { signer: root }), await mintCa('sibling', { signer: root })];
+  const { cert, key } = await mint({ signer: ca, names: ['127.0.0.1'] });
+  const tunnels = new TunnelServer({ cert, key, ca: ca.cert }, silent);
+  onTestFinished(() => tunnels.close());
+  const server = { host: '127.0.0.1', port: await tunnels.listen({ host: '127.0.0.1', port: 0 }) };
+  const startHub = async (signer) => {
+    const pair = await mint({ signer, subject: 'O=system:nodes, CN=system:node:a' });
+    const identity = () => ({ ca: ca.cert, certificate: { key: pair.key, cert: pair.cert + signer.cert + root.cert } });
+    const hub = new TunnelClient({ server, kubelet: server, log: silent, identity });
+    onTestFinished(() => hub.stop());
+    return hub;
+  };
+  await downWith(await startHub(sibling), /not accepted/);
+  const hub = await startHub(ca);
   await eventually(() => hub.status.state === 'up');
 });
 
