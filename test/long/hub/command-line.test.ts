@@ -25,6 +25,7 @@ describe('bad input gets one line with its cause and cure, and a failing exit', 
       clusters: [{ name: 'c', cluster: { ...usual, ...cluster } }],
       users: [{ name: 'u', user }],
       contexts: [{ name: 'x', context: { cluster: 'c', user: 'u' } }],
+      'current-context': 'x',
     };
     return file(name, JSON.stringify(config));
   };
@@ -36,11 +37,15 @@ describe('bad input gets one line with its cause and cure, and a failing exit', 
   test.each([
     ['a missing kubeconfig', () => ['--kubeconfig', join(rig.dir, 'absent')], /absent.*point --kubeconfig at/],
     ['a malformed kubeconfig', () => file('bad', 'clusters:\n- a: [\n'), /not valid YAML or JSON at line \d; check/],
-    ['no CA', () => kubeconfig('ca', { cluster: { 'certificate-authority-data': undefined } }), /no CA; set/],
     [
-      'an exec credential',
+      'a CA that is none',
+      () => kubeconfig('ca', { cluster: { 'certificate-authority-data': 'AAAA' } }),
+      /no PEM certificate; put/,
+    ],
+    [
+      'an exec plugin with no version',
       () => kubeconfig('exec', { user: { exec: { command: 'x' } } }),
-      /exec.*not supported; remove/,
+      /exec has no apiVersion.*; set it/,
     ],
     [
       'a proxy port in use',
