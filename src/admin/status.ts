@@ -24,7 +24,7 @@ export interface StatusSources {
   readonly feeds: Pick<Feeds, 'all'>;
   readonly outbox: Pick<Outbox, 'report'>;
   readonly cache: {
-    readonly store: Pick<Store, 'problem' | 'damage'>;
+    readonly store: Pick<Store, 'problem' | 'damage' | 'space'>;
     readonly views: Pick<Views, 'all'>;
     readonly entries: Pick<Entries, 'all'>;
     readonly availability: Pick<Availability, 'withheld'>;
@@ -45,7 +45,7 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
   const { upstream, cache, feeds } = hub;
   const { store } = cache;
   const problems = [
-    store.problem,
+    store.problem ?? store.space.problem,
     cache.availability.withheld
       ? "the cache may be another cluster's, and is withheld until the API server has answered"
       : undefined,
@@ -65,6 +65,7 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
     cache: {
       bytes: cache.eviction.bytes,
       limitBytes: cache.eviction.limitBytes,
+      fileBytes: store.space.fileBytes,
       confirmedAtMs: cache.pods.view?.state?.confirmedAtMs,
       views: cache.views.all.length,
       entries: cache.entries.all.length,

@@ -14,15 +14,38 @@ export interface Shares {
 export interface Claim {
   /** Takes nothing, and returns false, if that would pass a limit. */
   grow(amount: number): boolean;
-  /** Gives back all that was taken. It may be called more than once. */
+  /** For what is in use already, and so cannot be refused. */
+  force(amount: number): void;
+  /**
+   * Takes it as soon as there is room. Returns undefined if that is now, as it always is for the node.
+   * One wait at a time; `release` makes it reject.
+   */
+  wait(amount: number): Promise<void> | undefined;
+  /** Gives back all that was taken. It may be called more than once, and the claim may be used again. */
   release(): void;
 }
 
-/** Shares out something scarce, such as bytes or open requests, between the node and all other callers. */
+interface Account {
+  readonly holder: Holder;
+  taken: number;
+  waiting?: { readonly amount: number; resolve(): void; reject(error: Error): void } | undefined;
+}
+
+const GIVEN_UP = new Error('the work was given up while it waited');
+
+/**
+ * Shares out something scarce between the node and all other callers: memory, room in the disk's queue, or a turn at
+ * the processor. The node never waits. Callers that wait are served in turn, one identity after another.
+ */
 export class Budget {
   // A holder is forgotten as soon as it holds nothing, so the shares bound this map too.
   readonly #held = new Map<Holder, number>();
   #heldByCallers = 0;
+  // Whoever makes a claim wait must bound the number of such claims.
+  readonly #queues = new Map<Holder, Account[]>();
+  // Claims that each hold a part and wait for more would wait for ever. So one at a time may go on beyond the limits,
+  // and what it takes then is not counted.
+  #overdrawn: Account | undefined;
 
   constructor(readonly shares: Shares) {}
 
@@ -30,19 +53,26 @@ export class Budget {
     return holder === THE_NODE ? this.shares.node : this.shares.oneCaller;
   }
 
+  heldBy(holder: Holder): number {
+    return this.#held.get(holder) ?? 0;
+  }
+
+  get heldByCallers(): number {
+    return this.#heldByCallers;
+  }
+
+  hasRoom(holder: Holder, amount: number): boolean {
+    if (this.heldBy(holder) + amount > this.limitOf(holder)) return false;
+    return holder === THE_NODE || this.#heldByCallers + amount <= this.shares.allCallers;
+  }
+
   claim(holder: Holder): Claim {
-    let taken = 0;
+    const account: Account = { holder, taken: 0 };
     return {
-      grow: (amount) => {
-        if (!this.#hasRoom(holder, amount)) return false;
-        this.#add(holder, amount);
-        taken += amount;
-        return true;
-      },
-      release: () => {
-        this.#add(holder, -taken);
-        taken = 0;
-      },
+      grow: (amount) => this.#tryAdd(account, amount),
+      force: (amount) => this.#add(account, amount),
+      wait: (amount) => this.#wait(account, amount),
+      release: () => this.#release(account),
     };
   }
 
@@ -52,15 +82,62 @@ export class Budget {
     return claim.grow(1) ? claim.release : undefined;
   }
 
-  #hasRoom(holder: Holder, amount: number): boolean {
-    if ((this.#held.get(holder) ?? 0) + amount > this.limitOf(holder)) return false;
-    return holder === THE_NODE || this.#heldByCallers + amount <= this.shares.allCallers;
+  #wait(account: Account, amount: number): Promise<void> | undefined {
+    const { holder, taken } = account;
+    if (holder === THE_NODE) return void this.#add(account, amount);
+    // Work that has begun goes before work that has not, because its end makes room.
+    const begun = taken > 0 || account === this.#overdrawn;
+    if ((begun || !this.#queues.has(holder)) && this.#grant(account, amount)) return undefined;
+    return new Promise((resolve, reject) => {
+      account.waiting = { amount, resolve, reject };
+      const queue = this.#queues.get(holder) ?? [];
+      this.#queues.set(holder, queue);
+      if (begun) queue.unshift(account);
+      else queue.push(account);
+    });
   }
 
-  #add(holder: Holder, amount: number): void {
-    const held = (this.#held.get(holder) ?? 0) + amount;
+  #grant(account: Account, amount: number): boolean {
+    if (account === this.#overdrawn || this.#tryAdd(account, amount)) return true;
+    if (this.#overdrawn || (account.taken === 0 && amount <= this.shares.oneCaller)) return false;
+    this.#overdrawn = account;
+    return true;
+  }
+
+  #release(account: Account): void {
+    if (account.waiting) this.#leaveQueue(account)?.reject(GIVEN_UP);
+    if (account === this.#overdrawn) this.#overdrawn = undefined;
+    this.#add(account, -account.taken);
+    // A queue that has been served goes to the end of the map, where this loop comes to it again.
+    for (const [holder, queue] of this.#queues) {
+      const [first] = queue;
+      if (!first?.waiting || !this.#grant(first, first.waiting.amount)) continue;
+      this.#leaveQueue(first)?.resolve();
+      if (this.#queues.delete(holder)) this.#queues.set(holder, queue);
+    }
+  }
+
+  #leaveQueue(account: Account): Account['waiting'] {
+    const { holder, waiting } = account;
+    const queue = this.#queues.get(holder) ?? [];
+    queue.splice(queue.indexOf(account), 1);
+    if (queue.length === 0) this.#queues.delete(holder);
+    account.waiting = undefined;
+    return waiting;
+  }
+
+  #tryAdd(account: Account, amount: number): boolean {
+    if (!this.hasRoom(account.holder, amount)) return false;
+    this.#add(account, amount);
+    return true;
+  }
+
+  #add(account: Account, amount: number): void {
+    const { holder } = account;
+    const held = this.heldBy(holder) + amount;
     if (held > 0) this.#held.set(holder, held);
     else this.#held.delete(holder);
     if (holder !== THE_NODE) this.#heldByCallers += amount;
+    account.taken += amount;
   }
 }

@@ -1,4 +1,6 @@
+import { THE_NODE } from '../base/budget.js';
 import type { Store } from '../storage/store.js';
+import { holderOf } from './owner.js';
 
 /** Whether the cache as a whole may be read or added to. */
 export class Availability {
@@ -7,8 +9,14 @@ export class Availability {
 
   constructor(private readonly store: Store) {}
 
+  /** For the node. */
   get recording(): boolean {
-    return this.store.accepting && !this.withheld;
+    return this.store.accepts(THE_NODE) && !this.withheld;
+  }
+
+  /** A caller's recording gives way sooner than the node's. */
+  records(identity: string, bytes = 0): boolean {
+    return this.store.accepts(holderOf(identity), bytes) && !this.withheld;
   }
 
   get serving(): boolean {

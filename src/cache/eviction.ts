@@ -1,25 +1,23 @@
 import { LRUCache } from 'lru-cache';
-import { Budget, type Holder, THE_NODE } from '../base/budget.js';
+import { Budget, type Holder, type Shares, THE_NODE } from '../base/budget.js';
+import { KIB, MIB } from '../base/sizes.js';
 import { type GroupResource, resourceName, type Scope, selectedName } from '../kube/scope.js';
+import type { StoreClient } from '../storage/store.js';
 import { callerOf, holderOf, type Needs, type NodeIdentity } from './owner.js';
-import type { Entries } from './store/entries.js';
+import { type Entries, type Entry, type EntryContent, entryId } from './store/entries.js';
 import type { Allowance } from './store/staged-list.js';
 import type { View } from './store/view.js';
 import type { Views } from './store/views.js';
+import { INDEX_BYTES, type Usage, UsageLedger, usageOf } from './usage.js';
 
-interface Usage {
-  bytes: number;
-  /** Each costs about 200 bytes of memory for its place in an index. */
-  objects: number;
-  /** Views and entries. */
-  records: number;
-}
-
-const TOTAL = { objects: 400_000, records: 20_000 };
-// The share of each limit that one identity, other than the node, may fill.
-const CALLER_SHARE = { bytes: 1 / 4, objects: 1 / 2, records: 1 / 10 };
-const MEASURES = ['bytes', 'objects', 'records'] as const;
-const MAX_REMEMBERED_LOSSES = 1024;
+// The part of the cache's size that one identity, other than the node, may fill.
+const CALLER_PART = 1 / 4;
+// Records that reach the first size go first, then those that reach the second, and then the rest.
+const SIZE_CLASSES = [MIB, 64 * KIB];
+const MAX_REMEMBERED_LOSSES = 4096;
+// For this long, what was evicted comes back only if there is room for it. Otherwise a client that reads more than
+// fits, again and again, would have all of it written again and again.
+const TURNED_OUT_MS = 10 * 60_000;
 
 /** What a view or an entry is about. An empty namespace or name stands for all. */
 type Topic = GroupResource & { readonly namespace: string; readonly name: string };
@@ -28,31 +26,39 @@ const topicOf = (scope: Scope): Topic => ({ ...scope, name: selectedName(scope) 
 const lossKey = (identity: string, topic: Topic): string =>
   `${identity} ${resourceName(topic)} ${topic.namespace} ${topic.name}`;
 
-/** A view or an entry. */
+/** A view or an entry that no boot needs. */
 interface Tenant extends Usage {
+  readonly id: string;
   readonly identity: string;
   readonly topic: Topic;
-  readonly needed: boolean;
   /** Lower goes first. */
   readonly rank: number;
   readonly used: number;
   evict(): void;
 }
 
+const sizeClassOf = (size: number): number => SIZE_CLASSES.filter((least) => size >= least).length;
+
 export interface EvictionOptions {
   readonly maxBytes: number;
+  /** The memory that the index may take. */
+  readonly index: Shares;
   readonly node: NodeIdentity;
   /** Whether a pod on this node runs as this identity, and so may need its cache in order to start. */
   isResident(identity: string): boolean;
 }
 
-/** Keeps the cache within its limits by dropping what was used least recently. */
-export class Eviction {
+/** Keeps the cache within its limits. Large records go first, since one of them makes room for a thousand small ones. */
+export class Eviction implements StoreClient {
   evicted = 0;
-  /** The bytes of lists that have not been committed yet, which eviction cannot reach. */
-  readonly #staged: Budget;
+  readonly #ledger = new UsageLedger();
+  /** Lists that have not been committed yet, which eviction cannot reach. */
+  readonly #staged: Record<keyof Usage, Budget>;
   readonly #losses = new LRUCache<string, true>({ max: MAX_REMEMBERED_LOSSES });
+  readonly #turnedOut = new LRUCache<string, Usage>({ max: MAX_REMEMBERED_LOSSES, ttl: TURNED_OUT_MS });
   #changed = true;
+  // A store that was written under wider limits for memory stays whole until there is something new to make room for.
+  #callersGrew = false;
 
   constructor(
     private readonly views: Views,
@@ -60,23 +66,38 @@ export class Eviction {
     private readonly needs: Needs,
     private readonly options: EvictionOptions,
   ) {
-    const { maxBytes } = options;
-    this.#staged = new Budget({ node: maxBytes, oneCaller: maxBytes * CALLER_SHARE.bytes, allCallers: maxBytes });
-    const changed = (): void => {
-      this.#changed = true;
-    };
-    entries.on('change', changed);
-    views.on('change', (_, event) => (event.type !== 'advanced' || event.changes.length > 0) && changed());
+    const { maxBytes, index } = options;
+    const bytes = new Budget({ node: maxBytes, oneCaller: maxBytes * CALLER_PART, allCallers: maxBytes });
+    this.#staged = { bytes, memory: new Budget({ ...index, allCallers: index.oneCaller }) };
+    entries.on('change', (entry) => this.#countEntry(entry));
+    views.on(
+      'change',
+      (view, event) => (event.type !== 'advanced' || event.changes.length > 0) && this.#countView(view),
+    );
   }
 
   /** Bytes of objects, before LevelDB compresses them. */
   get bytes(): number {
-    const views = this.views.all.reduce((sum, view) => sum + view.bytes, 0);
-    return this.entries.all.reduce((sum, entry) => sum + entry.size, views);
+    return this.#ledger.total.bytes;
   }
 
   get limitBytes(): number {
     return this.options.maxBytes;
+  }
+
+  /** Everyone for whom something is held. */
+  get identities(): string[] {
+    return this.#ledger.identities.keys;
+  }
+
+  async load(): Promise<void> {
+    for (const view of this.views.all) this.#countView(view);
+    for (const entry of this.entries.all) this.#countEntry(entry);
+    this.#callersGrew = false;
+  }
+
+  clear(): void {
+    this.#ledger.clear();
   }
 
   /** Whether something that may have covered this scope was lately lost for want of room. It only explains a miss. */
@@ -86,97 +107,140 @@ export class Eviction {
     return wider.some((one) => this.#losses.has(lossKey(identity, one)));
   }
 
-  allowance({ key }: View): Allowance {
-    const holder = holderOf(key.identity, this.options.node);
+  /** Whether a reply is worth writing, or would only be evicted again. */
+  admits(content: Pick<EntryContent, 'identity' | 'variant'> & Topic, bytes: number): boolean {
+    const { identity } = content;
+    if (holderOf(identity) === THE_NODE) return true;
+    const fits = bytes <= this.#shareOf(holderOf(identity)).bytes && !this.#staysOut(entryId(content), identity);
+    if (!fits) this.#losses.set(lossKey(identity, content), true);
+    return fits;
+  }
+
+  allowance({ id, key, holder }: View): Allowance {
     const unlimited = this.needs.includesView(key);
-    const limit = this.#limit(holder);
-    const claim = this.#staged.claim(holder);
+    const staysOut = holder !== THE_NODE && this.#staysOut(id, key.identity);
+    const share = this.#shareOf(holder);
+    const [bytes, memory] = [this.#staged.bytes.claim(holder), this.#staged.memory.claim(holder)];
+    let reached = usageOf(0, 0);
     return {
-      take: (bytes) => unlimited || claim.grow(bytes),
-      fits: (bytes, objects) => unlimited || (bytes <= limit.bytes && objects <= limit.objects),
-      refused: () => void this.#losses.set(lossKey(key.identity, topicOf(key.scope)), true),
-      giveBack: claim.release,
+      take: (written) => unlimited || (bytes.grow(written) && memory.grow(INDEX_BYTES.object)),
+      fits: (size, objects) => {
+        reached = usageOf(size, objects);
+        return unlimited || (!staysOut && size <= share.bytes && reached.memory <= share.memory);
+      },
+      refused: () => {
+        this.#losses.set(lossKey(key.identity, topicOf(key.scope)), true);
+        if (!staysOut && (reached.bytes > share.bytes || reached.memory > share.memory))
+          this.#turnedOut.set(id, reached);
+      },
+      giveBack() {
+        bytes.release();
+        memory.release();
+      },
     };
   }
 
   run(): void {
     // Until the node's identity is known, nothing can be told apart from what a boot needs.
     if (!this.#changed || !this.options.node.identity) return;
-    const tenants = this.#tenants();
-    const total: Usage = { bytes: 0, objects: 0, records: 0 };
-    const byIdentity = new Map<string, Usage>();
-    const count = (tenant: Tenant, sign: 1 | -1): void => {
-      const own = byIdentity.get(callerOf(tenant.identity)) ?? { bytes: 0, objects: 0, records: 0 };
-      byIdentity.set(callerOf(tenant.identity), own);
-      for (const usage of [total, own]) for (const measure of MEASURES) usage[measure] += sign * tenant[measure];
-    };
-    const exceeds = (usage: Usage | undefined, limit: Usage): boolean =>
-      MEASURES.some((measure) => (usage?.[measure] ?? 0) > limit[measure]);
-    const evictWhere = (candidates: Tenant[], over: (tenant: Tenant) => boolean): Tenant[] =>
-      candidates.filter((tenant) => {
-        if (!over(tenant)) return true;
-        tenant.evict();
-        this.#losses.set(lossKey(tenant.identity, tenant.topic), true);
-        count(tenant, -1);
-        this.evicted++;
-        return false;
-      });
-
-    for (const tenant of tenants) count(tenant, 1);
-    const candidates = tenants.filter((tenant) => !tenant.needed).sort((a, b) => a.rank - b.rank || a.used - b.used);
+    const { maxBytes, index } = this.options;
+    const { total, callers, byCaller } = this.#ledger;
     // A greedy identity pays for its own excess before anyone else pays for the total.
-    const rest = evictWhere(candidates, ({ identity }) =>
-      exceeds(byIdentity.get(callerOf(identity)), this.#limit(holderOf(identity, this.options.node))),
-    );
-    evictWhere(rest, () => exceeds(total, this.#limit(THE_NODE)));
+    for (const [holder, own] of [...byCaller]) {
+      const share = this.#shareOf(holder);
+      const its = (identity: string): boolean => holderOf(identity) === holder;
+      this.#evictWhile('bytes', its, () => own.bytes > share.bytes);
+      if (this.#callersGrew) this.#evictWhile('memory', its, () => own.memory > share.memory);
+    }
+    const isCaller = (identity: string): boolean => holderOf(identity) !== THE_NODE;
+    if (this.#callersGrew) this.#evictWhile('memory', isCaller, () => callers.memory > index.allCallers);
+    const isNode = (identity: string): boolean => !isCaller(identity);
+    this.#evictWhile('memory', isNode, () => total.memory - callers.memory > index.node);
+    const anyone = (): boolean => true;
+    this.#evictWhile('bytes', anyone, () => total.bytes > maxBytes);
     this.#changed = false;
   }
 
-  #limit(holder: Holder): Usage {
-    const whole = { ...TOTAL, bytes: this.options.maxBytes };
-    if (holder === THE_NODE) return whole;
-    const share = (measure: keyof Usage): number => whole[measure] * CALLER_SHARE[measure];
-    return { bytes: share('bytes'), objects: share('objects'), records: share('records') };
+  #evictWhile(measure: keyof Usage, among: (identity: string) => boolean, over: () => boolean): void {
+    if (!over()) return;
+    const order = (a: Tenant, b: Tenant): number =>
+      sizeClassOf(b[measure]) - sizeClassOf(a[measure]) || a.rank - b.rank || a.used - b.used;
+    // While the pod list is lost, any of the node's objects may be one that a pod needs.
+    const spared = ({ identity }: Tenant): number =>
+      Number(identity === this.options.node.identity && !this.needs.known);
+    for (const tenant of this.#tenants(among).sort((a, b) => spared(a) - spared(b) || order(a, b))) {
+      if (!over()) return;
+      tenant.evict();
+      this.#losses.set(lossKey(tenant.identity, tenant.topic), true);
+      this.#turnedOut.set(tenant.id, { bytes: tenant.bytes, memory: tenant.memory });
+      this.evicted++;
+    }
   }
 
-  #tenants(): Tenant[] {
-    // While the pod list is lost, any of the node's objects may be one that a pod needs.
+  #staysOut(id: string, identity: string): boolean {
+    const was = this.#turnedOut.get(id);
+    if (!was) return false;
+    const { total, callers, byCaller } = this.#ledger;
+    const { maxBytes, index } = this.options;
+    const [{ bytes = 0, memory = 0 } = {}, share] = [
+      byCaller.get(holderOf(identity)),
+      this.#shareOf(holderOf(identity)),
+    ];
+    const room = {
+      bytes: Math.min(share.bytes - bytes, maxBytes - total.bytes),
+      memory: Math.min(share.memory - memory, index.allCallers - callers.memory),
+    };
+    if (was.bytes > room.bytes || was.memory > room.memory) return true;
+    this.#turnedOut.delete(id);
+    return false;
+  }
+
+  #shareOf(holder: Holder): Usage {
+    const { maxBytes, index } = this.options;
+    if (holder === THE_NODE) return { bytes: maxBytes, memory: index.node };
+    return { bytes: maxBytes * CALLER_PART, memory: index.oneCaller };
+  }
+
+  #countView({ id, key, state, bytes, index }: View): void {
+    this.#count(`view ${id}`, key.identity, state && usageOf(bytes, index.size));
+  }
+
+  #countEntry(entry: Entry): void {
+    const held = this.entries.find(entry, entry.variant);
+    this.#count(entry.id, entry.identity, held && usageOf(held.size, 0));
+  }
+
+  #count(id: string, identity: string, usage: Usage | undefined): void {
+    const before = this.#ledger.callers.memory;
+    this.#ledger.set(id, identity, usage);
+    this.#callersGrew ||= this.#ledger.callers.memory > before;
+    this.#changed = true;
+  }
+
+  #tenants(among: (identity: string) => boolean): Tenant[] {
     const ranks = new Map<string, number>();
-    const resident = (identity: string): number => {
-      const unsure = identity === this.options.node.identity && !this.needs.known;
-      const rank = ranks.get(identity) ?? (unsure ? 3 : Number(this.options.isResident(identity)));
+    const rankOf = (identity: string): number => {
+      const rank =
+        ranks.get(identity) ??
+        (holderOf(identity) === THE_NODE ? 3 : Number(this.options.isResident(callerOf(identity))));
       ranks.set(identity, rank);
       return rank;
     };
-    const views = this.views.all.map((view): Tenant => {
-      const { identity } = view.key;
-      const evict = (): void => view.evict();
-      const rank = resident(identity) + Number(view.followed);
-      const usage = { bytes: view.bytes, objects: view.index.size, records: 1 };
-      return {
-        ...usage,
-        identity,
-        topic: topicOf(view.key.scope),
-        needed: this.needs.includesView(view.key),
-        rank,
-        used: view.used,
-        evict,
-      };
-    });
-    const entries = this.entries.all.map((entry): Tenant => {
-      const { identity, used } = entry;
-      const usage = { bytes: entry.size, objects: 1, records: 1 };
-      const evict = (): void => this.entries.delete(entry);
-      return {
-        ...usage,
-        identity,
-        topic: entry,
-        needed: this.needs.includesEntry(entry),
-        rank: resident(identity),
-        used,
-        evict,
-      };
-    });
+    const views = this.views.all
+      .filter(({ key }) => among(key.identity) && !this.needs.includesView(key))
+      .map((view): Tenant => {
+        const { id, key, used } = view;
+        const rank = rankOf(key.identity) + Number(view.followed);
+        const about = { id, identity: key.identity, topic: topicOf(key.scope) };
+        return { ...usageOf(view.bytes, view.index.size), ...about, rank, used, evict: () => view.evict() };
+      });
+    const entries = this.entries.all
+      .filter((entry) => among(entry.identity) && !this.needs.includesEntry(entry))
+      .map((entry): Tenant => {
+        const { id, identity, used } = entry;
+        const evict = (): void => this.entries.delete(entry);
+        return { ...usageOf(entry.size, 0), id, identity, topic: entry, rank: rankOf(identity), used, evict };
+      });
     return [...views, ...entries];
   }
 }

@@ -1,9 +1,9 @@
 import { isTokenRequest, type KubeRequest } from '../kube/request.js';
 import { CAN_I, isSelfReview, WHAT_CAN_I } from '../kube/reviews.js';
-import { namedIn, objectKey, sliceOf } from '../kube/scope.js';
+import { namedIn, objectKey, selectedName, sliceOf } from '../kube/scope.js';
 import { subjectOf } from './admission.js';
 import { callerOf, type Needs } from './owner.js';
-import { type Entries, type Subject, subjectKey } from './store/entries.js';
+import type { Entries, Subject } from './store/entries.js';
 import type { Views } from './store/views.js';
 
 /** Takes cached answers out of use when the API server's later word contradicts them. */
@@ -29,7 +29,7 @@ export class Invalidation {
     }
     if (!reads || !('scope' in request)) return;
     const scope = request.verb === 'get' ? namedIn(request.scope, request.name) : request.scope;
-    for (const view of views.of(identity, scope)) {
+    for (const view of views.of(identity, scope, selectedName(scope))) {
       const holdsObject = request.verb === 'get' && view.index.has(objectKey(subject));
       const answers = holdsObject || sliceOf(view.key.scope, scope, view.key.representation);
       if (answers && !needs.includesView(view.key) && view.state?.forbidden !== 'list') {
@@ -49,25 +49,17 @@ export class Invalidation {
     }
   }
 
-  /** Everyone for whom something is held. */
-  get identities(): Set<string> {
-    return new Set(
-      [...this.views.all.map(({ key }) => key), ...this.entries.all].map(({ identity }) => callerOf(identity)),
-    );
-  }
-
   /** With all that it has read as someone else. */
   forgetIdentity(identity: string): void {
     for (const view of this.views.all) if (callerOf(view.key.identity) === identity) view.evict();
     for (const entry of this.entries.all) if (callerOf(entry.identity) === identity) this.entries.delete(entry);
   }
 
-  /** Drops every identity's single copies of an object that no longer exists. */
-  forgetObject(object: Omit<Subject, 'identity'>): void {
-    const key = subjectKey({ ...object, identity: '' });
-    for (const entry of this.entries.all) {
-      if (entry.kind === 'object' && entry.name === object.name && subjectKey({ ...entry, identity: '' }) === key)
-        this.entries.delete(entry);
+  /** Drops these identities' single copies of an object that no longer exists. */
+  forgetObject(object: Omit<Subject, 'identity'>, identities: readonly string[]): void {
+    for (const identity of identities) {
+      for (const entry of this.entries.about({ ...object, identity }))
+        if (entry.kind === 'object') this.entries.delete(entry);
     }
   }
 

@@ -20,9 +20,8 @@ export const actingAs = (identity: string, target: string | undefined): string =
 /** The identity that authenticated, whoever it was acting as. */
 export const callerOf = (identity: string): string => identity.replace(TARGET, '');
 
-/** Whose share of a budget an identity's data counts against. */
-export const holderOf = (identity: string, node: NodeIdentity): Holder =>
-  identity === node.identity || identity === feedIdentity(node) ? THE_NODE : callerOf(identity);
+/** Whose share of a budget an identity's data counts against. It goes by form, as the credential may come late. */
+export const holderOf = (identity: string): Holder => (/^(node|feed):/.test(identity) ? THE_NODE : callerOf(identity));
 
 /** What the node needs in order to boot. The cache keeps it, and does not know how it is worked out. */
 export interface Needs {

@@ -32,6 +32,12 @@ function filterClients(text: string, earlier: Map<string, string[]> | undefined)
   return clients;
 }
 
+function podMemory(text: string): number {
+  const bytes = size(text);
+  if (bytes < size('16Mi')) throw new InvalidArgumentError('It must be at least 16Mi.');
+  return bytes;
+}
+
 const serveFlags = (): Option[] => [
   kubeconfigFlag(),
   flag('--server-addr <urls>', "the API servers, in place of the kubeconfig's", urls),
@@ -62,7 +68,8 @@ const serveFlags = (): Option[] => [
     resources,
     'nodes,pods,ciliumnodes.cilium.io',
   ),
-  flag('--cache-size <size>', 'the size above which the least recently used is evicted', size, '1Gi'),
+  flag('--cache-size <size>', 'the size of objects above which some are evicted', size, '1Gi'),
+  flag('--pod-memory <size>', 'the memory that all callers but the node may take between them', podMemory, '64Mi'),
   keyFileFlag(),
   flag('--probe-after <time>', 'probe the link when a request has had no bytes for this long', duration, '1s'),
   flag('--idle-probe-interval <time>', 'probe the link after this much silence', duration, '30s'),

@@ -53,7 +53,8 @@ async function inspect(location: StoreLocation, command: string, query: URLSearc
   const store = new Store(location, log);
   const node = { identity: undefined, name: undefined };
   // Its upkeep is never started, so nothing is evicted.
-  const cache = wireCache(store, { rootDir: location.rootDir, log, node, maxBytes: 0 });
+  const index = { node: 0, oneCaller: 0, allCallers: 0 };
+  const cache = wireCache(store, { rootDir: location.rootDir, log, node, maxBytes: Number.POSITIVE_INFINITY, index });
   await store.open();
   try {
     const damageAtOpen = store.damage?.what;

@@ -77,7 +77,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
     throw new InputError(`another hub holds ${options.rootDir}; stop it, or give this one another --root-dir`);
   });
   proxy.pipeline.on('answered', requestLog(log));
-  const listener = new Listener(await loadCertificate(), proxy.pipeline, authenticator, log);
+  const listener = new Listener(await loadCertificate(), proxy.pipeline, proxy.quotas, authenticator, log);
   proxyPort = await bind('--proxy-secure-port', bindProxyAddress, proxyPort, (...at) => listener.listen(...at));
   cache.upkeep.start();
   hub.needRefills.start();

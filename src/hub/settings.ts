@@ -24,6 +24,7 @@ export interface ServeOptions {
   readonly kubeletAddress: Address;
   readonly outboxResources: string[];
   readonly cacheSize: number;
+  readonly podMemory: number;
   readonly encryptionKeyFile?: string;
   readonly probeAfter: number;
   readonly idleProbeInterval: number;

@@ -66,6 +66,6 @@ export class Upkeep {
 
   #save(): void {
     const { store, views } = this.options;
-    if (store.accepting) for (const view of views.all) view.save();
+    for (const view of views.all) if (store.accepts(view.holder)) view.save();
   }
 }

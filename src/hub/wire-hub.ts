@@ -2,17 +2,19 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { InputError } from '../base/input-error.js';
 import { shortId } from '../base/short-id.js';
+import { callerOf } from '../cache/owner.js';
 import type { FilterInputs } from '../filters/filter.js';
 import { FilterSet } from '../filters/filter-set.js';
 import { Authenticator } from '../identity/authenticator.js';
 import { BearerToken } from '../identity/bearer-token.js';
-import { isAccountIdentity, KnownTokens } from '../identity/known-tokens.js';
+import { accountOfIdentity, KnownTokens } from '../identity/known-tokens.js';
 import { Rights } from '../identity/rights.js';
 import { parseRequest } from '../kube/request.js';
 import { Outbox } from '../outbox/outbox.js';
 import { type CredentialSource, nodeNameOf } from '../pki/credential.js';
 import type { Login } from '../pki/login.js';
 import { caKeyIds } from '../pki/pem.js';
+import { memoryShares } from '../proxy/shares/memory-shares.js';
 import { Store } from '../storage/store.js';
 import { ClusterCheck } from '../sync/cluster-check.js';
 import { Feeds } from '../sync/feeds/feeds.js';
@@ -57,9 +59,14 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
   });
   upstream.on('reconnect', () => login.retrySoon());
 
-  const store = new Store({ rootDir, keyFile: options.encryptionKeyFile }, log);
+  const store = new Store({ rootDir, keyFile: options.encryptionKeyFile }, log, () => upstream.confirmed);
   const isBorrowed = (identity: string): boolean => tokens.isBorrowed(identity);
-  const cache = wireCache(store, { rootDir, log, maxBytes: options.cacheSize, node: authenticator, isBorrowed });
+  const cache = wireCache(store, {
+    ...{ rootDir, log, node: authenticator, isBorrowed },
+    maxBytes: options.cacheSize,
+    index: memoryShares(options.podMemory).index,
+    kubeletRootDir: options.kubeletRootDir,
+  });
   const { views, availability, pods, needs, lists, replies, invalidation, isResident, replayAs } = cache;
   const rights = new Rights(store, reviewIntervalMs);
   const tokens: KnownTokens = new KnownTokens(store, {
@@ -82,8 +89,9 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
   pods.on('deleted', ({ uid, namespace, serviceAccount }) => {
     tokens.podDeparted(uid);
     // A 401 may have taken the account's last token while the pod was still here.
-    for (const identity of invalidation.identities) {
-      if (isAccountIdentity(identity, namespace, serviceAccount) && !tokens.hasTokenOf(identity)) abandon(identity);
+    for (const identity of new Set(cache.eviction.identities.map(callerOf))) {
+      if (accountOfIdentity(identity) === `${namespace}/${serviceAccount}` && !tokens.hasTokenOf(identity))
+        abandon(identity);
     }
   });
 

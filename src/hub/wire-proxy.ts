@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import { FeedAccess } from '../identity/feed-access.js';
+import { selectedName } from '../kube/scope.js';
 import { ApiServerBackend } from '../proxy/backends/api-server.js';
 import { CacheBackend } from '../proxy/backends/cache.js';
 import { callerStanding } from '../proxy/backends/caller-standing.js';
@@ -18,6 +19,8 @@ import { podStatusObserver } from '../proxy/pod-status.js';
 import { Filtering } from '../proxy/request-filters.js';
 import { Responder } from '../proxy/respond/responder.js';
 import { Router } from '../proxy/router.js';
+import { memoryShares } from '../proxy/shares/memory-shares.js';
+import { Quotas } from '../proxy/shares/quota.js';
 import { reviewAccess } from '../upstream/reviews.js';
 import type { ServeOptions } from './settings.js';
 import type { WiredHub } from './wire-hub.js';
@@ -44,7 +47,11 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
       forwardList: listForwarder(views, lists),
       forwardWatch: watchForwarder({ upstream, views, lists, availability, refills, clusterCheck }),
       relayWatch: watchRelay({ upstream, views, replies, refills }),
-      forwardObject: objectForwarder({ views, replies, refills, log, issued, issuedTo: hub.issuedTo }),
+      forwardObject: objectForwarder({
+        ...{ views, replies, refills, log, issued },
+        issuedTo: hub.issuedTo,
+        roomOnDisk: (holder) => store.room(holder),
+      }),
       serverIsBehind: () => clusterCheck.scheduleCheck(),
     }),
   ];
@@ -52,7 +59,7 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
     ...{ views: viewLookups, replies: replyLookups, tokens, feedAccess, upstream },
     storeProblem: () => store.problem,
     refill(identity, { caller }, { scope }) {
-      for (const view of views.of(identity, scope)) void refills.start(view, caller);
+      for (const view of views.of(identity, scope, selectedName(scope))) void refills.start(view, caller);
     },
   });
   const outboxBackend = new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights, filtering });
@@ -72,15 +79,16 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   });
 
   const serverConfirmed = (): boolean => upstream.confirmed;
+  const quotas = new Quotas(memoryShares(options.podMemory));
   const pipeline = new Pipeline({
-    ...{ authenticator, tokens, upstream, guard, log },
+    ...{ quotas, authenticator, tokens, upstream, guard, log },
     classifier: new Classifier({ node: authenticator, tokens, filtering, pendingWrites, online }),
     router: new Router({ live, fallback, responder, readTimeoutMs: options.readTimeout, serverConfirmed }),
     nodeStatus: new NodeStatus(hub.addresses, authenticator, log),
     requests: requests.recorder,
     notePodStatus: podStatusObserver(filterInputs, log),
   });
-  return { pipeline, watches, requestCheck: requests.check };
+  return { pipeline, quotas, watches, requestCheck: requests.check };
 }
 
 export type WiredProxy = ReturnType<typeof wireProxy>;

@@ -6,12 +6,14 @@ import type { Store } from '../storage/store.js';
 import { Table } from '../storage/table.js';
 import type { BearerToken } from './bearer-token.js';
 
-// Past a limit the least recently used token is forgotten. It is reviewed again when it is next used online.
-const MAX_TOKENS = 8192;
-const MAX_PER_POD = 8;
-// Tokens of pods on this node do not count towards MAX_TOKENS, so the table has room for 1024 such pods as well.
-const MAX_ROWS = MAX_TOKENS + 1024 * MAX_PER_POD;
-const MAX_UNBOUND_PER_IDENTITY = 64;
+// Past a limit a token is forgotten. It is reviewed again when it is next used online.
+// Of pods that are not on this node, or of no pod.
+const MAX_STRANGERS = 8192;
+const MAX_ROWS = 32_768;
+const TRIM_EVERY_ROWS = 512;
+// For one pod, or for an identity's tokens that are bound to none. Those that a caller has shown are counted apart from
+// those that were only issued, so no number of renewals pushes out the token that a program read once and still uses.
+const MAX_PER_OWNER = { presented: 32, issued: 64 };
 // A CNI plugin may still have the one before the newest, until its kubeconfig has been written again.
 const MAX_HELD_BY_POD = 2;
 const MAX_DEPARTED_PODS = 4096;
@@ -27,6 +29,8 @@ interface Row {
   readonly holderUid?: string | undefined;
   /** A counter that orders tokens by last use, because the node's clock may jump. */
   used: number;
+  /** A caller has made a request with it. */
+  presented?: boolean;
 }
 
 export interface KnownTokensOptions {
@@ -43,9 +47,12 @@ function userIdentity({ name, uid, groups }: Extract<TokenVerdict, { is: 'user' 
   return `user:${name}#${rest.digest('base64url').slice(0, 22)}`;
 }
 
-export function isAccountIdentity(identity: string, namespace: string, serviceAccount: string): boolean {
-  return identity.startsWith(`user:system:serviceaccount:${namespace}:${serviceAccount}#`);
+/** NAMESPACE/NAME, or "" if it is not a service account. */
+export function accountOfIdentity(identity: string): string {
+  return /^user:system:serviceaccount:([^:]+):([^:#]+)#/.exec(identity)?.slice(1).join('/') ?? '';
 }
+
+const ownerOf = ({ podUid, identity }: Row): string => podUid || identity;
 
 /**
  * Maps the hash of each token that the API server has accepted to its identity. Emits `abandoned` when an
@@ -53,11 +60,14 @@ export function isAccountIdentity(identity: string, namespace: string, serviceAc
  */
 export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }> {
   readonly #rows: Table<Row>;
+  /** The hashes of each owner's tokens, oldest first. A hash may outlast its row until the owner's next token. */
+  readonly #byOwner = new Map<string, Set<string>>();
   readonly #reviewedMs = new WeakMap<Row, number>();
   readonly #reviews = new Map<string, Promise<boolean>>();
   readonly #failed = new LRUCache<string, true>({ max: MAX_FAILED_REVIEWS, ttl: RETRY_REVIEW_MS });
   readonly #departed = new LRUCache<string, true>({ max: MAX_DEPARTED_PODS });
   #clock = 0;
+  #addedSinceTrim = 0;
 
   constructor(
     private readonly store: Store,
@@ -69,7 +79,10 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
       maxRows: MAX_ROWS,
       whenFull: 'refuse',
       outlivesStore: false,
-      afterLoad: (found) => this.#resumeClock(found),
+      afterLoad: (found) => {
+        this.#resumeClock(found);
+        this.#index();
+      },
     });
   }
 
@@ -78,6 +91,15 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     const row = this.#rows.get(token.hash);
     if (row) row.used = ++this.#clock;
     return row?.identity;
+  }
+
+  /** A caller has made a request with the token, as opposed to kubelet having been given it. */
+  presented(token: BearerToken): void {
+    const row = this.#rows.get(token.hash);
+    if (!row || row.presented) return;
+    row.presented = true;
+    this.#rows.save(token.hash);
+    this.#trimOwner(ownerOf(row));
   }
 
   identityOf(token: BearerToken): string {
@@ -156,8 +178,10 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
   podDeparted(uid: string): void {
     this.#departed.set(uid, true);
     const gone = this.#rows.deleteWhere(`pod ${uid}`, (row) => row.podUid === uid);
-    const remaining = new Set(this.#rows.values().map((row) => row.identity));
-    for (const { identity } of gone) if (!remaining.has(identity)) this.emit('abandoned', identity);
+    this.#byOwner.delete(uid);
+    for (const identity of new Set(gone.map((row) => row.identity))) {
+      if (!this.hasTokenOf(identity)) this.emit('abandoned', identity);
+    }
   }
 
   hasTokenOf(identity: string): boolean {
@@ -191,20 +215,49 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     const held = this.#rows.get(hash);
     if (held?.identity === identity) return held;
     const row: Row = { identity, podUid, used: ++this.#clock };
+    if (++this.#addedSinceTrim >= TRIM_EVERY_ROWS || this.#rows.size >= MAX_ROWS) this.#trimAll();
     if (!this.#rows.set(hash, row)) return undefined;
-    const sameOwner = (other: Row): boolean =>
-      other.podUid === podUid && (podUid !== '' || other.identity === identity);
-    this.#trim(podUid ? MAX_PER_POD : MAX_UNBOUND_PER_IDENTITY, sameOwner);
-    this.#trim(MAX_TOKENS, (other) => !this.options.podIsHere(other.podUid));
+    this.#addToOwner(hash, row);
+    this.#trimOwner(ownerOf(row));
     return row;
   }
 
-  #trim(limit: number, counts: (row: Row) => boolean): void {
-    if (this.#rows.size <= limit) return;
-    const latestFirst = this.#rows
-      .entries()
-      .filter(([, row]) => counts(row))
-      .sort(([, a], [, b]) => b.used - a.used);
-    for (const [hash] of latestFirst.slice(limit)) this.#rows.delete(hash);
+  #addToOwner(hash: string, row: Row): void {
+    this.#byOwner.set(ownerOf(row), (this.#byOwner.get(ownerOf(row)) ?? new Set()).add(hash));
+  }
+
+  #index(): void {
+    this.#byOwner.clear();
+    for (const [hash, row] of this.#rows.entries().sort(([, a], [, b]) => a.used - b.used)) this.#addToOwner(hash, row);
+  }
+
+  /** An owner's first token always stays, since many programs read theirs only at their start. */
+  #trimOwner(owner: string, part = 1): void {
+    const hashes = this.#byOwner.get(owner) ?? new Set();
+    const rows = [...hashes].flatMap((hash) => {
+      const row = this.#rows.get(hash);
+      return row && ownerOf(row) === owner ? { hash, row } : [];
+    });
+    const latestFirst = rows.slice(1).sort((a, b) => b.row.used - a.row.used);
+    const surplus = [
+      ...latestFirst.filter(({ row }) => row.presented).slice(MAX_PER_OWNER.presented * part),
+      ...latestFirst.filter(({ row }) => !row.presented).slice(MAX_PER_OWNER.issued * part),
+    ];
+    for (const { hash } of surplus) this.#rows.delete(hash);
+    this.#byOwner.set(owner, new Set(rows.filter((one) => !surplus.includes(one)).map(({ hash }) => hash)));
+  }
+
+  /** Goes through every token, so it runs only now and then. On a node with very many pods, each keeps fewer. */
+  #trimAll(): void {
+    const strangers = this.#rows.entries().filter(([, row]) => !this.options.podIsHere(row.podUid));
+    const kept = MAX_STRANGERS - TRIM_EVERY_ROWS;
+    for (const [hash] of strangers.sort(([, a], [, b]) => b.used - a.used).slice(kept)) this.#rows.delete(hash);
+    for (let part = 1 / 2; this.#rows.size > MAX_ROWS - TRIM_EVERY_ROWS && part >= 1 / 32; part /= 2) {
+      for (const owner of this.#byOwner.keys()) this.#trimOwner(owner, part);
+    }
+    for (const [owner, hashes] of this.#byOwner) {
+      if (![...hashes].some((hash) => this.#rows.has(hash))) this.#byOwner.delete(owner);
+    }
+    this.#addedSinceTrim = 0;
   }
 }

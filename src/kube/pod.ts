@@ -14,6 +14,8 @@ const COPES_ANNOTATION = 'holdfast/copes-offline';
 // Calico's CNI plugin empties it when it takes the pod's network down.
 const CALICO_IP_ANNOTATION = 'cni.projectcalico.org/podIP';
 
+export const FINISHED_PHASES = ['Succeeded', 'Failed'];
+
 export interface PodAddress {
   /** The primary address first. */
   readonly ips: readonly string[];
@@ -69,6 +71,9 @@ export interface Pod {
   readonly trustBundles: readonly Document<typeof TRUST_BUNDLE>[];
   readonly address: PodAddress;
 }
+
+/** Its service account, as NAMESPACE/NAME. */
+export const accountOf = ({ namespace, serviceAccount }: Pod): string => `${namespace}/${serviceAccount}`;
 
 class References {
   readonly byName = new Map<string, PodReference>();
@@ -148,7 +153,7 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     uid: meta.get('uid'),
     serviceAccount: spec.get('serviceAccountName'),
     mirror: meta.get('annotations').has('kubernetes.io/config.mirror'),
-    finished: ['Succeeded', 'Failed'].includes(status.get('phase')),
+    finished: FINISHED_PHASES.includes(status.get('phase')),
     terminating: isTerminating(encoding, item),
     copesOffline: meta.get('annotations').get(COPES_ANNOTATION) === 'true',
     hostNetwork: spec.get('hostNetwork'),

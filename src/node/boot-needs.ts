@@ -1,3 +1,4 @@
+import { Tally } from '../base/tally.js';
 import { feedIdentity, type Needs, type NodeIdentity } from '../cache/owner.js';
 import type { Entries, Entry } from '../cache/store/entries.js';
 import type { ViewKey } from '../cache/store/view-rows.js';
@@ -19,18 +20,19 @@ function keysOf({ rule, namespace, name, pod }: Need): string[] {
   return [keyOf(rule.resource, namespace, name), ...(rule.follow ? [keyOf(rule.follow.rule.resource, '', ANY)] : [])];
 }
 
-interface Evaluated {
-  readonly nodeName: string | undefined;
-  readonly keys: ReadonlySet<string>;
-  /** The resources in which a change to one object can change what a boot needs, or whether it has that. */
-  readonly read: ReadonlySet<string>;
+/** The resources in which a change to one object can change what a boot needs, or whether it has that. */
+function resourcesRead({ rule, name, wanted }: Need): string[] {
+  return name || wanted ? [rule, rule.follow?.rule ?? rule].map(({ resource }) => resourceName(resource)) : [];
 }
 
 /** The table in needs.ts, applied to this node's pods: says whether a given view or entry is needed. */
 export class BootNeeds implements Needs {
   /** Grows whenever the needs, or the cache's answers to them, may have changed. */
   revision = 0;
-  #evaluated: Evaluated | undefined;
+  /** Grows whenever the cache may have lost an answer to one of them. */
+  losses = 0;
+  readonly #tallies = { keys: new Tally(), read: new Tally() };
+  #ofNode: { readonly name: string; readonly needs: readonly Need[] } | undefined;
 
   constructor(
     private readonly node: NodeIdentity,
@@ -38,19 +40,25 @@ export class BootNeeds implements Needs {
     views: Views,
     entries: Entries,
   ) {
-    const changed = (identity: string): void => {
-      if (identity === node.identity || identity === feedIdentity(node)) this.revision++;
-    };
-    pods.on('change', () => {
-      this.#evaluated = undefined;
+    const isOwn = (identity: string): boolean => identity === node.identity || identity === feedIdentity(node);
+    pods.on('change', (before, after) => {
+      this.#exchange(before ? needsOfPod(before) : [], after ? needsOfPod(after) : []);
       this.revision++;
     });
-    entries.on('change', ({ identity }) => changed(identity));
+    pods.on('listed', () => this.revision++);
+    entries.on('change', (entry) => {
+      if (!isOwn(entry.identity)) return;
+      this.revision++;
+      if (this.includesEntry(entry) && !entries.find(entry, entry.variant)) this.losses++;
+    });
     views.on('change', ({ key }, event) => {
-      if (event.type !== 'advanced') changed(key.identity);
+      if (!isOwn(key.identity)) return;
+      // A wider view that no boot needs may still have been the one that answered.
+      if (event.type === 'dropped' && (!selectedName(key.scope) || this.includesView(key))) this.losses++;
+      if (event.type !== 'advanced') this.revision++;
       // Pods announce their own changes. Of a list such as that of Services, it matters only that it is held.
       else if (event.changes.length > 0 && key.scope.resource !== 'pods' && this.#now.read.has(resourceName(key.scope)))
-        changed(key.identity);
+        this.revision++;
     });
   }
 
@@ -79,13 +87,21 @@ export class BootNeeds implements Needs {
     return keys.has(keyOf(resource, namespace, name)) || keys.has(keyOf(resource, '', ANY));
   }
 
-  get #now(): Evaluated {
-    const nodeName = this.node.name;
-    if (this.#evaluated && this.#evaluated.nodeName === nodeName) return this.#evaluated;
-    const needs = [...needsOfNode(nodeName ?? ANY), ...this.pods.all.flatMap(needsOfPod)];
-    const rules = needs.flatMap(({ rule, name, wanted }) => (name || wanted ? [rule, rule.follow?.rule ?? rule] : []));
-    const read = new Set(rules.map((rule) => resourceName(rule.resource)));
-    this.#evaluated = { nodeName, keys: new Set(needs.flatMap(keysOf)), read };
-    return this.#evaluated;
+  /** The node's name may come late, with its credential. */
+  get #now(): Record<'keys' | 'read', Tally> {
+    const name = this.node.name ?? ANY;
+    if (this.#ofNode?.name === name) return this.#tallies;
+    const needs = needsOfNode(name);
+    this.#exchange(this.#ofNode?.needs ?? [], needs);
+    this.#ofNode = { name, needs };
+    return this.#tallies;
+  }
+
+  #exchange(gone: readonly Need[], added: readonly Need[]): void {
+    const { keys, read } = this.#tallies;
+    for (const key of gone.flatMap(keysOf)) keys.remove(key);
+    for (const key of added.flatMap(keysOf)) keys.add(key);
+    for (const resource of gone.flatMap(resourcesRead)) read.remove(resource);
+    for (const resource of added.flatMap(resourcesRead)) read.add(resource);
   }
 }

@@ -14,6 +14,9 @@ export const KUBELET_ACCEPT = 'application/vnd.kubernetes.protobuf,application/j
 
 const NOT_ANSWERED = { miss: 'never-seen' } as const;
 
+/** A read that was only slow says nothing of what the cache holds. */
+const isLoss = (error: unknown): boolean => error instanceof StoreError && error.code !== 'STALLED';
+
 /** With no resource, it is the path of the API version's discovery. */
 export function pathOf(resource: Resource, { namespace = '', name = '' }: Target): string {
   if (!resource.resource) return `/apis/${resource.group}/${resource.version}`;
@@ -60,7 +63,7 @@ export class KubeletReplay {
       for await (const items of readView(view, slice)) for (const item of items) visit({ encoding, item });
       return true;
     } catch (error) {
-      if (error instanceof StoreError) return false;
+      if (isLoss(error)) return false;
       throw error;
     }
   }
@@ -114,7 +117,7 @@ async function unwrapped(looking: ReturnType<ReplyLookups['get']>): Promise<Look
     const encoding = encodingOf(lookup.found.contentType);
     return encoding ? { found: { encoding, item: codecs[encoding].unwrap(lookup.found.body).item } } : NOT_ANSWERED;
   } catch (error) {
-    if (error instanceof StoreError) return { miss: 'damaged' };
+    if (isLoss(error)) return { miss: 'damaged' };
     throw error;
   }
 }

@@ -1,16 +1,28 @@
 import { EventEmitter } from 'node:events';
+import { Tally } from '../base/tally.js';
 import type { NodeIdentity } from '../cache/owner.js';
 import { Projection } from '../cache/store/projection.js';
 import type { View } from '../cache/store/view.js';
 import type { Views } from '../cache/store/views.js';
-import { type Pod, readPod } from '../kube/pod.js';
+import { accountOf, type Pod, readPod } from '../kube/pod.js';
 import type { StoreClient } from '../storage/store.js';
 import { isPodView } from './pod-list.js';
 
+interface Events {
+  /** One pod has come, changed or gone. No listener may go through all the others, of which there may be a thousand. */
+  change: [before: Pod | undefined, after: Pod | undefined];
+  /** Comes after `change`. */
+  deleted: [Pod];
+  /** The whole view has been read, and its changes announced. */
+  listed: [];
+}
+
 /** The pods of this node, as its pod view last showed them. */
-export class NodePods extends EventEmitter<{ change: []; deleted: [Pod] }> implements StoreClient {
+export class NodePods extends EventEmitter<Events> implements StoreClient {
   #projection: Projection<Pod> | undefined;
-  #byUid = new Map<string, Pod>();
+  readonly #byKey = new Map<string, Pod>();
+  readonly #byUid = new Map<string, Pod>();
+  readonly #accounts = new Tally();
 
   constructor(
     private readonly views: Views,
@@ -40,7 +52,16 @@ export class NodePods extends EventEmitter<{ change: []; deleted: [Pod] }> imple
   }
 
   named(namespace: string, name: string): Pod | undefined {
-    return this.#projection?.values?.get(`${namespace}/${name}`);
+    return this.#byKey.get(`${namespace}/${name}`);
+  }
+
+  withUid(uid: string): Pod | undefined {
+    return this.#byUid.get(uid);
+  }
+
+  /** @param account NAMESPACE/NAME. */
+  useAccount(account: string): boolean {
+    return this.#accounts.has(account);
   }
 
   async settled(): Promise<void> {
@@ -72,16 +93,29 @@ export class NodePods extends EventEmitter<{ change: []; deleted: [Pod] }> imple
     this.#projection = new Projection(
       view,
       (item) => readPod(encoding, item),
-      () => this.#update(),
+      (key) => this.#update(key),
     );
   }
 
-  #update(): void {
+  #update(only: string | undefined): void {
     const pods = this.#projection?.values;
     if (!pods) return;
-    const before = this.#byUid;
-    this.#byUid = new Map(Array.from(pods.values(), (pod) => [pod.uid, pod]));
-    this.emit('change');
-    for (const pod of before.values()) if (!this.has(pod.uid)) this.emit('deleted', pod);
+    const keys = only ? [only] : [...new Set([...this.#byKey.keys(), ...pods.keys()])];
+    const changes = keys.map((key) => ({ key, before: this.#byKey.get(key), after: pods.get(key) }));
+    // Every change is made before any is announced, so that no listener sees a list that is half read.
+    for (const { key, before, after } of changes) {
+      if (before) {
+        this.#byKey.delete(key);
+        if (before.uid !== after?.uid) this.#byUid.delete(before.uid);
+        this.#accounts.remove(accountOf(before));
+      }
+      if (!after) continue;
+      this.#byKey.set(key, after);
+      this.#byUid.set(after.uid, after);
+      this.#accounts.add(accountOf(after));
+    }
+    for (const { before, after } of changes) this.emit('change', before, after);
+    if (!only) this.emit('listed');
+    for (const { before } of changes) if (before && !this.has(before.uid)) this.emit('deleted', before);
   }
 }

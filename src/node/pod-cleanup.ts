@@ -37,7 +37,7 @@ export class PodCleanup {
       const { identity, namespace, name } = subject;
       if (!this.needs.includesObject(subject, namespace, name)) {
         const views = this.views
-          .of(identity, subject)
+          .of(identity, subject, name)
           .filter(({ key: { scope } }) => scope.namespace === namespace && selectedName(scope) === name);
         // kubelet stops watching only once the containers have ended, and may keep the watch for a new pod.
         if (views.some((view) => view.followed)) continue;

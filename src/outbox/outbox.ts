@@ -137,7 +137,7 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
     const row: Row = { ...target, verb, patch, uid, authorization, sinceMs: held?.sinceMs ?? sinceMs, sequence, log };
     if (!this.#save(key, row)) return false;
     this.#retryLater();
-    if (await store.flushed()) return true;
+    if (await store.nodeFlushed()) return true;
     // The client is told that the write failed, so it must not be delivered.
     if (this.#rows.get(key) === row) this.#save(key, held);
     else this.#remove([{ ...row, ...entry }]);

@@ -20,6 +20,7 @@ import { type Gathered, gather } from './gather.js';
 import { headersForUpstream, impersonationIn } from './headers.js';
 import type { PendingWrites } from './pending-writes.js';
 import type { Filtering } from './request-filters.js';
+import type { Quota } from './shares/quota.js';
 
 // A body up to this size can be sent again to another server. A larger one is streamed.
 const MAX_BUFFERED_BODY_BYTES = 256 * 1024;
@@ -43,7 +44,8 @@ export class Classifier {
     return caller.kind === 'node' && readsPodList(request, this.options.node);
   }
 
-  async classify(message: IncomingMessage, request: KubeRequest, caller: Caller, startedMs: number): Promise<Exchange> {
+  async classify(message: IncomingMessage, request: KubeRequest, caller: Caller, quota: Quota): Promise<Exchange> {
+    const startedMs = performance.now();
     const { filtering, pendingWrites } = this.options;
     const headers = headersForUpstream(message.rawHeaders, message.headers, caller);
     const body = await bodyOf(message);
@@ -73,6 +75,7 @@ export class Classifier {
       review: selfReviewIn(message, request, body),
       creates,
       filters,
+      quota,
       startedMs,
       declines: [],
       source: 'hub',

@@ -9,6 +9,7 @@ import type { Gathered } from './gather.js';
 import type { RequestHeaders } from './headers.js';
 import type { Reason } from './reasons.js';
 import type { RequestFilters } from './request-filters.js';
+import type { Quota } from './shares/quota.js';
 
 /** Who made the answer. */
 export type AnswerSource = 'upstream' | 'shared' | 'cache' | 'hub';
@@ -38,7 +39,8 @@ export interface Exchange<Request extends KubeRequest = KubeRequest> {
   /** The name of the object that a create asks for. */
   readonly creates: string | undefined;
   readonly filters: RequestFilters;
-  /** By `performance.now()`. */
+  readonly quota: Quota;
+  /** When its turn came, by `performance.now()`. */
   readonly startedMs: number;
   /** The backends that have declined it so far, in order. */
   readonly declines: Decline[];

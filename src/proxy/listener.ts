@@ -1,22 +1,26 @@
 import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { createSecureServer, type Http2SecureServer, type Http2ServerRequest, type Http2Session } from 'node:http2';
-import type { AddressInfo, Socket } from 'node:net';
+import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import type { Logger } from 'pino';
-import { Budget, THE_NODE } from '../base/budget.js';
+import { THE_NODE } from '../base/budget.js';
 import { type Authenticator, type Peer, peerOf } from '../identity/authenticator.js';
 import { MAX_REPLY_HEADER_BYTES } from '../upstream/exchange.js';
 import type { Pipeline } from './pipeline.js';
+import { COSTS } from './shares/memory-shares.js';
+import type { Quotas } from './shares/quota.js';
 
 const MAX_HEADER_BYTES = 64 * 1024;
 const MAX_STREAMS_PER_CONNECTION = 1000;
 const MAX_SESSION_MEGABYTES = 64;
-// Connections that show the node's certificate are counted apart, so no pod can lock kubelet out.
-const MAX_CONNECTIONS_PER_ADDRESS = 1200;
-const MAX_CONNECTIONS = 8192;
-// Past this the oldest is closed: until it ends, kubelet's handshake cannot be told from a pod's.
-const MAX_HANDSHAKES = 1024;
+// Past either the oldest is closed: until it ends, kubelet's handshake cannot be told from a pod's.
+const MAX_WAITING_CONNECTIONS = 1024;
+const MAX_HANDSHAKES = 256;
+// A handshake is about as much work as this many bytes of a body.
+const HANDSHAKE_WORK_BYTES = 64 * 1024;
+// A socket that is closed with bytes unread is reset, and its client would lose the answer.
+const LINGER_MS = 2000;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 const KEEPALIVE_MS = 60_000;
 const RETRY_MS = 1000;
@@ -28,28 +32,30 @@ const endsOf = (socket: Socket): string => `${socket.localAddress} ${socket.remo
 export class Listener {
   /** Why pods cannot reach the hub, if they cannot. */
   problem: string | undefined;
-  readonly #servers: Http2SecureServer[] = [];
+  readonly #servers: Server[] = [];
+  readonly #https: Http2SecureServer;
+  readonly #waiting = new Set<Socket>();
   readonly #sockets = new Set<TLSSocket>();
   readonly #sessions = new Set<Http2Session>();
   readonly #handshakes = new Map<string, Socket>();
-  readonly #connections: Budget;
   readonly #peers = new WeakMap<object, Peer | undefined>();
   #retry: NodeJS.Timeout | undefined;
   #stopping = false;
 
   constructor(
-    private context: SecureContextOptions,
+    context: SecureContextOptions,
     private readonly pipeline: Pipeline,
+    private readonly quotas: Quotas,
     private readonly authenticator: Authenticator,
     private readonly log: Logger,
-    maxPerAddress = MAX_CONNECTIONS_PER_ADDRESS,
   ) {
-    this.#connections = new Budget({ node: MAX_CONNECTIONS, oneCaller: maxPerAddress, allCallers: MAX_CONNECTIONS });
+    this.#https = this.#create(context);
   }
 
   /** Gives the port. */
   async listen(host: string, port: number): Promise<number> {
-    const server = this.#create();
+    const tcp = { pauseOnConnect: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS };
+    const server = createServer(tcp, (socket) => void this.#accept(socket));
     await once(server.listen({ host, port }), 'listening');
     this.#servers.push(server);
     // An error here, such as running out of file descriptors, passes by itself and must not end the hub.
@@ -74,8 +80,7 @@ export class Listener {
   }
 
   setContext(context: SecureContextOptions): void {
-    this.context = context;
-    for (const server of this.#servers) server.setSecureContext(context);
+    this.#https.setSecureContext(context);
   }
 
   /**
@@ -86,6 +91,7 @@ export class Listener {
     this.#stopping = true;
     clearTimeout(this.#retry);
     for (const server of this.#servers) server.close();
+    this.#https.close();
     for (const session of this.#sessions) session.close();
   }
 
@@ -95,17 +101,14 @@ export class Listener {
     await Promise.all(Array.from(this.#sockets, (socket) => new Promise((closed) => socket.once('close', closed))));
   }
 
-  #create(): Http2SecureServer {
+  #create(context: SecureContextOptions): Http2SecureServer {
     const server = createSecureServer({
-      ...this.context,
+      ...context,
       allowHTTP1: true,
       // A client certificate is optional here, because the authenticator judges it and can say why it refuses one.
       requestCert: true,
       rejectUnauthorized: false,
       handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
-      noDelay: true,
-      keepAlive: true,
-      keepAliveInitialDelay: KEEPALIVE_MS,
       maxSessionMemory: MAX_SESSION_MEGABYTES,
       // HTTP/2 counts 32 bytes for each header, so only their size is limited, as in Go.
       maxHeaderListPairs: MAX_HEADER_BYTES / 32,
@@ -114,7 +117,9 @@ export class Listener {
     });
     // The HTTP/1.1 side reads this from the server, and the constructor has no option for it.
     Object.assign(server, { maxHeaderSize: MAX_HEADER_BYTES });
-    server.on('connection', (socket: Socket) => this.#awaitHandshake(socket));
+    // It is handed its connections, and starts the timeouts of HTTP/1.1 only on this event.
+    server.emit('listening');
+    server.on('clientError', refuseMalformed);
     server.prependListener('secureConnection', (socket: TLSSocket) => this.#admit(socket));
     server.on('tlsClientError', (_, socket: TLSSocket) => socket.destroy());
     server.on('session', (session) => {
@@ -134,6 +139,17 @@ export class Listener {
     return server;
   }
 
+  /** Handshakes take turns by address, so that a pod which does nothing but connect cannot keep the hub busy. */
+  async #accept(socket: Socket): Promise<void> {
+    socket.on('error', () => socket.destroy());
+    const [oldest] = this.#waiting.add(socket);
+    if (oldest && this.#waiting.size > MAX_WAITING_CONNECTIONS && this.#waiting.delete(oldest)) oldest.destroy();
+    await this.quotas.turns.take(socket.remoteAddress ?? '', HANDSHAKE_WORK_BYTES);
+    if (!this.#waiting.delete(socket) || this.#stopping) return void socket.destroy();
+    this.#awaitHandshake(socket);
+    this.#https.emit('connection', socket);
+  }
+
   #awaitHandshake(socket: Socket): void {
     const ends = endsOf(socket);
     this.#handshakes.set(ends, socket);
@@ -147,16 +163,31 @@ export class Listener {
   #admit(socket: TLSSocket): void {
     this.#handshakes.delete(endsOf(socket));
     const peer = peerOf(socket);
-    const giveBack = this.#connections.tryTake(
+    // Connections that show the node's certificate are counted apart, so no pod can lock kubelet out.
+    const claim = this.quotas.connections.claim(
       peer && this.authenticator.isNode(peer) ? THE_NODE : (socket.remoteAddress ?? ''),
     );
     this.#peers.set(socket, peer);
     this.#sockets.add(socket);
     socket.once('close', () => {
       this.#sockets.delete(socket);
-      giveBack?.();
+      claim.release();
     });
     // It is closed once the HTTP layer has taken the socket, and before that has read a request.
-    if (!giveBack) process.nextTick(() => socket.destroy());
+    if (!claim.grow(COSTS.connection)) process.nextTick(() => socket.destroy());
   }
+}
+
+/** For HTTP/1.1. Node would close the socket at once, and a client that is still sending would never see why. */
+function refuseMalformed({ code }: NodeJS.ErrnoException, socket: Socket): void {
+  if (socket.writableEnded) return;
+  // Nothing may be written into a response that has begun.
+  const answering = (socket as { _httpMessage?: ServerResponse })._httpMessage?.headersSent;
+  if (answering || !socket.writable || !code?.startsWith('HPE_')) {
+    socket.destroy();
+    return;
+  }
+  const status = code === 'HPE_HEADER_OVERFLOW' ? '431 Request Header Fields Too Large' : '400 Bad Request';
+  socket.end(`HTTP/1.1 ${status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n`);
+  setTimeout(() => socket.destroy(), LINGER_MS).unref();
 }

@@ -2,10 +2,11 @@ import { EventEmitter } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
+import { type Holder, THE_NODE } from '../base/budget.js';
 import type { Authenticator, Caller, Peer } from '../identity/authenticator.js';
 import type { KnownTokens } from '../identity/known-tokens.js';
 import { WireError } from '../kube/codec.js';
-import { isLongRunning, isWebSocketWatch, type KubeRequest, parseRequest } from '../kube/request.js';
+import { isWebSocketWatch, type KubeRequest, parseRequest } from '../kube/request.js';
 import { Refusal } from '../kube/status.js';
 import type { PodGuard } from '../node/pod-guard.js';
 import { StoreError } from '../storage/store-error.js';
@@ -15,14 +16,16 @@ import { type Classifier, hasBody } from './classifier.js';
 import type { AnswerSource, Decline, Exchange } from './exchange.js';
 import { HIT_HEADERS } from './headers.js';
 import type { NodeStatus } from './node-status.js';
-import { type Quota, Quotas, take } from './quotas.js';
 import type { RequestRecorder } from './requests/request-recorder.js';
 import { Downstream } from './respond/downstream.js';
 import type { Router } from './router.js';
+import { COSTS } from './shares/memory-shares.js';
+import { Quota, type Quotas } from './shares/quota.js';
 
 export interface PipelineOptions {
   readonly authenticator: Authenticator;
   readonly tokens: KnownTokens;
+  readonly quotas: Quotas;
   readonly classifier: Classifier;
   readonly router: Router;
   /** For upgrades, which do not pass through the router. */
@@ -53,7 +56,6 @@ export interface Outcome {
 export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
   /** Requests that have not ended. */
   open = 0;
-  readonly #quotas = new Quotas();
 
   constructor(private readonly options: PipelineOptions) {
     super();
@@ -61,20 +63,21 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
 
   /** Never rejects. */
   async handle(message: IncomingMessage, response: ServerResponse, peer: Peer | undefined): Promise<void> {
-    const { classifier, router, requests, nodeStatus, notePodStatus } = this.options;
+    const { quotas, tokens, classifier, router, requests, nodeStatus, notePodStatus } = this.options;
     const startedMs = performance.now();
     const out = new Downstream(response);
     const request = parseRequest(message.method ?? '', message.url ?? '', message.headers);
     let exchange: Exchange | undefined;
-    let giveBack: (() => void) | undefined;
     let finishNote: (() => void) | undefined;
     let aborted = false;
     this.open++;
     try {
       const caller = await this.#authenticate(message, peer);
-      out.quota = this.#quotaOf(caller);
-      giveBack = take(out.quota, isLongRunning(request) ? 'streams' : 'requests');
-      exchange = await nodeStatus.prepare(await classifier.classify(message, request, caller, startedMs));
+      const quota = new Quota(quotas, this.#holderOf(caller), openBytes(message, request));
+      out.charge(quota);
+      await quota.admit();
+      exchange = await nodeStatus.prepare(await classifier.classify(message, request, caller, quota));
+      if (caller.kind === 'token') tokens.presented(caller.token);
       notePodStatus(exchange);
       finishNote = requests.note(exchange);
       await router.route(exchange, out);
@@ -89,7 +92,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     out.release();
     finishNote?.();
     if (hasBody(message)) void discardRest(message);
-    out.whenTaken(() => giveBack?.());
+    out.releaseQuotaWhenTaken();
     this.open--;
     const { status, bytes } = out;
     const [caller, source] = [exchange?.caller.kind ?? 'refused', exchange?.source ?? 'hub'] as const;
@@ -124,7 +127,8 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     try {
       const caller = await this.#authenticate(message, peer);
       if (socket.destroyed) return;
-      socket.once('close', take(this.#quotaOf(caller), 'streams'));
+      const quota = new Quota(this.options.quotas, this.#holderOf(caller), COSTS.upgrade);
+      socket.once('close', () => quota.release());
       const { classifier, guard, upstream, tokens } = this.options;
       this.options.requests.noteUpgrade(caller, request);
       // The hub cannot record what follows an upgrade.
@@ -145,9 +149,9 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
   }
 
   /** Callers that the API server has never accepted share one quota, since anyone can make up tokens. */
-  #quotaOf(caller: Caller): Quota {
-    if (caller.kind === 'node') return this.#quotas.node;
-    return this.#quotas.of((caller.kind === 'token' && this.options.tokens.known(caller.token)) || 'unknown');
+  #holderOf(caller: Caller): Holder {
+    if (caller.kind === 'node') return THE_NODE;
+    return (caller.kind === 'token' && this.options.tokens.known(caller.token)) || 'unknown';
   }
 
   /** The one place where an error becomes a Status. */
@@ -165,6 +169,13 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     this.options.log.error({ error: (error as Error).name, at }, 'a request failed unexpectedly');
     return new Refusal(500, 'holdfast failed unexpectedly; see its log');
   }
+}
+
+function openBytes({ url = '', rawHeaders }: IncomingMessage, request: KubeRequest): number {
+  // Beside a watch of a Table, the hub keeps one of the objects.
+  const requests = request.verb === 'watch' && request.accept.prefersTable ? 2 : 1;
+  // The URL and the headers are held as they came, parsed, and as they are sent on.
+  return requests * COSTS.request + 3 * rawHeaders.reduce((sum, text) => sum + text.length, url.length);
 }
 
 /** A body that is left half read keeps its sender waiting, and over HTTP/1.1 blocks the connection. */

@@ -90,7 +90,8 @@ export class Router {
     let settled = false;
     return new Promise<Declined | Overtaking | undefined>((resolve, reject) => {
       const check = async (): Promise<void> => {
-        const leftMs = attempt.quietMs ? readTimeoutMs - attempt.quietMs() : 0;
+        const quietMs = exchange.quota.waiting ? 0 : attempt.quietMs?.();
+        const leftMs = readTimeoutMs - (quietMs ?? readTimeoutMs);
         const overtaking = leftMs > 0 || out.started ? undefined : await overtakerIn(fallback, exchange, out.signal);
         if (settled || out.started) return;
         if (overtaking) {
@@ -127,5 +128,6 @@ function declineFor(error: unknown): Declined | undefined {
   const { message: detail } = error as Error;
   if (error instanceof LinkError) return { declined: error.sent ? 'link-lost' : 'link-down', detail };
   if (!(error instanceof StoreError)) return undefined;
+  if (error.code === 'STALLED') return { declined: 'disk-timeout' };
   return error.code === 'DAMAGED' ? { declined: 'damaged' } : { declined: 'store-unavailable', detail };
 }

@@ -4,6 +4,7 @@ import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { Level } from 'level';
 import { isMissing, readIfPresent } from '../base/files.js';
+import { makeStandIn, removeStandIns } from './stand-in.js';
 import { StoreError } from './store-error.js';
 
 const COMMIT = 'commit/';
@@ -13,10 +14,17 @@ const SCAN_BYTES = 512 * 1024;
 // When it opens, LevelDB copies its log, which grows to about 4 MiB, into a table file.
 const SPACE_TO_REOPEN_BYTES = 5 * 1024 * 1024;
 
-/** In Node, `level` is classic-level, which has this method although the shared type does not declare it. */
-interface Sized {
+/** In Node, `level` is classic-level, which has these methods although the shared type does not declare them. */
+interface Classic extends Level<string, Buffer> {
   approximateSize(start: string, end: string): Promise<number>;
+  compactRange(start: string, end: string): Promise<void>;
 }
+
+// Values are read in key order, so the block cache need only keep a block until its last value has been read. LevelDB
+// maps each open table into memory, and keeps no fewer open than this.
+const TUNING = { cacheSize: 512 * 1024, blockSize: 16 * 1024, maxOpenFiles: 74 };
+
+export const levelDirectory = (directory: string): string => join(directory, 'db');
 
 const witnessFile = (directory: string): string => join(directory, 'commits');
 
@@ -30,27 +38,46 @@ export type Rows = ReadonlyMap<string, Buffer | undefined>;
  * leave a number below the one in the witness file.
  */
 export class Database {
-  #level: Level<string, Buffer>;
+  /** Why it could be opened only to be read, if so. `reopen` tries again. */
+  unwritable: StoreError | undefined;
+  // Set by `#open`, before anything else can run.
+  #level!: Classic;
   #commits = 0;
 
-  private constructor(private readonly directory: string) {
-    // Values are read in key order, so the block cache need only keep a block until its last value has been read.
-    const tuning = { cacheSize: 512 * 1024, blockSize: 16 * 1024, maxOpenFiles: 100 };
-    this.#level = new Level(join(directory, 'db'), { valueEncoding: 'buffer', ...tuning });
-  }
+  private constructor(private readonly directory: string) {}
 
   static async open(directory: string): Promise<Database> {
     const witnessed = Number((await readIfPresent(witnessFile(directory)))?.toString()) || 0;
     const database = new Database(directory);
     try {
       // Without CURRENT, LevelDB would make a new database of its log alone, and delete the tables.
-      await database.#level.open({ createIfMissing: witnessed === 0 });
+      await database.#open(witnessed === 0);
       await database.#checkCommits(witnessed);
       return database;
     } catch (error) {
       await database.close();
       throw StoreError.from(error);
     }
+  }
+
+  async #open(createIfMissing: boolean): Promise<void> {
+    const real = levelDirectory(this.directory);
+    try {
+      await this.#openAt(real, createIfMissing);
+      this.unwritable = undefined;
+    } catch (error) {
+      const failure = StoreError.from(error);
+      if (failure.code !== 'UNAVAILABLE') throw failure;
+      this.unwritable = failure;
+      await makeStandIn(real)
+        .then((standIn) => this.#openAt(standIn, false))
+        .catch(() => Promise.reject(failure));
+    }
+  }
+
+  #openAt(path: string, createIfMissing: boolean): Promise<void> {
+    this.#level = new Level<string, Buffer>(path, { valueEncoding: 'buffer', createIfMissing, ...TUNING }) as Classic;
+    return this.#level.open();
   }
 
   async #checkCommits(witnessed: number): Promise<void> {
@@ -62,11 +89,12 @@ export class Database {
   }
 
   deleted(): Promise<boolean> {
-    return isMissing(join(this.directory, 'db', 'CURRENT'));
+    return isMissing(join(levelDirectory(this.directory), 'CURRENT'));
   }
 
   /** Atomic and fsynced. After a failure, `reopen` and pass the same rows again. */
   async commit(rows: Rows): Promise<void> {
+    if (this.unwritable) throw this.unwritable;
     const batch = this.#level.batch();
     for (const [key, value] of rows) {
       if (value) batch.put(key, value);
@@ -81,7 +109,12 @@ export class Database {
     await writeFile(witnessFile(this.directory), count, { flag }).catch(() => {});
   }
 
-  /** Rejects if the disk is full. Call it before `reopen`: on a full disk a closed database cannot be opened to read. */
+  /** Merges the tables, which drops what was overwritten or deleted. */
+  compact(): Promise<void> {
+    return this.#level.compactRange('\0', '\uffff');
+  }
+
+  /** Rejects if the disk has too little room for `reopen` and a commit of this size. */
   async checkSpace(bytes: number): Promise<void> {
     const probe = join(this.directory, 'probe');
     await writeFile(probe, randomBytes(bytes + SPACE_TO_REOPEN_BYTES)).finally(() => rm(probe, { force: true }));
@@ -89,8 +122,8 @@ export class Database {
 
   /** LevelDB refuses every write after a failed one, until it is opened again. */
   async reopen(): Promise<void> {
-    await this.#level.close();
-    await this.#level.open({ createIfMissing: false });
+    await this.close();
+    await this.#open(false);
   }
 
   async getMany(keys: string[]): Promise<(Buffer | undefined)[]> {
@@ -106,8 +139,9 @@ export class Database {
     return iterator.nextv(SCAN_ROWS).finally(() => iterator.close());
   }
 
-  close(): Promise<void> {
-    return this.#level.close();
+  async close(): Promise<void> {
+    await this.#level.close();
+    if (this.unwritable) await removeStandIns(levelDirectory(this.directory)).catch(() => {});
   }
 
   /**
@@ -115,6 +149,6 @@ export class Database {
    * On a stalled disk that would stop the whole hub. This call waits for the same lock in the thread pool.
    */
   #unlocked(): Promise<unknown> {
-    return (this.#level as unknown as Sized).approximateSize('\0', '\0');
+    return this.#level.approximateSize('\0', '\0');
   }
 }

@@ -1,4 +1,4 @@
-export type StoreErrorCode = 'LOCKED' | 'NEWER_FORMAT' | 'WRONG_KEY' | 'DAMAGED' | 'UNAVAILABLE';
+export type StoreErrorCode = 'LOCKED' | 'NEWER_FORMAT' | 'WRONG_KEY' | 'DAMAGED' | 'STALLED' | 'UNAVAILABLE';
 
 export class StoreError extends Error {
   constructor(

@@ -1,16 +1,15 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
+import { type Holder, THE_NODE } from '../base/budget.js';
 import { isMissing } from '../base/files.js';
-import { Database, type Rows } from './database.js';
+import { Database, levelDirectory, type Rows } from './database.js';
+import { type Contents, DiskSpace } from './disk-space.js';
 import { DiskWork } from './disk-work.js';
 import { checkFormat, eraseStore, formatFile, type StoreLocation, storeDirectory } from './format.js';
 import { GroupCommit } from './group-commit.js';
 import type { Sealer } from './sealing.js';
 import { StoreError } from './store-error.js';
 
-// Bulk writers wait at the first limit; at the second nothing more is recorded until the disk catches up.
-const CROWDED_BYTES = 2 * 1024 * 1024;
-const FULL_BYTES = 16 * 1024 * 1024;
 // Deletions and small records are always queued. If a failing disk lets the queue grow past this, the store drops
 // the queue and reloads from the disk.
 const MAX_QUEUED_BYTES = 64 * 1024 * 1024;
@@ -25,8 +24,14 @@ export interface StoreClient {
   erased?(): void;
 }
 
-/** Keys and bytes on disk. A write never throws and never waits, so writers of bulk data check `accepting` first. */
+/**
+ * Keys and bytes on disk. A write never throws and never waits, so writers of bulk data ask `accepts` first. Each read
+ * and write is some holder's, by default the node's, and the node's go first.
+ */
 export class Store {
+  /** Set by whoever decides what is kept. */
+  contents: Contents = { limitBytes: Number.POSITIVE_INFINITY, bytes: 0 };
+  readonly space: DiskSpace;
   /** The latest damage found since start, and how often there was some. */
   damage: { readonly what: string; readonly atMs: number; readonly count: number } | undefined;
   #open: { readonly database: Database; readonly sealer: Sealer } | undefined;
@@ -34,13 +39,18 @@ export class Store {
   #failure: StoreError | undefined;
   readonly #clients: StoreClient[] = [];
   readonly #queue = new GroupCommit((rows, bytes) => this.#commit(rows, bytes));
-  readonly #disk = new DiskWork();
+  readonly #disk = new DiskWork(() => !this.canRefill());
   #lifecycle: Promise<unknown> = Promise.resolve();
 
+  /** @param canRefill Whether what the store holds could be had from elsewhere now. */
   constructor(
     private readonly location: StoreLocation,
     private readonly log: Logger,
-  ) {}
+    private readonly canRefill: () => boolean = () => false,
+  ) {
+    const compact = async (): Promise<void> => this.#open?.database.compact();
+    this.space = new DiskSpace(levelDirectory(storeDirectory(location)), () => this.contents, compact);
+  }
 
   /** Clients load in the order in which they attach. */
   attach(client: StoreClient): void {
@@ -58,12 +68,18 @@ export class Store {
     return this.#phase === 'ready';
   }
 
-  get accepting(): boolean {
-    return this.#phase === 'ready' && !this.#failure && this.#queue.queuedBytes < FULL_BYTES;
+  /** The disk has refused a write, and has taken none since. */
+  get failing(): boolean {
+    return this.#failure !== undefined;
   }
 
-  get crowded(): boolean {
-    return this.#queue.queuedBytes >= CROWDED_BYTES;
+  accepts(holder: Holder, bytes = 0): boolean {
+    if (this.#phase !== 'ready' || this.#failure || this.#queue.isFull(holder)) return false;
+    return holder === THE_NODE || this.space.headroom > this.#queue.queuedBytes + bytes;
+  }
+
+  isCrowded(holder: Holder): boolean {
+    return this.#queue.isCrowded(holder);
   }
 
   /** Why the store is degraded, if it is. */
@@ -73,38 +89,47 @@ export class Store {
     return this.#disk.stall;
   }
 
-  /** All writes made in one synchronous run reach the disk together or not at all. */
-  put(key: string, value: Buffer, secret = false): void {
-    if (this.#open) this.#queue.set(key, this.#open.sealer.seal(key, value, secret));
+  /** All of one holder's writes in one synchronous run reach the disk together or not at all. */
+  put(key: string, value: Buffer, secret = false, holder: Holder = THE_NODE): void {
+    if (this.#open) this.#queue.set(holder, key, this.#open.sealer.seal(key, value, secret));
   }
 
-  putJson(key: string, value: unknown, secret = false): void {
-    this.put(key, Buffer.from(JSON.stringify(value)), secret);
+  putJson(key: string, value: unknown, secret = false, holder: Holder = THE_NODE): void {
+    this.put(key, Buffer.from(JSON.stringify(value)), secret, holder);
   }
 
-  delete(key: string): void {
-    if (this.#open) this.#queue.set(key, undefined);
+  delete(key: string, holder: Holder = THE_NODE): void {
+    if (this.#open) this.#queue.set(holder, key, undefined);
   }
 
   /** Whether all that was written so far became durable. Waits for as long as the disk does. */
   flushed(): Promise<boolean> {
-    return this.#open ? this.#queue.flushed() : Promise.resolve(false);
+    return this.#open ? this.#queue.allFlushed() : Promise.resolve(false);
   }
 
-  async room(): Promise<void> {
-    while (this.crowded) await this.#queue.progress();
+  /** The same for the node's writes alone, which wait behind no caller's. */
+  nodeFlushed(): Promise<boolean> {
+    return this.#open ? this.#queue.nodeFlushed() : Promise.resolve(false);
   }
 
-  /** A value that is missing or damaged is undefined. Rejects if the disk cannot be read, or is stalled. */
-  async read(keys: readonly string[]): Promise<(Buffer | undefined)[]> {
+  async room(holder: Holder): Promise<void> {
+    while (this.isCrowded(holder)) await this.#queue.progress(holder);
+  }
+
+  /**
+   * A value that is missing or damaged is undefined. Rejects if the disk cannot be read, or is stalled.
+   * @param bytes About how large the values are, so that a long read is not taken for a stalled one.
+   */
+  async read(keys: readonly string[], holder: Holder = THE_NODE, bytes = 0): Promise<(Buffer | undefined)[]> {
     const { database, sealer } = this.#opened();
-    const queued = keys.map((key) => this.#queue.holding(key));
+    const pending = this.#queue.pending();
+    const queued = keys.map((key) => pending.find((rows) => rows.has(key)));
     const values = keys.map((key, at) => queued[at]?.get(key));
     const wanted = keys.filter((_, at) => !queued[at]);
     const found =
       wanted.length === 0
         ? []
-        : await this.#disk.readUnlessStalled(() => database.getMany(wanted)).catch(damageAsNothing);
+        : await this.#disk.readUnlessStalled(holder, bytes, () => database.getMany(wanted)).catch(damageAsNothing);
     let next = 0;
     return keys.map((key, at) => {
       const sealed = queued[at] ? values[at] : found[next++];
@@ -134,8 +159,8 @@ export class Store {
   /** Deletes the rows under `prefix` that nothing refers to. */
   async sweep(prefix: string, isLive: (key: string) => boolean): Promise<void> {
     for await (const rows of this.#pages(prefix, false)) {
-      for (const [key] of rows) if (this.accepting && !isLive(key.slice(prefix.length))) this.delete(key);
-      await this.room();
+      for (const [key] of rows) if (this.accepts(THE_NODE) && !isLive(key.slice(prefix.length))) this.delete(key);
+      await this.room(THE_NODE);
     }
   }
 
@@ -189,10 +214,11 @@ export class Store {
       try {
         if (retrying) {
           await open.database.checkSpace(bytes);
-          await this.#disk.read(async () => open === this.#open && open.database.reopen());
+          await this.#disk.alone(async () => open === this.#open && open.database.reopen());
         }
-        await this.#disk.write(() => open.database.commit(rows));
+        await this.#disk.write(() => open.database.commit(rows), bytes);
         this.#recovered();
+        this.space.wrote(bytes);
         return true;
       } catch (error) {
         if (open !== this.#open) break;
@@ -210,9 +236,15 @@ export class Store {
     try {
       const sealer = await checkFormat(this.location);
       this.#open = { sealer, database: await Database.open(storeDirectory(this.location)) };
+      const { unwritable } = this.#open.database;
+      if (unwritable) {
+        this.#fail(unwritable);
+        // A commit that fails is tried until the disk takes it, and so finds out when that is.
+        this.#queue.poke();
+      } else this.#recovered();
       for (const client of this.#clients) await client.load();
       if (this.#phase === 'opening') this.#phase = 'ready';
-      this.#recovered();
+      void this.space.review(!this.#failure);
     } catch (error) {
       await this.#release();
       const failure = this.#fail(error);
@@ -229,6 +261,7 @@ export class Store {
     this.#open = undefined;
     if (this.#phase === 'ready') this.#phase = 'opening';
     this.#queue.discard();
+    this.space.forget();
     if (open) for (const client of this.#clients) client.clear();
     await open?.database.close().catch(() => {});
   }
@@ -253,6 +286,12 @@ export class Store {
       const open = this.#open;
       const gone = (await isMissing(formatFile(this.location))) || (await open?.database.deleted());
       if (gone && open && open === this.#open) await this.#startOver('its files were deleted');
+      // Not awaited, because a compaction may take minutes.
+      if (this.loaded) void this.space.review(!this.#failure);
+      if (this.#failure?.message.includes('space left') && this.space.choked && this.canRefill()) {
+        this.log.warn('old data has filled the disk and left no room to compact it, so the cache starts again');
+        await this.reset();
+      }
     }
   }
 

@@ -77,6 +77,12 @@ export class Table<T> {
     return true;
   }
 
+  /** For a value that was changed in place. */
+  save(key: string): void {
+    const value = this.#rows.get(key);
+    if (value !== undefined) this.#save(key, value);
+  }
+
   delete(key: string): void {
     this.#deleteAtLoad(`key ${key}`, (_, other) => other === key);
     if (this.#rows.has(key)) this.#remove(key);
@@ -88,7 +94,8 @@ export class Table<T> {
    */
   deleteWhere(name: string, matches: Matcher<T>): T[] {
     this.#deleteAtLoad(`where ${name}`, matches);
-    const gone = this.entries().filter(([key, value]) => matches(value, key));
+    const gone: [string, T][] = [];
+    this.#rows.forEach((value, key) => void (matches(value, key) && gone.push([key, value])));
     for (const [key] of gone) this.#remove(key);
     return gone.map(([, value]) => value);
   }

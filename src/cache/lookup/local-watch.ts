@@ -38,7 +38,7 @@ export async function* localWatch(
   try {
     let resourceVersion = request.start === 'version' ? request.resourceVersion : (view.state?.resourceVersion ?? '');
     if (request.start === 'objects' || request.start === 'streaming-list') {
-      const snapshot = new Snapshot(view, source.slice);
+      const snapshot = new Snapshot(view, source.slice, source.reader);
       try {
         for await (const items of snapshot.batches()) {
           yield { events: items.map((item) => codec.watchEvent('ADDED', { type, item })), resourceVersion: undefined };

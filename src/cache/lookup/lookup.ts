@@ -1,3 +1,4 @@
+import type { Holder } from '../../base/budget.js';
 import type { Slice } from '../../kube/scope.js';
 import type { WholeReply } from '../store/entries.js';
 import type { View } from '../store/view.js';
@@ -30,12 +31,16 @@ export interface Reader {
   readonly mayReadFeeds: boolean;
   /** A lookup that only checks must not change what is evicted next, or cause a write. */
   readonly onlyChecking?: boolean;
+  /** Waits until this much may be read into memory. */
+  makeRoom?(bytes: number): Promise<void> | undefined;
 }
 
 /** A view and the part of it that a request is about. */
 export interface Source {
   readonly view: View;
   readonly slice: Slice;
+  /** Whose turn at the disk its reads take, if not the node's. */
+  readonly reader?: Holder;
 }
 
 export interface Replayed extends WholeReply {

@@ -5,6 +5,7 @@ import type { SelfReview } from '../../kube/reviews.js';
 import { namedIn, objectKey, sliceOf } from '../../kube/scope.js';
 import type { TokenRequest } from '../../kube/token-request.js';
 import { EXISTS_VARIANT, objectVariant, reviewVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
+import { holderOf } from '../owner.js';
 import { absenceVariant } from '../record/absences.js';
 import type { Tombstones } from '../record/tombstones.js';
 import type { Entries, Entry } from '../store/entries.js';
@@ -133,7 +134,7 @@ export class ReplyLookups {
     const named = namedIn(request.scope, request.name);
     const wanted = objectKey(subjectOf(reader.identity, request));
     return this.views
-      .servable(reader, request.scope)
+      .servable(reader, named)
       .filter(holdsObjects)
       .filter(({ key, index }) => !index.has(wanted) && sliceOf(key.scope, named, key.representation))
       .map(resourceVersionOf);
@@ -147,13 +148,14 @@ export class ReplyLookups {
       if (!entry) return [];
       return { resourceVersion: entry.resourceVersion, representation, read: () => this.#read(reader, entry) };
     });
-    const inViews = this.views.servable(reader, request.scope).flatMap((view): Copy | [] => {
+    const inViews = this.views.servable(reader, namedIn(request.scope, request.name)).flatMap((view): Copy | [] => {
       const { codec, itemType: type, state } = view;
       const stored = view.index.get(key);
       if (!stored || !state || !holdsObjects(view)) return [];
       const read = async (): Promise<Lookup<Replayed>> => {
         if (!reader.onlyChecking) view.touch();
-        const item = await readObject(view, key);
+        await reader.makeRoom?.(stored.size);
+        const item = await readObject(view, key, holderOf(reader.identity));
         if (!item) return { miss: 'damaged' };
         const body = codec.wrap({ type, item });
         return { found: { status: 200, contentType: codec.contentType, body, confirmedAtMs: state.confirmedAtMs } };
@@ -168,6 +170,7 @@ export class ReplyLookups {
   async #read(reader: Reader, entry: Entry | undefined, otherwise: Miss = 'never-seen'): Promise<Lookup<Replayed>> {
     if (this.views.outage || !entry) return { miss: this.views.outage ?? otherwise };
     if (!reader.onlyChecking) this.entries.touch(entry);
+    await reader.makeRoom?.(entry.size);
     const body = await this.entries.read(entry);
     const { status, contentType, confirmedAtMs } = entry;
     return body ? { found: { status, contentType, body, confirmedAtMs } } : { miss: 'damaged' };

@@ -1,9 +1,9 @@
 import { sameRepresentation } from '../../kube/media.js';
 import type { ListRequest, WatchRequest } from '../../kube/request.js';
 import { isExplicitVersion, isNewer } from '../../kube/resource-version.js';
-import { type Scope, type Slice, sameScope, sliceOf } from '../../kube/scope.js';
+import { type Scope, type Slice, sameScope, selectedName, sliceOf } from '../../kube/scope.js';
 import type { Availability } from '../availability.js';
-import { feedIdentity, type Needs, type NodeIdentity } from '../owner.js';
+import { feedIdentity, holderOf, type Needs, type NodeIdentity } from '../owner.js';
 import type { View } from '../store/view.js';
 import type { Views } from '../store/views.js';
 import type { Lookup, Miss, Reader, Source } from './lookup.js';
@@ -87,7 +87,7 @@ export class ViewLookups {
     return accept.representations.flatMap((wanted) =>
       views.flatMap((view) => {
         const slice = sameRepresentation(view.key.representation, wanted) && sliceFrom(view, scope);
-        return slice ? { view, slice } : [];
+        return slice ? { view, slice, reader: holderOf(reader.identity) } : [];
       }),
     );
   }
@@ -121,6 +121,7 @@ export class ViewLookups {
   #held({ identity, mayReadFeeds }: Reader, scope: Scope): View[] {
     const { views, node } = this.options;
     const identities = mayReadFeeds ? [identity, feedIdentity(node)] : [identity];
-    return identities.flatMap((one) => views.of(one, scope)).filter((view) => view.key.scope.version === scope.version);
+    const held = identities.flatMap((one) => views.of(one, scope, selectedName(scope)));
+    return held.filter((view) => view.key.scope.version === scope.version);
   }
 }

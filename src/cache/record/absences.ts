@@ -45,7 +45,7 @@ export class Absences {
     if (stored) {
       stored.confirmedAtMs = Date.now();
       entries.touch(stored);
-    } else if (this.availability.recording) {
+    } else if (this.availability.records(subject.identity)) {
       const content = { kind: 'absent', variant, resourceVersion: '', status: 404, contentType: '' } as const;
       entries.put({ ...subject, ...content }, Buffer.alloc(0));
       const own = entries.absences().filter(({ identity }) => callerOf(identity) === callerOf(subject.identity));

@@ -5,7 +5,6 @@ import { formOf } from '../../kube/media.js';
 import { isExplicitVersion, isNewer } from '../../kube/resource-version.js';
 import type { Store } from '../../storage/store.js';
 import type { Availability } from '../availability.js';
-import { holderOf, type NodeIdentity } from '../owner.js';
 import { type Allowance, StagedList } from '../store/staged-list.js';
 import type { View } from '../store/view.js';
 import { PagedLists } from './paged-lists.js';
@@ -15,6 +14,9 @@ const DISK_WAITS = {
   client: { eachMs: 500, totalMs: 3000 },
   hub: { eachMs: 10_000, totalMs: Number.POSITIVE_INFINITY },
 };
+
+// A list that has written less than this adds too little to the disk's queue to wait for it.
+const SMALL_BYTES = 256 * 1024;
 
 const versionOf = ({ resourceVersion }: ListMeta): string =>
   isExplicitVersion(resourceVersion) ? resourceVersion : '';
@@ -42,7 +44,8 @@ export interface ListRecording {
 export interface ListRecorderOptions {
   readonly store: Store;
   readonly availability: Availability;
-  readonly node: NodeIdentity;
+  /** Whether the list must be recorded however busy the disk is. It then does not wait for the disk either. */
+  isUrgent(view: View): boolean;
   allowance(view: View): Allowance;
 }
 
@@ -68,12 +71,12 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
 
   /** The previous content of the view is served until the recording is finished. */
   begin(view: View, { reader, continueToken, consistentAtMs }: ListOptions): ListRecording {
-    const { store, availability, allowance } = this.options;
+    const { store, availability, allowance, isUrgent } = this.options;
     const { eachMs, totalMs } = DISK_WAITS[reader];
     let waitedMs = 0;
     let staged: StagedList | undefined;
     if (continueToken) staged = this.#paged.take(view, continueToken);
-    else if (availability.recording) staged = new StagedList(view, allowance(view));
+    else if (availability.records(view.key.identity)) staged = new StagedList(view, allowance(view));
     if (staged && consistentAtMs !== undefined) this.#consistentAtMs.set(staged, consistentAtMs);
     const release = view.retain();
     const abandon = (): void => {
@@ -94,9 +97,10 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
           view.evicted = true;
           abandon();
         }
-        if (!staged?.open || !store.crowded) return;
+        if (!staged?.open || staged.writtenBytes < SMALL_BYTES || !store.isCrowded(view.holder) || isUrgent(view))
+          return;
         const startedMs = performance.now();
-        const late = (await within(eachMs, store.room())) === TIMED_OUT;
+        const late = (await within(eachMs, store.room(view.holder))) === TIMED_OUT;
         waitedMs += performance.now() - startedMs;
         if (late || waitedMs > totalMs) abandon();
       },
@@ -115,12 +119,12 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
 
   /** Returns whether the list became the view's content. */
   #finish(view: View, list: StagedList | undefined, meta: ListMeta): boolean {
-    const { availability, node } = this.options;
+    const { availability } = this.options;
     const fits = formOf(meta.kind) === view.key.representation.form;
     if (!fits || !availability.serving) list?.discard();
     if (!fits) return false;
     if (meta.continue) {
-      if (list?.open) this.#paged.park(list, meta.continue, holderOf(view.key.identity, node));
+      if (list?.open) this.#paged.park(list, meta.continue, view.holder);
       else list?.discard();
       return false;
     }

@@ -2,6 +2,8 @@ import { crc32 } from 'node:zlib';
 import { LRUCache } from 'lru-cache';
 import { codecs, readStatus } from '../../kube/codecs.js';
 import { outlivesDelete } from '../../kube/deletion.js';
+import { Document } from '../../kube/document/document.js';
+import { message, string } from '../../kube/document/fields.js';
 import { encodingOf, formOf } from '../../kube/media.js';
 import {
   isTokenRequest,
@@ -17,6 +19,7 @@ import { notServed } from '../../kube/status.js';
 import { readTokenRequest, type TokenRequest } from '../../kube/token-request.js';
 import { EXISTS_VARIANT, objectVariant, reviewVariant, subjectOf, tableVariant, tokenVariant } from '../admission.js';
 import type { Availability } from '../availability.js';
+import type { Eviction } from '../eviction.js';
 import {
   type Entries,
   type Entry,
@@ -46,8 +49,12 @@ export interface Asked {
   readonly tokenHash?: string | undefined;
 }
 
-export function tableMeta(body: Buffer): { resourceVersion?: string; continue?: string } {
-  return JSON.parse(body.toString()).metadata ?? {};
+const TABLE = { metadata: message(1, { resourceVersion: string(2), continue: string(3) }) };
+
+/** The rows are not parsed, which would take many times their size in memory. */
+export function tableMeta(body: Buffer): { resourceVersion: string; continue: string } {
+  const meta = new Document(TABLE, 'json', body).get('metadata');
+  return { resourceVersion: meta.get('resourceVersion'), continue: meta.get('continue') };
 }
 
 /** Stores gets, the replies to writes, Tables, discovery, reviews and tokens as entries. */
@@ -62,6 +69,7 @@ export class ReplyRecorder {
     private readonly absences: Absences,
     private readonly removedApis: RemovedApis,
     private readonly availability: Availability,
+    private readonly admits: Eviction['admits'],
   ) {}
 
   /** Throws if the body cannot be decoded. */
@@ -92,7 +100,7 @@ export class ReplyRecorder {
   /** Whether a 304 to this discovery request would leave the cache without a document that it could have stored. */
   lacks(identity: string, request: KubeRequest, etag: unknown): boolean {
     const stored = this.entries.find(subjectOf(identity, request), request.accept.header ?? '');
-    return this.availability.recording && (!stored || this.#etags.get(etagKey(stored)) !== etag);
+    return this.availability.records(identity) && (!stored || this.#etags.get(etagKey(stored)) !== etag);
   }
 
   /** A watch of a Table has sent a change. A Table from before that would bring back what the watcher saw go. */
@@ -104,6 +112,12 @@ export class ReplyRecorder {
       if (entry.kind === 'table' && watched && isNewer(resourceVersion, entry.resourceVersion))
         this.entries.delete(entry);
     }
+  }
+
+  /** The caller has been sent a later answer, which was not recorded as this Table. */
+  forgetTable(identity: string, request: ListRequest | WatchRequest): void {
+    const stored = this.entries.find(subjectOf(identity, request), tableVariant(request));
+    if (stored) this.entries.delete(stored);
   }
 
   #discovery(subject: Subject, variant: string, reply: WholeReply, etag: string | undefined): void {
@@ -125,11 +139,10 @@ export class ReplyRecorder {
   /** An aggregated API may have no answer for one collection, and still have the resource. */
   #noCollection({ identity, startedMs }: Asked, request: ListRequest | WatchRequest): void {
     const subject = subjectOf(identity, request);
-    for (const view of this.views.of(identity, subject)) {
+    for (const view of this.views.of(identity, subject, selectedName(request.scope))) {
       if (!view.state?.resourceVersion && sameScope(view.key.scope, request.scope)) view.drop();
     }
-    const table = this.entries.find(subject, tableVariant(request));
-    if (table) this.entries.delete(table);
+    this.forgetTable(identity, request);
     this.absences.add(subject, request, startedMs);
   }
 
@@ -149,7 +162,7 @@ export class ReplyRecorder {
     const heldInThisVersion =
       this.entries.about(subject).some(({ variant }) => variant.startsWith(`${scope.version} `)) ||
       this.views
-        .of(subject.identity, subject)
+        .of(subject.identity, subject, name)
         .some(({ key, index }) => key.scope.version === scope.version && index.has(objectKey(subject)));
     const namesObject = messageOf(reply).includes(`"${name}" not found`);
     if (heldInThisVersion || namesObject) this.tombstones.add(subject);
@@ -192,7 +205,7 @@ export class ReplyRecorder {
     const table = tableMeta(reply.body);
     const variant = tableVariant(request);
     const stored = this.entries.find(subject, variant);
-    const resourceVersion = table.resourceVersion ?? '';
+    const { resourceVersion } = table;
     if (supersedes(stored, resourceVersion)) return;
     // One page is not the collection, and the Table that is held is now known to be out of date.
     if (!table.continue) this.#put({ ...subject, kind: 'table', variant, resourceVersion }, reply);
@@ -215,7 +228,7 @@ export class ReplyRecorder {
     // kubelet reads its Node every ten seconds, and that must not wear the disk.
     if (stored?.sum === sum && stored.resourceVersion === resourceVersion) {
       this.#confirm(stored);
-    } else if (this.availability.recording) {
+    } else if (this.availability.records(content.identity, body.length) && this.admits(content, body.length)) {
       this.entries.put({ ...content, resourceVersion, status, contentType, sum }, body);
     }
   }

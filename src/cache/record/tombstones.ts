@@ -75,7 +75,8 @@ export class Tombstones {
   }
 
   #inViews(subject: Subject): { resourceVersion: string }[] {
-    return this.views.of(subject.identity, subject).flatMap((view) => view.index.get(objectKey(subject)) ?? []);
+    const views = this.views.of(subject.identity, subject, subject.name);
+    return views.flatMap((view) => view.index.get(objectKey(subject)) ?? []);
   }
 
   #remember(subject: Subject, resourceVersion: string): void {

@@ -1,4 +1,6 @@
 import { Bell } from '../../base/bell.js';
+import { Budget, type Claim } from '../../base/budget.js';
+import { MIB } from '../../base/sizes.js';
 import type { WatchEvent } from '../../kube/codec.js';
 import type { WatchRequest } from '../../kube/request.js';
 import { isExplicitVersion, newest } from '../../kube/resource-version.js';
@@ -8,7 +10,9 @@ import type { View, ViewEvent } from '../store/view.js';
 import type { ListRecorder, ListRecording } from './list-recorder.js';
 
 // Changes kept while the view is refilled, so that a busy watch can still join on to the new list.
-const MAX_BACKLOG_BYTES = 1024 * 1024;
+const MAX_BACKLOG_BYTES = MIB;
+// All the watches of this process share it. One whose backlog does not fit needs a newer list.
+const BACKLOGS = new Budget({ node: 16 * MIB, oneCaller: 2 * MIB, allCallers: 4 * MIB });
 
 type Phase =
   /** The opening objects of a streaming list. */
@@ -43,6 +47,7 @@ export class WatchRecorder {
   readonly bell = new Bell();
   #phase: Phase;
   readonly #unfollow: () => void;
+  readonly #backlog: Claim;
 
   /** Make it once the API server has answered. `startedMs` is when the request came, by `performance.now()`. */
   constructor(
@@ -53,6 +58,7 @@ export class WatchRecorder {
     private readonly availability: Availability,
   ) {
     this.#unfollow = view.follow(this.#viewChanged);
+    this.#backlog = BACKLOGS.claim(view.holder);
     view.touch();
     if (request.start === 'streaming-list') {
       const consistentAtMs = request.resourceVersion === '' ? startedMs : undefined;
@@ -62,6 +68,10 @@ export class WatchRecorder {
     // This watch has been allowed, but that does not give back a right to list.
     if (view.state?.forbidden && view.state.forbidden !== 'list') view.amend({ forbidden: undefined });
     this.#apply();
+  }
+
+  get recording(): boolean {
+    return this.availability.records(this.view.key.identity);
   }
 
   /** The version that a list must have at least ("" for any) before this watch is recorded, if it needs one. */
@@ -104,6 +114,8 @@ export class WatchRecorder {
     if (this.#phase.is === 'listing') this.#phase.list.abandon();
     this.#unfollow();
     this.#apply();
+    this.#phase = awaitingList();
+    this.#backlog.release();
   }
 
   /** Returns the events that follow the list. */
@@ -139,10 +151,12 @@ export class WatchRecorder {
       const listed = sinceMs === undefined ? undefined : this.lists.versionSince(this.view, sinceMs);
       if (listed !== undefined)
         Object.assign(phase, { from: newest(phase.from, listed), awaitsListSinceMs: undefined });
-      const joins = this.availability.recording && this.joined;
+      const joins = this.recording && this.joined;
       if (joins) this.view.advance(phase.backlog, phase.to);
-      if (joins || phase.bytes > MAX_BACKLOG_BYTES) Object.assign(phase, following(newest(phase.from, phase.to)));
+      this.#backlog.release();
+      const dropped = joins || phase.bytes > MAX_BACKLOG_BYTES || !this.#backlog.grow(phase.bytes);
+      if (dropped) Object.assign(phase, following(newest(phase.from, phase.to)));
     }
-    if (this.gap !== undefined || !this.availability.recording) this.bell.ring();
+    if (this.gap !== undefined || !this.recording) this.bell.ring();
   }
 }

@@ -1,7 +1,9 @@
 import { EventEmitter } from 'node:events';
+import type { Holder } from '../../base/budget.js';
 import { shortId } from '../../base/short-id.js';
 import { type GroupResource, resourceName } from '../../kube/scope.js';
 import type { Store, StoreClient } from '../../storage/store.js';
+import { holderOf } from '../owner.js';
 import type { UseClock } from './use-clock.js';
 
 // entry/ID holds an Entry as JSON, and body/ID its bytes.
@@ -53,6 +55,9 @@ type StoredEntry = Omit<Entry, 'resourceVersion'> & { readonly version: string }
 export const subjectKey = ({ identity, group, resource, namespace, name }: Subject): string =>
   `${identity} ${group} ${resource} ${namespace} ${name}`;
 
+export const entryId = (content: Subject & { readonly variant: string }): string =>
+  shortId(subjectKey(content), content.variant);
+
 /** Single replies, each stored whole. Eviction bounds their number. */
 export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreClient {
   readonly #bySubject = new Map<string, Map<string, Entry>>();
@@ -89,9 +94,10 @@ export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreC
   }
 
   put(content: EntryContent, body: Buffer): void {
-    const id = shortId(subjectKey(content), content.variant);
+    const id = entryId(content);
     const entry: Entry = { ...content, id, size: body.length, confirmedAtMs: Date.now(), used: this.clock.tick() };
-    this.store.put(BODIES + id, body, entry.kind === 'token' || entry.resource === 'secrets');
+    const secret = entry.kind === 'token' || entry.resource === 'secrets';
+    this.store.put(BODIES + id, body, secret, holderOf(entry.identity));
     this.#save(entry);
   }
 
@@ -105,8 +111,8 @@ export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreC
   }
 
   /** Undefined, and the entry is deleted, if its bytes are damaged. */
-  async read(entry: Entry): Promise<Buffer | undefined> {
-    const [body] = await this.store.read([BODIES + entry.id]);
+  async read(entry: Entry, reader: Holder = holderOf(entry.identity)): Promise<Buffer | undefined> {
+    const [body] = await this.store.read([BODIES + entry.id], reader, entry.size);
     if (!body && this.find(entry, entry.variant) === entry) {
       this.store.reportDamage(`a cached ${entry.kind} is missing or damaged`);
       this.delete(entry);
@@ -122,8 +128,7 @@ export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreC
     this.#tombstones.delete(entry.id);
     const absences = this.#absencesByResource.get(resourceName(entry));
     if (absences?.delete(entry.id) && absences.size === 0) this.#absencesByResource.delete(resourceName(entry));
-    this.store.delete(ENTRIES + entry.id);
-    this.store.delete(BODIES + entry.id);
+    for (const prefix of [ENTRIES, BODIES]) this.store.delete(prefix + entry.id, holderOf(entry.identity));
     this.emit('change', entry);
   }
 
@@ -149,7 +154,7 @@ export class Entries extends EventEmitter<{ change: [Entry] }> implements StoreC
   #save(entry: Entry): void {
     const { resourceVersion: version, ...rest } = entry;
     this.#remember(entry);
-    this.store.putJson(ENTRIES + entry.id, { ...rest, version } satisfies StoredEntry);
+    this.store.putJson(ENTRIES + entry.id, { ...rest, version } satisfies StoredEntry, false, holderOf(entry.identity));
     this.emit('change', entry);
   }
 

@@ -4,21 +4,26 @@ import type { View, ViewEvent } from './view.js';
 
 /** One value for each object of a view that has one, kept in memory and up to date. */
 export class Projection<T> {
-  /** A new map after every change. Undefined until the view has been read, and the last known one if it goes. */
-  values: ReadonlyMap<string, T> | undefined;
+  #values: Map<string, T> | undefined;
   #scan: Promise<void> | undefined;
   #stale = false;
   #failed = false;
   #closed = false;
   readonly #unfollow: () => void;
 
+  /** @param onChange Is given the one key that has changed, or none if any may have. */
   constructor(
     readonly view: View,
     private readonly pick: (item: Buffer) => T | undefined,
-    private readonly onChange: () => void,
+    private readonly onChange: (key?: string) => void,
   ) {
     this.#unfollow = view.follow(this.#follow);
     this.#rescan();
+  }
+
+  /** Undefined until the view has been read, and the last known ones if it goes. The map changes in place. */
+  get values(): ReadonlyMap<string, T> | undefined {
+    return this.#values;
   }
 
   /** Resolves when `values` has caught up with the disk. A read that has failed is tried again. */
@@ -39,18 +44,17 @@ export class Projection<T> {
   readonly #follow = (event: ViewEvent): void => {
     if (event.type === 'replaced' || event.type === 'restored') this.#rescan();
     if (event.type !== 'advanced') return;
-    if (this.#scan || this.#failed || !this.values) {
+    const values = this.#values;
+    if (this.#scan || this.#failed || !values) {
       this.#rescan();
       return;
     }
     for (const { event: type, key, item } of event.changes) {
       const value = type === 'DELETED' ? undefined : this.#value(item);
-      if (value === this.values.get(key)) continue;
-      const values: Map<string, T> = new Map(this.values);
+      if (value === values.get(key)) continue;
       if (value === undefined) values.delete(key);
       else values.set(key, value);
-      this.values = values;
-      this.onChange();
+      this.onChange(key);
     }
   };
 
@@ -87,7 +91,7 @@ export class Projection<T> {
         this.#failed = true;
         continue;
       }
-      this.values = values;
+      this.#values = values;
       this.onChange();
     }
   }

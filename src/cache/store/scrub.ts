@@ -1,12 +1,15 @@
 import type { Entries, Entry } from './entries.js';
-import { readView } from './snapshot.js';
+import { readView, WHOLE } from './snapshot.js';
 import type { View } from './view.js';
 import type { Views } from './views.js';
+
+// It is in no hurry, so it reads as a caller does.
+const SCRUB = 'scrub';
 
 /** Reads a view from the disk, which checks every checksum. A damaged view is dropped, so that it fills again. */
 export async function isSoundView(view: View): Promise<boolean> {
   try {
-    for await (const _ of readView(view));
+    for await (const _ of readView(view, WHOLE, SCRUB));
     return true;
   } catch (error) {
     if (view.state) throw error;
@@ -15,11 +18,11 @@ export async function isSoundView(view: View): Promise<boolean> {
 }
 
 export const isSoundEntry = async (entries: Entries, entry: Entry): Promise<boolean> =>
-  (await entries.read(entry)) !== undefined;
+  (await entries.read(entry, SCRUB)) !== undefined;
 
 /** Reads everything, so that damage is found and refilled before an outage, and deletes rows that nothing uses. */
 export async function scrub(views: Views, entries: Entries): Promise<void> {
-  for (const view of views.all) await isSoundView(view);
+  for (const view of views.all) if (view.state) await isSoundView(view);
   for (const entry of entries.all) await isSoundEntry(entries, entry);
   await views.sweep();
   await entries.sweep();

@@ -1,10 +1,11 @@
+import { type Holder, THE_NODE } from '../../base/budget.js';
 import type { ListMeta } from '../../kube/codec.js';
 import { resourceName, type Slice } from '../../kube/scope.js';
 import { StoreError } from '../../storage/store-error.js';
 import type { View } from './view.js';
 import { objectRow, type Stored, type ViewState } from './view-rows.js';
 
-const BATCH_BYTES = 512 * 1024;
+const BATCH_BYTES = 256 * 1024;
 
 export const WHOLE: Slice = { hasKey: () => true };
 
@@ -13,9 +14,11 @@ export class Snapshot {
   readonly state: ViewState;
   readonly #index = new Map<string, Stored>();
 
+  /** @param reader Whose turn at the disk the reads take. */
   constructor(
     private readonly view: View,
     private readonly slice: Slice = WHOLE,
+    private readonly reader: Holder = THE_NODE,
   ) {
     if (!view.state) throw new StoreError('UNAVAILABLE', 'the view is gone');
     this.state = view.state;
@@ -72,7 +75,7 @@ export class Snapshot {
 
   async #read(rows: string[]): Promise<Buffer[]> {
     const { view } = this;
-    const items = await view.store.read(rows);
+    const items = await view.store.read(rows, this.reader);
     if (items.every((item) => item !== undefined)) return items;
     if (view.holds(this.#index)) dropDamaged(view);
     throw new StoreError('DAMAGED', 'the cached list is damaged');
@@ -98,8 +101,8 @@ export async function readObjects(view: View, keys: readonly string[]): Promise<
 }
 
 /** Reads a view, or a slice of it, once. */
-export async function* readView(view: View, slice?: Slice): AsyncGenerator<Buffer[]> {
-  const snapshot = new Snapshot(view, slice);
+export async function* readView(view: View, slice?: Slice, reader?: Holder): AsyncGenerator<Buffer[]> {
+  const snapshot = new Snapshot(view, slice, reader);
   try {
     yield* snapshot.batches();
   } finally {
@@ -107,7 +110,7 @@ export async function* readView(view: View, slice?: Slice): AsyncGenerator<Buffe
   }
 }
 
-export async function readObject(view: View, key: string): Promise<Buffer | undefined> {
-  for await (const [item] of readView(view, { ...WHOLE, onlyKey: key })) return item;
+export async function readObject(view: View, key: string, reader?: Holder): Promise<Buffer | undefined> {
+  for await (const [item] of readView(view, { ...WHOLE, onlyKey: key }, reader)) return item;
   return undefined;
 }

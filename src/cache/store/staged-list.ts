@@ -6,7 +6,7 @@ import { describe, type Stored } from './view-rows.js';
 
 /** The room that one identity's staged lists may take between them. */
 export interface Allowance {
-  /** False if there is no room for `bytes` more. */
+  /** False if there is no room for one more object, of which `bytes` have to be written. */
   take(bytes: number): boolean;
   /** Whether a whole view of this size could stay in the cache. */
   fits(bytes: number, objects: number): boolean;
@@ -17,6 +17,8 @@ export interface Allowance {
 
 /** A list on its way into a view. Until `commit`, the previous list is the one that is served. */
 export class StagedList {
+  /** Of the objects that the disk did not have already. */
+  writtenBytes = 0;
   readonly #index = new Map<string, Stored>();
   #bytes = 0;
 
@@ -33,7 +35,8 @@ export class StagedList {
 
   /** Discards the whole list if the store or the allowance cannot take the items. */
   add(items: readonly Buffer[]): void {
-    if (this.open && !(this.view.store.accepting && items.every((item) => this.#add(item)))) this.discard();
+    if (this.open && !(this.view.store.accepts(this.view.holder) && items.every((item) => this.#add(item))))
+      this.discard();
   }
 
   commit(meta: ListMeta): boolean {
@@ -62,6 +65,7 @@ export class StagedList {
     const stored = describe(isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '', item);
     const written = this.view.stage(key, stored, item);
     this.#index.set(key, stored);
-    return !written || this.allowance.take(item.length);
+    if (written) this.writtenBytes += item.length;
+    return this.allowance.take(written ? item.length : 0);
   }
 }

@@ -1,8 +1,10 @@
+import type { Holder } from '../../base/budget.js';
 import type { Codec, ListMeta, TypeMeta } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import { isNewer, newest } from '../../kube/resource-version.js';
 import { scopeText } from '../../kube/scope.js';
 import type { Store } from '../../storage/store.js';
+import { holderOf } from '../owner.js';
 import { type Change, History } from './history.js';
 import type { UseClock } from './use-clock.js';
 import {
@@ -30,7 +32,7 @@ export type ViewEvent =
 
 /**
  * One complete collection as one identity saw it. The index is in memory and changes synchronously, together with
- * the store's queue; the objects are on disk. Callers check `store.accepting` before they add anything.
+ * the store's queue; the objects are on disk. Callers ask `store.accepts` before they add anything.
  */
 export class View {
   /** Undefined until a list has been committed. */
@@ -40,6 +42,7 @@ export class View {
   used = 0;
   /** It was evicted or is too large, so only a client's own list may fill it again. */
   evicted = false;
+  readonly holder: Holder;
   readonly #listeners = new Set<(event: ViewEvent) => void>();
   #retained = 0;
   #index = new Map<string, Stored>();
@@ -57,7 +60,9 @@ export class View {
     readonly store: Store,
     private readonly clock: UseClock,
     private readonly observe: (view: View, event: ViewEvent) => void,
-  ) {}
+  ) {
+    this.holder = holderOf(key.identity);
+  }
 
   get codec(): Codec {
     return codecs[this.key.representation.encoding];
@@ -158,7 +163,7 @@ export class View {
   /** Writes an object that a holder is about to refer to. False if the disk has it already. */
   stage(key: string, stored: Stored, item: Buffer): boolean {
     if (this.refersTo(key, stored)) return false;
-    this.store.put(objectRow(this.id, key, stored), item, this.key.scope.resource === 'secrets');
+    this.store.put(objectRow(this.id, key, stored), item, this.key.scope.resource === 'secrets', this.holder);
     return true;
   }
 
@@ -170,6 +175,7 @@ export class View {
     const old = this.#index;
     const removed = [...old.keys()].filter((key) => !index.has(key));
     let changedAt = removed.length ? resourceVersion : (before?.changedAt ?? '');
+    let differs = removed.length > 0;
     this.#holders.delete(index);
     this.#index = index;
     for (const key of removed) this.#switchRow(key, old.get(key), undefined);
@@ -177,6 +183,7 @@ export class View {
       if (sameStored(old.get(key), stored)) continue;
       this.#switchRow(key, old.get(key), stored);
       changedAt = newest(changedAt, stored.resourceVersion);
+      differs = true;
     }
     // Even an unchanged list may hide an object that came and went, which a watcher may have seen half of.
     const quietSince = before?.resourceVersion === resourceVersion ? before.quietSince : resourceVersion;
@@ -191,7 +198,8 @@ export class View {
       confirmedAtMs: Date.now(),
     };
     this.touch();
-    this.save();
+    // A client that polls must not wear the disk with a list that has not changed.
+    if (differs || before?.resourceVersion !== resourceVersion || before.forbidden) this.save();
     this.#emit({ type: 'replaced', removed });
     return true;
   }
@@ -209,7 +217,7 @@ export class View {
     const old = this.#index;
     this.#index = new Map();
     for (const [key, stored] of old) this.#switchRow(key, stored, undefined);
-    this.store.delete(HEADERS + this.id);
+    this.store.delete(HEADERS + this.id, this.holder);
     this.#empty();
   }
 
@@ -238,7 +246,7 @@ export class View {
     const totals = { count: this.#index.size, digest: this.#digest, used: this.used };
     const state = encodeState(this.state);
     const header: Header = { identity, scope: scopeText(scope), representation, state, ...totals };
-    this.store.putJson(HEADERS + this.id, header);
+    this.store.putJson(HEADERS + this.id, header, false, this.holder);
   }
 
   hold(index: Index): void {
@@ -264,8 +272,8 @@ export class View {
   #switchRow(key: string, old: Stored | undefined, stored: Stored | undefined): void {
     if (stored) {
       this.#count(stored, 1);
-      this.store.put(indexRow(this.id, key), encodeStored(stored));
-    } else if (old) this.store.delete(indexRow(this.id, key));
+      this.store.put(indexRow(this.id, key), encodeStored(stored), false, this.holder);
+    } else if (old) this.store.delete(indexRow(this.id, key), this.holder);
     if (!old) return;
     this.#count(old, -1);
     this.#deleteUnlessReferred(key, old);
@@ -277,7 +285,7 @@ export class View {
   }
 
   #deleteUnlessReferred(key: string, stored: Stored): void {
-    if (!this.refersTo(key, stored)) this.store.delete(objectRow(this.id, key, stored));
+    if (!this.refersTo(key, stored)) this.store.delete(objectRow(this.id, key, stored), this.holder);
   }
 
   #empty(): void {

@@ -1,5 +1,5 @@
 import { EventEmitter } from 'node:events';
-import { type GroupResource, parseScope, resourceName } from '../../kube/scope.js';
+import { type GroupResource, parseScope, resourceName, selectedName } from '../../kube/scope.js';
 import type { Store, StoreClient } from '../../storage/store.js';
 import type { UseClock } from './use-clock.js';
 import { View, type ViewEvent } from './view.js';
@@ -17,12 +17,18 @@ import {
   viewId,
 } from './view-rows.js';
 
-const familyOf = (identity: string, resource: GroupResource): string => `${identity} ${resourceName(resource)}`;
+/** kubelet has a view for each Secret and ConfigMap, so those of one object are kept apart from the wider ones. */
+const familyOf = (identity: string, resource: GroupResource, namespace = '', name = ''): string =>
+  `${identity} ${resourceName(resource)} ${name && namespace} ${name}`;
+
+const familyOfView = ({ identity, scope }: ViewKey): string =>
+  familyOf(identity, scope, scope.namespace, selectedName(scope));
 
 /** Every view, by key. Eviction bounds those with content; the rest last only while something uses them. */
 export class Views extends EventEmitter<{ change: [View, ViewEvent] }> implements StoreClient {
   readonly #byId = new Map<string, View>();
   readonly #byFamily = new Map<string, Set<View>>();
+  readonly #maybeEmpty = new Set<View>();
 
   constructor(
     private readonly store: Store,
@@ -40,27 +46,39 @@ export class Views extends EventEmitter<{ change: [View, ViewEvent] }> implement
     const id = viewId(key);
     const known = this.#byId.get(id);
     if (known) return known;
-    const view = new View(id, key, this.store, this.clock, (changed, event) => this.emit('change', changed, event));
-    const family = familyOf(key.identity, key.scope);
+    const view = new View(id, key, this.store, this.clock, this.#changed);
+    const family = familyOfView(key);
+    this.#maybeEmpty.add(view);
     this.#byId.set(id, view);
     this.#byFamily.set(family, (this.#byFamily.get(family) ?? new Set()).add(view));
     return view;
   }
 
-  /** One identity's filled views of a resource, in every API version. */
-  of(identity: string, resource: GroupResource): View[] {
-    return [...(this.#byFamily.get(familyOf(identity, resource)) ?? [])].filter((view) => view.state);
+  /** One identity's filled views that may hold all of a collection, or the named object, in every API version. */
+  of(identity: string, resource: GroupResource & { readonly namespace?: string }, name = ''): View[] {
+    const families = new Set([
+      familyOf(identity, resource),
+      familyOf(identity, resource, '', name),
+      familyOf(identity, resource, resource.namespace, name),
+    ]);
+    return [...families].flatMap((family) => [...(this.#byFamily.get(family) ?? [])]).filter((view) => view.state);
   }
 
   tidy(): void {
-    for (const view of this.#byId.values()) {
+    for (const view of this.#maybeEmpty) {
+      if (view.state || view.unused) this.#maybeEmpty.delete(view);
       if (!view.unused) continue;
-      const family = familyOf(view.key.identity, view.key.scope);
+      const family = familyOfView(view.key);
       this.#byId.delete(view.id);
       this.#byFamily.get(family)?.delete(view);
       if (this.#byFamily.get(family)?.size === 0) this.#byFamily.delete(family);
     }
   }
+
+  readonly #changed = (view: View, event: ViewEvent): void => {
+    if (event.type === 'dropped' && this.#byId.get(view.id) === view) this.#maybeEmpty.add(view);
+    this.emit('change', view, event);
+  };
 
   async load(): Promise<void> {
     const indexes = new Map<string, Map<string, Stored>>();

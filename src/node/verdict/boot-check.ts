@@ -1,6 +1,7 @@
 import { TIMED_OUT, within } from '../../base/timeout.js';
 import type { Availability } from '../../cache/availability.js';
 import type { NodeIdentity } from '../../cache/owner.js';
+import { StoreError } from '../../storage/store-error.js';
 import type { BootNeeds } from '../boot-needs.js';
 import type { KubeletReplay } from '../kubelet-replay.js';
 import type { PodGuard } from '../pod-guard.js';
@@ -60,13 +61,16 @@ export class BootCheck {
       this.#running.get(thorough) ??
       this.#check(thorough)
         // The error's message is left out, because for a parse error it may quote a Secret.
-        .catch((error: Error) =>
-          this.#stopped(finding('CheckFailed', `a cached object cannot be read (${error.name})`)),
-        )
+        .catch((error: Error) => {
+          const cause = error instanceof StoreError ? error.message : error.name;
+          return this.#stopped(finding('CheckFailed', `a cached object cannot be read (${cause})`));
+        })
         .finally(() => this.#running.delete(thorough));
     this.#running.set(thorough, running);
     const verdict = await within(CHECK_TIMEOUT_MS, running);
-    return verdict === TIMED_OUT ? this.#stopped(finding('CheckFailed', 'the disk is too slow to check')) : verdict;
+    return verdict === TIMED_OUT
+      ? this.#stopped(finding('CheckFailed', 'the disk or the processor is too busy to check'))
+      : verdict;
   }
 
   /** For the admin port, whose callers must neither keep the disk busy nor wait for it. */

@@ -2,7 +2,7 @@ import type { BootPod } from './boot-pod.js';
 import type { Problem } from './findings.js';
 
 /** Pods of one workload stand in for each other, but for a StatefulSet's, which each have their own identity. */
-function workloadOf({ namespace, name, controller, labels }: BootPod): string {
+export function workloadOf({ namespace, name, controller, labels }: BootPod): string {
   if (!controller || controller.kind === 'StatefulSet') return `${namespace} Pod ${name}`;
   // Each ReplicaSet of a Deployment is named after it, with the hash of its template.
   const hash = controller.kind === 'ReplicaSet' ? labels.get('pod-template-hash') : undefined;
@@ -17,12 +17,12 @@ export function isStarting({ finished, terminating, controller, spec }: BootPod)
 
 /**
  * kubelet never starts a pod that is terminating or has ended, and only the control plane can replace it.
- * @param starting The pods that a boot would start.
+ * @param workloads Those of the pods that a boot would start.
  */
-export function problemsOfEnding(pod: BootPod, starting: readonly BootPod[]): Problem[] {
+export function problemsOfEnding(pod: BootPod, workloads: ReadonlySet<string>): Problem[] {
   const { controller, finished, terminating, reason, spec } = pod;
   if (!finished && !terminating) return [['JobInterrupted', 'it has restartPolicy: Never']];
-  if (controller?.kind === 'Job' || starting.some((other) => workloadOf(other) === workloadOf(pod))) return [];
+  if (controller?.kind === 'Job' || workloads.has(workloadOf(pod))) return [];
   if (terminating && !controller) return [['PodDeleted', 'it has been deleted, and will not start again']];
   if (terminating) {
     const owner = `${controller?.kind} ${controller?.name}`;

@@ -5,7 +5,7 @@ import { hasLocalDns } from './add-ons.js';
 import { problemsOfAdmission } from './admission-check.js';
 import { type BootNode, readBootNode } from './boot-node.js';
 import { type BootPod, readBootPod } from './boot-pod.js';
-import { isStarting, problemsOfEnding } from './ending-pods.js';
+import { isStarting, problemsOfEnding, workloadOf } from './ending-pods.js';
 import { type Finding, finding, type Problem } from './findings.js';
 import { NeedCheck } from './need-check.js';
 import { problemsInSpec } from './spec-check.js';
@@ -32,8 +32,9 @@ export async function replayBoot(kubelet: KubeletReplay, nodeName: string, thoro
   if (!listed) return { findings: [...findings, finding('PodsNotCached')], pods: [], node };
 
   const starting = pods.filter(isStarting);
+  const workloads = new Set(starting.map(workloadOf));
   for (const pod of pods) {
-    const problems = starting.includes(pod) ? await problemsOfStart(pod, check, node) : problemsOfEnding(pod, starting);
+    const problems = isStarting(pod) ? await problemsOfStart(pod, check, node) : problemsOfEnding(pod, workloads);
     findings.push(...problems.map((problem) => finding(...problem, objectKey(pod))));
   }
   findings.push(...(await findingsOfCsiNode(kubelet, nodeName, starting)));

@@ -1,4 +1,3 @@
-import { TIMED_OUT, within } from '../../base/timeout.js';
 import { bypassOf } from '../../cache/admission.js';
 import type { Lookup, Miss, Reader, Replayed, Source } from '../../cache/lookup/lookup.js';
 import type { ReplyLookups } from '../../cache/lookup/reply-lookups.js';
@@ -14,8 +13,6 @@ import { type Exchange, isRead } from '../exchange.js';
 import { HIT_HEADERS, replayHeaders } from '../headers.js';
 import { listFromView, type Origin, watchFromView } from './from-view.js';
 import { whenLinkReturns, whileLinkIsDown } from './link-return.js';
-
-const DISK_TIMEOUT_MS = 5000;
 
 export interface CacheBackendOptions {
   readonly views: ViewLookups;
@@ -50,8 +47,9 @@ export class CacheBackend implements Backend {
     if (caller.kind === 'token' && !tokens.honours(caller.token)) {
       return refused(new Refusal(401, 'the token has expired or its pod has gone, and the API server is out of reach'));
     }
-    const result = await within(DISK_TIMEOUT_MS, this.#find(exchange, { identity: admission.identity }, signal));
-    if (result === TIMED_OUT) return { declined: 'disk-timeout' };
+    // It is held as it is read, and once more as it is sent.
+    const makeRoom = (bytes: number): Promise<void> | undefined => exchange.quota.hold(2 * bytes);
+    const result = await this.#find(exchange, { identity: admission.identity, makeRoom }, signal);
     // A disk that is failing now is the likely reason why this was never recorded.
     const unrecorded = 'declined' in result && result.declined === 'never-seen' && storeProblem();
     return unrecorded ? { declined: 'store-unavailable', detail: unrecorded } : result;

@@ -63,7 +63,11 @@ export function watchForwarder(options: WatchForwarderOptions): WatchForwarder {
         refilling = recorder && refills.follow(recorder, caller, signal);
         for await (const chunk of inflated(reply)) {
           const events = decoder.push(chunk);
-          if (events.length === 0) continue;
+          if (events.length === 0) {
+            // The decoder keeps a part of an event, in a buffer that doubles as it grows.
+            await exchange.quota.hold(2 * chunk.length);
+            continue;
+          }
           await recorder?.record(events);
           progress.sent(events);
           yield { events, resourceVersion: progress.resourceVersion };

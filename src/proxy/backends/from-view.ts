@@ -16,10 +16,10 @@ export interface Origin {
 }
 
 /** Its chunks throw `StoreError` if the disk fails. */
-export function listFromView({ view, slice }: Source, { source, headersFor }: Origin): ListAnswer {
+export function listFromView({ view, slice, reader }: Source, { source, headersFor }: Origin): ListAnswer {
   const { codec, key } = view;
   async function* chunks(): AsyncGenerator<ListChunk> {
-    const snapshot = new Snapshot(view, slice);
+    const snapshot = new Snapshot(view, slice, reader);
     try {
       const { meta } = snapshot;
       const lengths = codec.encoding === 'json' ? [] : snapshot.lengths;

@@ -56,7 +56,10 @@ export function watchRelay(options: WatchRelayOptions): WatchRelay {
           held.push(chunk);
           const events: WatchEvent[] | undefined = readable ? unlessUnreadable(() => wholeEvents(chunk)) : undefined;
           readable = events !== undefined;
-          if (events?.length === 0) continue;
+          if (events?.length === 0) {
+            await exchange.quota.hold(3 * chunk.length);
+            continue;
+          }
           const all = Buffer.concat(held);
           const end = events?.reduce((sum, { frame }) => sum + frame.length, 0) ?? all.length;
           held = [all.subarray(end)];

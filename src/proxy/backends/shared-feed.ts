@@ -3,6 +3,7 @@ import { within } from '../../base/timeout.js';
 import type { Availability } from '../../cache/availability.js';
 import type { Source } from '../../cache/lookup/lookup.js';
 import { canAnswer, type ViewLookups } from '../../cache/lookup/view-lookups.js';
+import { holderOf } from '../../cache/owner.js';
 import type { FeedAccess } from '../../identity/feed-access.js';
 import { predatesField } from '../../kube/field-values.js';
 import type { ListRequest, WatchRequest } from '../../kube/request.js';
@@ -123,7 +124,7 @@ export class SharedFeedBackend implements Backend {
       if (feed) await this.#whileStarting(feed, attempt.signal);
       if (feed?.state.is === 'live' && feed.view.reaches('')) {
         const objection = views.objection(feed.view, { identity, mayReadFeeds: true }, scope);
-        return objection ? { declined: objection } : { feed, view: feed.view, slice };
+        return objection ? { declined: objection } : { feed, view: feed.view, slice, reader: holderOf(identity) };
       }
       // Custom resources come only as JSON, which the client may take too.
       if (feed?.state.is !== 'declined' || feed.state.status !== 406) break;

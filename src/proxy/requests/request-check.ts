@@ -1,5 +1,5 @@
 import type { BearerToken } from '../../identity/bearer-token.js';
-import type { Pod } from '../../kube/pod.js';
+import { accountOf, type Pod } from '../../kube/pod.js';
 import { objectKey } from '../../kube/scope.js';
 import type { KubeletReplay } from '../../node/kubelet-replay.js';
 import { isServiceAddOn } from '../../node/verdict/add-ons.js';
@@ -7,7 +7,7 @@ import type { BootPod } from '../../node/verdict/boot-pod.js';
 import { type Finding, finding, type Problem, REASONS, type Reason } from '../../node/verdict/findings.js';
 import { unseenCni } from './cni-check.js';
 import { type Purpose, purposeOf } from './purpose.js';
-import { type Asked, accountOf, askerKey, type Gap, type RequestRecord, type Row } from './request-record.js';
+import { type Asked, askerKey, type Gap, type RequestRecord, type Row } from './request-record.js';
 import { isRead, type RequestReplay, requestOf } from './request-replay.js';
 
 // A check reads each object that a pod has got, and callers of the admin port must not keep the disk busy.
@@ -69,12 +69,20 @@ export class RequestCheck {
     const lent = new Map<string, Lent>();
     const all = this.record.rowsFor(starting);
     findings.push(...unseenCni(starting, all), ...unseenAddOns(starting, all));
+    const byUid = new Map(starting.map((pod) => [pod.uid, pod]));
+    const cached = new Set<Row>();
     for (const rows of byCaller(all)) {
       const [{ podUid, account }] = rows;
-      const pod = starting.find(({ uid }) => uid === podUid);
+      const pod = byUid.get(podUid);
       const { lenders = [], token } = lent.get(account) ?? {};
       const owners = pod ? [pod] : [...starting.filter((one) => accountOf(one) === account), ...lenders];
-      const problems = await this.#problems(rows, pod ? await this.replay.tokenOf(pod, kubelet) : token, owners, lent);
+      const problems = await this.#problems(
+        rows,
+        pod ? await this.replay.tokenOf(pod, kubelet) : token,
+        owners,
+        lent,
+        cached,
+      );
       const blamed = owners.find((one) => !one.copesOffline);
       const named = blamed ?? owners[0];
       for (const [reason, message, excusable] of problems) {
@@ -83,6 +91,7 @@ export class RequestCheck {
         findings.push(finding(excused ? 'PodCopes' : reason, text, named && objectKey(named)));
       }
     }
+    this.record.noteCached(cached);
     return findings;
   }
 
@@ -91,6 +100,7 @@ export class RequestCheck {
     token: BearerToken | undefined,
     owners: Pod[],
     lent: Map<string, Lent>,
+    cached: Set<Row>,
   ): Promise<Failure[]> {
     const failures: Failure[] = [];
     const identities = new Map<string, string | undefined>();
@@ -106,7 +116,7 @@ export class RequestCheck {
       if (failure) {
         const [reason, message] = problemOf(asked, failure);
         failures.push([reason, message, identity !== undefined && !asked.wasCached && reason !== 'IpamNeedsServer']);
-      } else if (isRead(asked)) this.record.noteCached(row);
+      } else if (isRead(asked)) cached.add(row);
       // A token for another audience, or for one pod, is not what a CNI plugin is given.
       if (issued?.podUid !== '' || asked.token?.audiences.length) continue;
       const { account } = issued;

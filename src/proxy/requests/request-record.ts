@@ -1,4 +1,4 @@
-import type { Pod } from '../../kube/pod.js';
+import { accountOf, type Pod } from '../../kube/pod.js';
 import { parseRequest } from '../../kube/request.js';
 import type { SelfReview } from '../../kube/reviews.js';
 import { objectKey, splitKey } from '../../kube/scope.js';
@@ -56,7 +56,6 @@ export interface Row extends Asker {
 }
 
 export const askerKey = ({ podUid, account }: Asker): string => podUid || account;
-export const accountOf = ({ namespace, serviceAccount: name }: Pod): string => objectKey({ namespace, name });
 
 /**
  * The distinct requests that pods have made. It is on disk, and outlives a purge, because a pod makes its start-up
@@ -68,18 +67,32 @@ export class RequestRecord {
   /** There was no room even to note whose request did not fit. */
   overflowed = false;
   readonly #rows: Table<Row>;
+  /** Some row is kept for no pod yet. */
+  #unplaced = false;
+  #sweepIsDue = false;
 
   constructor(
     private readonly store: Store,
     private readonly pods: NodePods,
   ) {
     this.#rows = new Table(store, { prefix: 'asked/', maxRows: MAX_ROWS, whenFull: 'refuse', outlivesStore: true });
-    pods.on('change', () => this.#sweep());
+    pods.on('listed', () => this.#sweep());
+    pods.on('change', (before, after) => {
+      this.revision++;
+      const ended = before && !before.finished && (after?.uid !== before.uid || after.finished);
+      if (ended || (this.#unplaced && after)) this.#sweepSoon();
+    });
   }
 
   /** The rows that matter to these pods. */
   rowsFor(pods: readonly Pod[]): Row[] {
-    return this.#rows.values().filter(matterTo(pods));
+    const [uids, keys] = [new Set(pods.map(({ uid }) => uid)), new Set(pods.map(objectKey))];
+    return this.#rows.values().filter(
+      mattersIf(
+        (uid) => uids.has(uid),
+        (key) => keys.has(key),
+      ),
+    );
   }
 
   find(asker: Asker, id: string): Asked | undefined {
@@ -105,11 +118,12 @@ export class RequestRecord {
     this.#set(key, asker, bodyTaken === first.bodyTaken ? first : { ...first, bodyTaken });
   }
 
-  noteCached(row: Row): void {
-    const { asked } = row;
-    if (typeof asked !== 'object' || asked.wasCached) return;
-    const [key] = [...this.#rows.entries()].find(([, one]) => one === row) ?? [];
-    if (key) this.#rows.set(key, { ...row, asked: { ...asked, wasCached: true } });
+  noteCached(cached: ReadonlySet<Row>): void {
+    for (const [key, row] of this.#rows.entries()) {
+      const { asked } = row;
+      if (typeof asked !== 'object' || asked.wasCached || !cached.has(row)) continue;
+      this.#rows.set(key, { ...row, asked: { ...asked, wasCached: true } });
+    }
   }
 
   #set(key: string, asker: Asker, asked: Asked | Gap): void {
@@ -117,6 +131,7 @@ export class RequestRecord {
     const same = held && held.asked === asked && held.identity === asker.identity;
     if (same && held.keptFor.length === 1 && held.keptFor[0] === asker.podUid) return;
     const keptFor = this.#keptFor(asker, asked);
+    this.#unplaced ||= keptFor.length === 0;
     if (same && keptFor.every((uid) => held.keptFor.includes(uid))) return;
     const { podUid, account, identity } = asker;
     if (!this.#rows.set(key, { podUid, account, identity, asked, keptFor })) this.overflowed = true;
@@ -136,7 +151,7 @@ export class RequestRecord {
   #followsPod({ podUid, account }: Asker, { aboutPod }: Asked): boolean {
     if (!aboutPod) return false;
     const { namespace, name } = splitKey(aboutPod);
-    const hasPod = podUid !== '' || this.pods.all.some((pod) => accountOf(pod) === account);
+    const hasPod = podUid !== '' || this.pods.useAccount(account);
     return !hasPod || this.pods.named(namespace, name) !== undefined;
   }
 
@@ -156,9 +171,20 @@ export class RequestRecord {
     return ([own, networked].find((pods) => pods.length > 0) ?? running).map(({ uid }) => uid);
   }
 
+  /** Once for all the pods that end together. */
+  #sweepSoon(): void {
+    if (!this.#sweepIsDue) queueMicrotask(() => this.#sweep());
+    this.#sweepIsDue = true;
+  }
+
   #sweep(): void {
     this.revision++;
-    const matters = matterTo(this.pods.all.filter((pod) => !pod.finished));
+    this.#sweepIsDue = this.#unplaced = false;
+    const runs = (pod: Pod | undefined): boolean => pod !== undefined && !pod.finished;
+    const matters = mattersIf(
+      (uid) => runs(this.pods.withUid(uid)),
+      (key) => runs(this.pods.named(splitKey(key).namespace, splitKey(key).name)),
+    );
     for (const [key, row] of this.#rows.entries()) {
       if (!matters(row)) this.#rows.delete(key);
       else if (row.keptFor.length === 0) this.#set(key, row, row.asked);
@@ -166,10 +192,8 @@ export class RequestRecord {
   }
 }
 
-function matterTo(pods: readonly Pod[]): (row: Row) => boolean {
-  const uids = new Set(pods.map(({ uid }) => uid));
-  const names = new Set(pods.map(objectKey));
+function mattersIf(hasUid: (uid: string) => boolean, hasKey: (key: string) => boolean): (row: Row) => boolean {
   return ({ keptFor, asked }) =>
-    (keptFor.length === 0 || keptFor.some((uid) => uids.has(uid))) &&
-    (typeof asked !== 'object' || !asked.aboutPod || names.has(asked.aboutPod));
+    (keptFor.length === 0 || keptFor.some(hasUid)) &&
+    (typeof asked !== 'object' || !asked.aboutPod || hasKey(asked.aboutPod));
 }

@@ -1,6 +1,6 @@
 import { type OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Refusal } from '../../kube/status.js';
-import type { Quota } from '../quotas.js';
+import type { Quota } from '../shares/quota.js';
 
 // A client that reads nothing for the first period counts against its quota, and after the second it is cut off.
 const STALLED_AFTER_MS = 1000;
@@ -11,10 +11,9 @@ const OVER = new Error('the response is over');
 export class Downstream {
   status = 0;
   bytes = 0;
-  /** Set as soon as the caller is known. */
-  quota: Quota | undefined;
   /** A person may pause a log in a pager for as long as they like. */
   patient = false;
+  #quota: Quota | undefined;
   #over = false;
   #closed = false;
   readonly #controller = new AbortController();
@@ -38,6 +37,12 @@ export class Downstream {
 
   get over(): boolean {
     return this.#over;
+  }
+
+  /** Call it as soon as the caller is known. */
+  charge(quota: Quota): void {
+    this.#quota = quota;
+    if (this.#over) quota.end();
   }
 
   /** For a body that is streamed. */
@@ -70,7 +75,11 @@ export class Downstream {
     if (this.#over) throw OVER;
     const chunk = parts.length === 1 && parts[0] ? parts[0] : Buffer.concat(parts);
     this.bytes += chunk.length;
-    if (chunk.length > 0 && !this.response.write(chunk)) await this.#drained();
+    if (chunk.length === 0) return;
+    // The bytes go before the wait, so that nothing which is written meanwhile can get ahead of them.
+    const drained = this.response.write(chunk) ? undefined : this.#drained();
+    await this.#quota?.pass(chunk.length);
+    await drained;
   }
 
   end(): void {
@@ -87,19 +96,20 @@ export class Downstream {
   /** Stops whatever is still being done for this response. */
   release(): void {
     this.#over = true;
+    this.#quota?.end();
     this.#controller.abort(OVER);
   }
 
   /** For a response that is over. What the client has not yet taken is still in the hub's memory. */
-  whenTaken(done: () => void): void {
+  releaseQuotaWhenTaken(): void {
     if (this.#closed) {
-      done();
+      this.#quota?.release();
       return;
     }
     const taken = (): void => {
       clearTimeout(timer);
       this.response.off('close', taken);
-      done();
+      this.#quota?.release();
     };
     const timer = setTimeout(() => {
       taken();
@@ -112,9 +122,11 @@ export class Downstream {
     return new Promise((resolve) => {
       let giveBack: (() => void) | undefined;
       let timer = setTimeout(() => {
-        giveBack = this.quota?.tryTake('stalled');
+        giveBack = this.#quota?.park();
         if (!giveBack) this.abort();
-        else if (!this.patient) timer = setTimeout(() => this.abort(), STALL_LIMIT_MS);
+        // A log may be paused for hours, and must not keep its caller's other requests waiting.
+        else if (this.patient) this.#quota?.rest();
+        else timer = setTimeout(() => this.abort(), STALL_LIMIT_MS);
       }, STALLED_AFTER_MS);
       const done = (): void => {
         clearTimeout(timer);

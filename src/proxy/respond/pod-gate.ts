@@ -3,12 +3,15 @@ import type { View } from '../../cache/store/view.js';
 import type { Codec } from '../../kube/codec.js';
 import { newest } from '../../kube/resource-version.js';
 import type { PodGuard } from '../../node/pod-guard.js';
+import { PodOrders } from '../../node/stored-pods.js';
 import type { Answer } from '../answer.js';
 import type { Exchange } from '../exchange.js';
 
 /** Every byte of kubelet's pod list passes here before it is written, whichever backend it came from. */
 export class PodGate {
   #listing = true;
+  /** The pods that have passed since kubelet last had something to act on. */
+  #orders: PodOrders | undefined;
   #release: Promise<() => void> | undefined;
 
   private constructor(
@@ -25,23 +28,45 @@ export class PodGate {
     return !view && exchange.request.accept.prefersTable ? undefined : new PodGate(guard, exchange, answer, view);
   }
 
+  /** Notes some of a list's items. Of a later page the gate knows too little, so there it takes every pod for new. */
+  listed(items: readonly Buffer[]): void {
+    const { request } = this.exchange;
+    if (!this.view || (request.verb === 'list' && request.continue)) return;
+    this.#orders ??= new PodOrders(this.view.codec.encoding, true);
+    for (const item of items) this.#orders.add(item);
+  }
+
   /** Resolves when the pods up to this resourceVersion may be sent. */
   before(resourceVersion: string): Promise<void> {
+    const sent = this.#orders;
+    this.#orders = undefined;
     if (!this.view) return this.beforeUnrecorded();
-    return this.guard.beforeSending(this.view, this.answer.source === 'upstream' ? resourceVersion : undefined);
+    return this.guard.beforeSending(this.view, this.answer.source === 'upstream' ? resourceVersion : undefined, sent);
   }
 
   /** A client acts on a streaming list only at its closing bookmark, and on any other event at once. */
   async beforeBatch(codec: Codec, { events, resourceVersion }: WatchBatch): Promise<void> {
     const { request } = this.exchange;
+    const streaming = request.verb === 'watch' && request.start === 'streaming-list';
+    this.#orders ??= new PodOrders(codec.encoding, streaming && this.#listing);
+    for (const { event, item } of events) {
+      if (event !== 'BOOKMARK' && event !== 'ERROR') this.#orders.add(item, event === 'DELETED');
+    }
     // A server that does not know streaming lists sends an ordinary watch, with no such bookmark.
     this.#listing &&= resourceVersion === undefined && events.every(({ event }) => event === 'ADDED');
-    if (this.#listing && request.verb === 'watch' && request.start === 'streaming-list') return;
+    if (this.#listing && streaming) return;
     const telling = events.filter((one) =>
       one.event === 'BOOKMARK' ? codec.endsInitialEvents(one) : one.event !== 'ERROR',
     );
     if (telling.length > 0)
       await this.before(telling.map(({ item }) => codec.meta(item).resourceVersion).reduce(newest));
+  }
+
+  /** For pods that are read from the view and sent again. */
+  beforeResending(view: View, items: readonly Buffer[]): Promise<void> {
+    const sent = new PodOrders(view.codec.encoding, false);
+    for (const item of items) sent.add(item);
+    return this.guard.beforeSending(view, undefined, sent);
   }
 
   /** For pods that are not on their way to the disk. */

@@ -1,5 +1,6 @@
 import { codecs } from '../../kube/codecs.js';
 import { encodingOf, formOf } from '../../kube/media.js';
+import { isLongRunning } from '../../kube/request.js';
 import { Refusal } from '../../kube/status.js';
 import type { PodGuard } from '../../node/pod-guard.js';
 import type { Answer, ObjectAnswer, OpaqueAnswer } from '../answer.js';
@@ -40,9 +41,13 @@ export class Responder {
 async function writeOpaque(exchange: Exchange, out: Downstream, answer: OpaqueAnswer, gate?: PodGate): Promise<void> {
   out.patient = exchange.request.verb !== 'watch';
   out.head(answer.status, answer.headers);
+  // A long body that is never quiet, such as a large Table, keeps its room.
+  const rest = (): unknown => isLongRunning(exchange.request) && exchange.quota.rest();
+  rest();
   for await (const chunk of answer.bytes) {
     if (gate) await gate.beforeUnrecorded();
     await out.write([chunk]);
+    rest();
   }
   out.end();
 }

@@ -6,6 +6,7 @@ import { codecs } from '../../kube/codecs.js';
 import type { WatchRequest } from '../../kube/request.js';
 import { plainVersion } from '../../kube/resource-version.js';
 import { objectKey } from '../../kube/scope.js';
+import { Refusal } from '../../kube/status.js';
 import type { WatchAnswer } from '../answer.js';
 import type { Exchange } from '../exchange.js';
 import { chainFor, MIXED } from '../request-filters.js';
@@ -54,8 +55,13 @@ export class WatchWriter {
     filters.remember({ fingerprint: this.#fingerprint });
     open.add(this);
     try {
+      this.#restUnlessListing();
       for await (const batch of batches) await this.#inTurn(() => this.#send(batch));
       await this.#turn;
+      out.end();
+    } catch (error) {
+      // The caller has too many watches that are busy at once. It resumes this one when there is room.
+      if (!(error instanceof Refusal && error.code === 429) || this.#resourceVersion === undefined) throw error;
       out.end();
     } finally {
       open.delete(this);
@@ -94,6 +100,16 @@ export class WatchWriter {
     return this.#chain?.fingerprint ?? '';
   }
 
+  /** It is among initial events that have a known end. */
+  get #listing(): boolean {
+    const { start } = this.exchange.request;
+    return this.#resourceVersion === undefined && (start === 'streaming-list' || this.answer.source !== 'upstream');
+  }
+
+  #restUnlessListing(): void {
+    if (!this.#listing) this.exchange.quota.rest();
+  }
+
   #inTurn(step: () => Promise<void>): Promise<void> {
     const result = this.#turn.then(step);
     this.#turn = result.catch(() => {});
@@ -109,6 +125,7 @@ export class WatchWriter {
     if (last && last.event !== 'ERROR') this.#lastSent = plainVersion(this.codec.meta(last.item).resourceVersion);
     this.#resourceVersion = resourceVersion;
     await this.out.write(sent.map(({ frame }) => frame));
+    this.#restUnlessListing();
     if (this.#refilterWaits && resourceVersion !== undefined) await this.#refilter();
   }
 
@@ -131,10 +148,10 @@ export class WatchWriter {
   /** Sends the difference as events where it can, because client-go waits longer after each 410, up to a minute. */
   async #refilter(): Promise<void> {
     const { codec, exchange } = this;
-    const { objects, source, representation } = this.answer;
+    const { objects, representation } = this.answer;
     const resourceVersion = this.#resourceVersion;
     // The initial events of a streaming list all get the same filters. `#send` comes back here after them.
-    if (resourceVersion === undefined && (exchange.request.start === 'streaming-list' || source !== 'upstream')) return;
+    if (this.#listing) return;
     this.#refilterWaits = false;
     const [before, after] = [this.#chain, chainFor(exchange.filters, representation.form)];
     const correctionsEnded = this.#corrected && !exchange.filters.corrects();
@@ -145,8 +162,6 @@ export class WatchWriter {
       return this.expire(REFILTERED);
 
     exchange.filters.remember({ fingerprint: MIXED });
-    // The view may be ahead of the client, and so hold pods that kubelet has not seen yet.
-    await this.gate?.before(objects.view.state?.resourceVersion ?? '');
     const type = objects.view.itemType;
     const changeOf = (item: Buffer): Buffer[] => {
       const [was, is] = [before, after].map((chain) => (chain ? chain.apply(codec.encoding, item) : item));
@@ -160,7 +175,12 @@ export class WatchWriter {
       const current = codec.withResourceVersion(is ?? item, resourceVersion);
       return [codec.watchEvent(event, { type, item: exchange.filters.stamp(codec.encoding, current) }).frame];
     };
-    for await (const items of readView(objects.view, objects.slice)) await this.out.write(items.flatMap(changeOf));
+    for await (const items of readView(objects.view, objects.slice, exchange.quota.holder)) {
+      // The view may be ahead of the client, and so hold pods that kubelet has not seen yet.
+      await this.gate?.beforeResending(objects.view, items);
+      await this.out.write(items.flatMap(changeOf));
+    }
+    exchange.quota.rest();
     this.#chain = after;
     // With no chain, nothing would keep this set up to date.
     if (!after) this.#hidden.clear();

@@ -5,7 +5,7 @@ import type { Feeds } from './feeds.js';
 
 /** One value for each object of a collection that has one, kept up to date by a feed and remembered offline. */
 export interface FeedValues<T> {
-  /** By "namespace/name". Undefined until the collection is known. */
+  /** By "namespace/name". Undefined until the collection is known, and a new map after every change. */
   readonly values: ReadonlyMap<string, T> | undefined;
   /** The API server will not give the collection to this node. */
   readonly declined: boolean;
@@ -23,11 +23,15 @@ export function followValues<T>(
 ): FeedValues<T> | undefined {
   const feed = feeds.open(collection.scope, collection.representation);
   if (!feed) return undefined;
-  const projection = new Projection(feed.view, pick, onChange);
+  let values: ReadonlyMap<string, T> | undefined;
+  const projection: Projection<T> = new Projection(feed.view, pick, () => {
+    values = new Map(projection.values);
+    onChange();
+  });
   const unfollow = feed.follow(onChange);
   return {
     get values() {
-      return projection.values;
+      return values;
     },
     get declined() {
       return feed.state.is === 'declined';

@@ -50,11 +50,18 @@ export class NeedRefills {
   // By pod uid, and only for pods that are still here.
   readonly #failed = new Map<string, { backoff: Backoff; retryAtMs: number }>();
   // What a boot can do without, and the API server would not give. It is not asked for again for a while.
-  readonly #refused = new LRUCache<string, true>({ max: MAX_REFUSALS, ttl: REFUSAL_MS });
-  #checkedRevision = -1;
+  readonly #refused = new LRUCache<string, true>({ max: MAX_REFUSALS, ttl: REFUSAL_MS, ttlAutopurge: true });
+  // The uids of the pods that have changed, or have failed, since they were last found whole.
+  readonly #due = new Set<string>();
+  #checked = '';
+  #nodeIsWhole = false;
 
   constructor(private readonly options: NeedRefillOptions) {
-    options.pods.on('deleted', ({ uid }) => this.#failed.delete(uid));
+    options.pods.on('change', (_, pod) => pod && this.#due.add(pod.uid));
+    options.pods.on('deleted', ({ uid }) => {
+      this.#failed.delete(uid);
+      this.#due.delete(uid);
+    });
   }
 
   start(): void {
@@ -63,23 +70,29 @@ export class NeedRefills {
 
   async #check(): Promise<void> {
     const { upstream, availability, node, pods, needs } = this.options;
-    const { revision } = needs;
-    for (const pod of pods.all) {
-      if (!node.identity || !upstream.confirmed || !availability.recording) return;
-      // A pod gets its address after its volumes, and until then kubelet is about to ask for itself.
-      const started = pod.address.ips.length > 0 && !pod.finished;
-      const retryAtMs = this.#failed.get(pod.uid)?.retryAtMs;
-      const due = retryAtMs === undefined ? revision !== this.#checkedRevision : performance.now() >= retryAtMs;
-      if (started && due) await this.#refillPod(pod, node.identity);
+    // When one of these changes, a pod that was whole may be so no longer.
+    const basis = `${node.identity} ${needs.losses} ${this.options.serverVersion()?.minor} ${this.#refused.size}`;
+    if (basis !== this.#checked) {
+      for (const { uid } of pods.all) this.#due.add(uid);
+      this.#nodeIsWhole = false;
     }
-    this.#checkedRevision = revision;
+    this.#checked = basis;
+    for (const uid of [...this.#due]) {
+      if (!node.identity || !upstream.confirmed || !availability.recording) return;
+      if (performance.now() < (this.#failed.get(uid)?.retryAtMs ?? 0)) continue;
+      this.#due.delete(uid);
+      const pod = pods.withUid(uid);
+      // A pod gets its address after its volumes, and until then kubelet is about to ask for itself.
+      if (pod && pod.address.ips.length > 0 && !pod.finished) await this.#refillPod(pod, node.identity);
+      if (this.#failed.has(uid)) this.#due.add(uid);
+    }
   }
 
   async #refillPod(pod: Pod, identity: string): Promise<void> {
     const { node, pods, log, replayAs } = this.options;
     const kubelet = replayAs(identity);
     // The node's own are fetched with a pod's, because kubelet has made its CSINode by the time that a pod runs.
-    const waiting = [...needsOfPod(pod), ...(node.name ? needsOfNode(node.name) : [])];
+    const waiting = [...needsOfPod(pod), ...(node.name && !this.#nodeIsWhole ? needsOfNode(node.name) : [])];
     let failed = false;
     for (let need = waiting.shift(); need && pods.has(pod.uid); need = waiting.shift()) {
       try {
@@ -89,6 +102,7 @@ export class NeedRefills {
         failed = true;
       }
     }
+    this.#nodeIsWhole ||= !failed && pods.has(pod.uid);
     const backoff = this.#failed.get(pod.uid)?.backoff ?? new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS);
     if (failed && pods.has(pod.uid))
       this.#failed.set(pod.uid, { backoff, retryAtMs: performance.now() + backoff.nextMs() });

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Backoff } from '../../base/backoff.js';
-import { Budget, THE_NODE } from '../../base/budget.js';
+import { Budget } from '../../base/budget.js';
 import type { Availability } from '../../cache/availability.js';
 import type { ListRecorder } from '../../cache/record/list-recorder.js';
 import { WatchRecorder } from '../../cache/record/watch-recorder.js';
@@ -39,7 +39,7 @@ export class ViewRefills {
     signal.addEventListener('abort', recorder.bell.ring);
     while (!signal.aborted) {
       recorder.retry();
-      if (!this.availability.recording) await pause(DISK_RETRY_MS);
+      if (!recorder.recording) await pause(DISK_RETRY_MS);
       else if (recorder.gap === undefined) await recorder.bell.wait();
       else {
         const refill = this.start(recorder.view, as);
@@ -76,7 +76,7 @@ export class ViewRefills {
   /** Undefined if too many are under way. Never rejects. */
   start(view: View, as: Principal): Promise<void> | undefined {
     if (this.#running.has(view) || view.evicted) return this.#running.get(view);
-    const freeSlot = this.#slots.tryTake(as.lane === 'node' ? THE_NODE : view.key.identity);
+    const freeSlot = this.#slots.tryTake(view.holder);
     if (!freeSlot) return undefined;
     const about = { resource: resourceName(view.key.scope), namespace: view.key.scope.namespace };
     const refill = listInto(this.lists, view, new ListWatch(this.upstream, as, view.key).list(), performance.now())

@@ -1,5 +1,7 @@
+import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Budget, THE_NODE } from '../../../dist/base/budget.js';
+import { Turns } from '../../../dist/proxy/shares/turns.js';
 import { byHand, bytesOf } from '../disk/by-hand.js';
 import { NODE, shellAt, viewKey } from '../disk/open-cache.js';
 
@@ -11,6 +13,66 @@ test("callers share one part of a budget, and cannot touch the node's", () => {
   a.release();
   a.release();
   expect([b.grow(4), budget.claim('c').grow(3), budget.claim('c').grow(2)]).toEqual([true, false, true]);
+});
+
+test('callers that wait take turns, and the node waits for none of them', async () => {
+  const budget = new Budget({ node: 1, oneCaller: 1, allCallers: 1 });
+  const served = [];
+  const work = async (holder) => {
+    const claim = budget.claim(holder);
+    await claim.wait(1);
+    served.push(holder);
+    await new Promise(setImmediate);
+    claim.release();
+  };
+  await Promise.all(['a', 'a', 'a', 'a', 'b', THE_NODE, THE_NODE].map(work));
+  expect(served).toEqual(['a', THE_NODE, THE_NODE, 'a', 'b', 'a', 'a']);
+});
+
+test('work that grows as it goes always ends, and at most one piece of it is beyond the limits', async () => {
+  const piece = fc.record({ holder: fc.constantFrom('a', 'b', 'c'), steps: fc.array(fc.nat(12), { minLength: 1 }) });
+  const property = fc.asyncProperty(fc.array(piece, { maxLength: 20 }), async (pieces) => {
+    const budget = new Budget({ node: 0, oneCaller: 10, allCallers: 16 });
+    const held = new Map();
+    const work = async ({ holder, steps }) => {
+      const claim = budget.claim(holder);
+      for (const amount of steps) {
+        await claim.wait(amount + 1);
+        held.set(claim, (held.get(claim) ?? 0) + amount + 1);
+        const amounts = [...held.values()];
+        expect(amounts.reduce((sum, one) => sum + one) - Math.max(...amounts)).toBeLessThanOrEqual(16);
+      }
+      held.delete(claim);
+      claim.release();
+    };
+    await Promise.all(pieces.map(work));
+    expect(budget.heldByCallers).toBe(0);
+  });
+  await fc.assert(property, { seed: 1 });
+});
+
+test('a wait that is given up lets the next one through', async () => {
+  const budget = new Budget({ node: 0, oneCaller: 4, allCallers: 4 });
+  const [first, second, third] = ['a', 'a', 'a'].map((holder) => budget.claim(holder));
+  first.grow(3);
+  const [large, small] = [second.wait(2), third.wait(1)];
+  second.release();
+  await expect(large).rejects.toThrow('given up');
+  await small;
+  expect(budget.heldBy('a')).toBe(4);
+});
+
+test('each turn of the event loop does a little of what callers ask, and all that the node asks', async () => {
+  const turns = new Turns();
+  let done = 0;
+  for (let at = 0; at < 10; at++) void Promise.resolve(turns.take('greedy', 2 ** 20)).then(() => done++);
+  expect(turns.take(THE_NODE, 2 ** 30)).toBeUndefined();
+  const seen = [];
+  for (let turn = 0; turn < 3; turn++) {
+    await new Promise(setImmediate);
+    seen.push(done);
+  }
+  expect(seen).toEqual([2, 3, 4]);
 });
 
 test('first pages that pods abandon cost neither the node nor a modest pod its paged list', async () => {

@@ -1,6 +1,8 @@
 import { pino } from 'pino';
 import { expect, onTestFinished, test } from 'vitest';
 import { Listener } from '../../../src/proxy/listener.js';
+import { COSTS, memoryShares } from '../../../src/proxy/shares/memory-shares.js';
+import { Quotas } from '../../../src/proxy/shares/quota.js';
 import { Client } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { createCa } from '../../support/pki.js';
@@ -9,7 +11,9 @@ test.each([false, true])('past its limit an address is shut out, but never the n
   const ca = await createCa();
   const pipeline = { handle: (_, response) => response.end('served') };
   const authenticator = { isNode: ({ subject }) => subject.includes('system:node:n1') };
-  const listener = new Listener(await ca.server(), pipeline, authenticator, pino({ enabled: false }), 2);
+  const shares = memoryShares(2 ** 26);
+  const quotas = new Quotas({ ...shares, connections: { ...shares.connections, oneCaller: 2 * COSTS.connection } });
+  const listener = new Listener(await ca.server(), pipeline, quotas, authenticator, pino({ enabled: false }));
   const url = `https://127.0.0.1:${await listener.listen('127.0.0.1', 0)}`;
   const clients = new Client({ url, ca: ca.cert, http1 });
   onTestFinished(() => {

@@ -4,6 +4,7 @@ import { readView } from '../../../dist/cache/store/snapshot.js';
 import { wireCache } from '../../../dist/hub/wire-cache.js';
 import { codecs } from '../../../dist/kube/codecs.js';
 import { parseScope } from '../../../dist/kube/scope.js';
+import { memoryShares } from '../../../dist/proxy/shares/memory-shares.js';
 import { Store } from '../../../dist/storage/store.js';
 
 export const NODE = { identity: 'node:CN=system:node:n1,O=system:nodes', name: 'n1' };
@@ -12,8 +13,8 @@ export const SILENT = { debug: ignore, info: ignore, warn: ignore, error: ignore
 
 /** The hub's own store and cache, with no proxy around them. */
 export async function openCache(rootDir, options = {}) {
-  const store = new Store({ rootDir }, SILENT);
-  const defaults = { rootDir, log: SILENT, maxBytes: 2 ** 30, node: NODE };
+  const store = new Store({ rootDir }, SILENT, options.canRefill);
+  const defaults = { rootDir, log: SILENT, maxBytes: 2 ** 30, index: memoryShares(64 * 2 ** 20).index, node: NODE };
   const cache = wireCache(store, { ...defaults, ...options });
   await store.open();
   return cache;
@@ -30,9 +31,9 @@ export const podsKey = (encoding = 'json') => viewKey('pods', { fields: 'spec.no
 export const shellAt = (version, encoding = 'json') =>
   codecs[encoding].makeListMeta({ apiVersion: 'v1', kind: 'ThingList' }, `${version}`);
 
-export async function itemsOf(view) {
+export async function itemsOf(view, reader) {
   const items = [];
-  for await (const batch of readView(view)) items.push(...batch);
+  for await (const batch of readView(view, undefined, reader)) items.push(...batch);
   return items;
 }
 

@@ -11,7 +11,12 @@ const get = (url: string) => ({ method: 'GET', url });
 
 function setUp(...names: string[]) {
   const store = { attach() {}, putJson: vi.fn(), delete: vi.fn() };
-  const pods = Object.assign(new EventEmitter(), { all: names.map((name) => podOf(name)), named: () => undefined });
+  const pods = Object.assign(new EventEmitter(), {
+    all: names.map((name) => podOf(name)),
+    named: () => undefined,
+    withUid: (uid) => pods.all.find((pod) => pod.uid === uid),
+    useAccount: (account) => pods.all.some((pod) => `ns/${pod.serviceAccount}` === account),
+  });
   const record = new RequestRecord(store, pods);
   const replay = {
     tokenOf() {},
@@ -25,7 +30,7 @@ function setUp(...names: string[]) {
       (await check.findings(undefined, pods.all, false)).map(({ reason, pod, message }) => [reason, pod, message]),
     setPods(...all: object[]) {
       pods.all = all;
-      pods.emit('change');
+      pods.emit('listed');
     },
   };
 }

@@ -3,10 +3,10 @@ import { connect as connectHttp2, constants } from 'node:http2';
 import { connect } from 'node:net';
 import { connect as connectTls } from 'node:tls';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { Quotas } from '../../../src/proxy/quotas.js';
 import { ACCEPT, type Client, PROTOBUF, type Watch } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, pod } from '../../support/fake/objects.js';
+import { readReply } from '../../support/reply.js';
 import { type Rig, startRig } from '../../support/rig.js';
 
 const PODS = '/api/v1/pods?fieldSelector=spec.nodeName%3Dn1';
@@ -40,26 +40,29 @@ afterEach(expectOthersServed);
 
 const account = (name, options) => rig.client({ token: rig.api.auth.addToken(name), ...options });
 
-test('the watch after 1000 is refused, and those that are abandoned end at the server', async () => {
+test('a watch beyond the memory of its caller is refused, and those that are abandoned end at the server', async () => {
   const greedy = account('greedy');
   await greedy.get(CONFIG_MAPS);
   const path = `${CONFIG_MAPS}?watch=true&resourceVersion=${rig.api.resourceVersion}`;
-  const open = await Promise.all(times(1000, () => greedy.open(path)));
-  expect(new Set(open.map(({ status }) => status))).toEqual(new Set([200]));
+  const all = await Promise.all(times(600, () => greedy.open(path)));
+  const open = all.filter(({ status }) => status === 200);
+  expect(open.length).toBeGreaterThan(500);
+  expect(new Set(all.map(({ status }) => status))).toEqual(new Set([200, 429]));
+  await Promise.all(all.filter(({ status }) => status === 429).map((reply) => readReply(reply)));
   const second = greedy.with({});
-  const refused = await second.get(path);
-  expect(refused.object).toMatchObject({ code: 429, message: expect.stringContaining('1000 for one identity') });
+  const refused = await second.get(path, { headers: { 'x-pad': 'x'.repeat(1000) } });
+  expect(refused.object).toMatchObject({ code: 429, message: expect.stringContaining('--pod-memory') });
   expect(refused.headers['retry-after']).toBe('1');
   expect((await second.upgrade('/api/v1/namespaces/default/pods/a/exec', 'websocket')).reply.status).toBe(429);
   await expectOthersServed();
-  for (const reply of open.slice(0, 500)) reply.close();
-  await eventually(() => rig.api.watches(CONFIG_MAPS).length === 500);
+  for (const reply of open.slice(100)) reply.close();
+  await eventually(() => rig.api.watches(CONFIG_MAPS).length === 100);
   expect((await second.open(path)).status).toBe(200);
   greedy.close();
   await eventually(() => rig.api.watches(CONFIG_MAPS).length === 0);
 });
 
-test('made-up tokens share one quota of 200 requests, and cause few reviews at once', async () => {
+test('made-up tokens share one quota, wait their turn, and cause few reviews at once', async () => {
   const client = rig.client();
   const reviews = [];
   const removals = [
@@ -71,32 +74,18 @@ test('made-up tokens share one quota of 200 requests, and cause few reviews at o
   ];
   const ask = (at) =>
     client.get('/api/v1/namespaces/slow/secrets', { headers: { authorization: `Bearer made-${at}` } });
-  const statuses = [];
-  for (const reply of times(210, ask))
-    reply.then(
-      ({ status }) => statuses.push(status),
-      () => {},
-    );
-  await eventually(() => statuses.length === 10 && rig.api.requests('/slow/').length >= 184);
-  expect(new Set(statuses)).toEqual(new Set([429]));
-  await eventually(() => expect(reviews).toHaveLength(16));
-  for (const remove of removals) remove();
+  for (const reply of times(210, ask)) reply.catch(() => {});
+  await eventually(() => expect([reviews.length, rig.api.requests('/slow/').length >= 16]).toEqual([16, true]));
   await expectOthersServed();
+  // 8 MiB of the default --pod-memory, at 256 KiB each.
+  expect(rig.api.requests('/slow/').length).toBeLessThanOrEqual(32);
+  for (const remove of removals) remove();
   client.close();
   for (const proceed of reviews) proceed();
   await eventually(() => rig.api.requests('/slow/').every(({ open }) => !open));
 });
 
-test('no number of callers uses up the share of the node', () => {
-  const quotas = new Quotas();
-  const taken = times(9000, (at) => quotas.of(`caller ${at % 100}`).tryTake('streams')).filter(Boolean);
-  expect(taken).toHaveLength(8000);
-  expect(quotas.node.tryTake('streams')).toBeDefined();
-  taken[0]();
-  expect(quotas.of('another').tryTake('streams')).toBeDefined();
-});
-
-test('a reader that has stopped holds the server back, and past 32 of them they are cut off', async () => {
+test('a reader that has stopped holds the server back, and too many of them are cut off', async () => {
   const chunk = Buffer.alloc(64 * 1024);
   const written = [];
   const endless = ({ response }) => {
@@ -111,8 +100,9 @@ test('a reader that has stopped holds the server back, and past 32 of them they 
   const remove = rig.api.intercept('/log', endless);
   const stalled = account('stalled');
   await stalled.get('/version');
-  await Promise.all(times(36, () => stalled.open('/api/v1/namespaces/default/pods/a/log?follow=true')));
-  await eventually(() => rig.api.requests('/log').filter(({ open }) => open).length === 32);
+  await Promise.all(times(50, () => stalled.open('/api/v1/namespaces/default/pods/a/log?follow=true')));
+  await eventually(() => rig.api.requests('/log').filter(({ open }) => open).length <= 40);
+  expect(rig.api.requests('/log').filter(({ open }) => open).length).toBeGreaterThan(30);
   await expectOthersServed();
   expect(Math.max(...written)).toBeLessThan(2 << 20);
   stalled.close();
@@ -128,15 +118,18 @@ test('an answer that has not been read still counts as a request under way', asy
   onTestFinished(() => session.destroy());
   await once(session, 'localSettings');
   const ask = () => session.request({ ':path': '/version', authorization: `Bearer ${token}` }).on('error', () => {});
-  await Promise.all(times(200, () => once(ask(), 'response')));
-  expect((await other.get('/version')).status).toBe(429);
+  await Promise.all(times(32, () => once(ask(), 'response')));
+  const asked = rig.api.requests('/version').length;
+  const waiting = other.get('/version');
+  await expectOthersServed();
+  expect(rig.api.requests('/version')).toHaveLength(asked);
   session.destroy();
-  await eventually(async () => (await other.get('/version')).status === 200);
+  expect((await waiting).status).toBe(200);
 });
 
 test('connections that never finish their handshake make way for new ones', async () => {
   const sockets = [];
-  while (sockets.length < 1100) {
+  while (sockets.length < 300) {
     const more = times(100, () => connect(rig.hub.port, '127.0.0.1').on('error', () => {}));
     sockets.push(...more.map((socket) => socket.resume()));
     // The hub has accepted all that came before a connection that it serves.
@@ -151,7 +144,8 @@ test('large headers pass or are refused, and close no connection that others sha
   const client = account('wordy', { http1: true });
   const statusWith = async (headers) => (await client.get('/version', { headers })).status;
   expect(await statusWith({ 'x-long': 'x'.repeat(12 * 1024) })).toBe(200);
-  expect(await statusWith({ 'x-long': 'x'.repeat(65 * 1024) })).toBe(431);
+  // The longer ones are still being sent when they are refused.
+  for (const kib of [65, 200, 4000]) expect(await statusWith({ 'x-long': 'x'.repeat(kib * 1024) })).toBe(431);
   // Just inside the limit here, and beyond what HTTP/2 can send on.
   for (const length of [64_000, 65_000, 65_200, 65_350]) {
     expect([200, 431]).toContain(await statusWith({ 'x-long': 'x'.repeat(length) }));

@@ -1,8 +1,9 @@
 import { expect, test } from 'vitest';
 import { parseRequest } from '../../../dist/kube/request.js';
-import { byHand, byName, KIB, mounting, sized, tokenRequest } from '../../fast/disk/by-hand.js';
-import { podsKey, viewKey } from '../../fast/disk/open-cache.js';
+import { byHand, byName, bytesOf, KIB, mounting, sized, tokenRequest } from '../../fast/disk/by-hand.js';
+import { NODE, podsKey, viewKey } from '../../fast/disk/open-cache.js';
 import { listAndWatch, PODS } from '../../fast/disk/scratch.js';
+import { interceptDisk } from '../../support/broken-disk.js';
 import { eventually } from '../../support/eventually.js';
 import { configMap, pod, secret } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
@@ -34,6 +35,52 @@ test('a greedy caller pays for its own excess, and a list beyond its share is no
   expect(fill(viewKey('secrets', { identity: 'greedy' }), [sized('s', 26)]).state).toBeUndefined();
   upkeep();
   expect(cache.views.all).toEqual([modest, ...greedy.slice(3)]);
+});
+
+const reply = (cache, identity, path, object) =>
+  cache.replies.record(
+    { identity, request: parseRequest('GET', path, {}), startedMs: performance.now() },
+    { status: 200, contentType: 'application/json', body: bytesOf(object) },
+  );
+
+test('large lists go before small answers, however long ago those were used', async () => {
+  const { cache, fill, upkeep } = await byHand({ maxBytes: 5200 * KIB });
+  fill(podsKey(), []);
+  await cache.pods.settled();
+  reply(cache, NODE.identity, '/version', { major: '1' });
+  reply(cache, 'sixth', '/api/v1/namespaces/default/pods/sixth', pod('sixth', { metadata: { resourceVersion: '1' } }));
+  const lists = [...'abcde'].map((identity) => fill(viewKey('configmaps', { identity }), [sized('c', 1200)]));
+  upkeep();
+  expect([cache.entries.all.length, lists.map((view) => !!view.state)]).toEqual([2, [false, true, true, true, true]]);
+});
+
+test('replies that have not changed write nothing, even if there are more of them than fit', async () => {
+  const { cache, rootDir, fill, upkeep } = await byHand({ maxBytes: 160 * KIB });
+  const readAll = async () => {
+    for (let at = 0; at < 16; at++) {
+      reply(cache, 'reader', `/api/v1/namespaces/default/configmaps/c${at}`, sized(`c${at}`, 10));
+      fill(viewKey('configmaps', { identity: 'lister', namespace: `n${at}` }), [sized('c', 10)]);
+      upkeep();
+    }
+    await cache.store.flushed();
+  };
+  await readAll();
+  expect([cache.entries.all.length, cache.views.all.length]).toEqual([3, 3]);
+  const commits = [];
+  interceptDisk(rootDir, 'commit', (rows) => commits.push(rows));
+  await readAll();
+  expect([commits, cache.entries.all.length, cache.views.all.length]).toEqual([[], 3, 3]);
+});
+
+test("a caller's index is held to its share of the memory, whoever it acts as", async () => {
+  const index = { node: KIB * KIB, oneCaller: 10 * KIB, allCallers: 20 * KIB };
+  const { cache, fill, upkeep } = await byHand({ index });
+  const modest = fill(viewKey('configmaps', { identity: 'modest' }), [configMap('c')]);
+  for (let at = 0; at < 100; at++) {
+    fill(viewKey('configmaps', { identity: `greedy/as:${`${at}`.padStart(16, '0')}` }), [configMap('c')]);
+  }
+  upkeep();
+  expect([cache.views.all.length, !!modest.state]).toEqual([7, true]);
 });
 
 test("while the pod list is lost, the node's objects go last", async () => {

@@ -20,8 +20,11 @@ const STREAMING = 'watch=true&sendInitialEvents=true&resourceVersionMatch=NotOld
 const COPES = { metadata: { annotations: { 'holdfast/copes-offline': 'true' } } };
 const OWN_REASONS = /LeaderElection|NeedsServer|ReadNotCached|RequestsNotKnown|PodCopes|CheckFailed/;
 
-async function setUp() {
-  const rig = await useRig({ args: ['--enable-resource-filter=false'], prepare: ({ api }) => api.put(node('n1')) });
+async function setUp(...args) {
+  const rig = await useRig({
+    args: ['--enable-resource-filter=false', ...args],
+    prepare: ({ api }) => api.put(node('n1')),
+  });
   const kubelet = rig.node.with({ headers: { accept: ACCEPT.json } });
   await startKubelet(kubelet);
   const findings = async () =>
@@ -200,4 +203,18 @@ test("a CNI plugin's requests are laid to the pod that asks for its token, and o
   api.put(pod('c'));
   api.remove('pods', 'a');
   await are();
+});
+
+test('it names the pod whose list was evicted, and the small answers of others stay', async () => {
+  const { rig, kubelet, are } = await setUp('--cache-size=1300Ki');
+  rig.api.put(configMap('big/c', { data: { a: 'x'.repeat(300 * 1024) } }));
+  const small = [() => kubelet.get('/version'), () => sixth.get(`${IN_DEFAULT}/pods/sixth`)];
+  const [sixth, ...listers] = ['sixth', ...'abcde'].map((name) => rig.asPod(name));
+  for (const read of small) await read();
+  for (const lister of listers) await lister.get('/api/v1/namespaces/big/configmaps');
+  await are(
+    "ReadNotCached default/a: GET /api/v1/namespaces/big/configmaps would fail: this caller's copy was evicted",
+  );
+  await rig.offline();
+  for (const read of small) expect((await read()).status).toBe(200);
 });
