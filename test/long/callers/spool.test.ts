@@ -10,7 +10,13 @@ const AS_PROTOBUF = { accept: ACCEPT.protobuf };
 
 test('a filtered protobuf list may be larger than the memory for it, unless it cannot be deflated', async () => {
   const rig = await useRig({
-    args: ['--pod-address=127.0.0.2', '--shared-resources=', '--cache-size=1Mi', '--read-timeout=5m'],
+    args: [
+      '--pod-address=127.0.0.2',
+      '--shared-resources=',
+      '--cache-size=1Mi',
+      '--read-timeout=5m',
+      '--min-probe-timeout=1m',
+    ],
   });
   const offer = (namespace, pad) => {
     const padded = (at) => service(`s${at}`, { metadata: { annotations: { pad: pad(1_000_000) } } });
