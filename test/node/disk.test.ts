@@ -6,14 +6,16 @@ import https from 'node:https';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Level } from 'level';
 import { describe, expect, test } from 'vitest';
 import { listAndWatch, PODS } from '../fast/disk/scratch.js';
 import { ACCEPT, Reply } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import { configMap, pod, service } from '../support/fake/objects.js';
+import { runHoldfast } from '../support/hub.js';
 import { startRig } from '../support/rig.js';
+import { scratchDisk } from '../support/scratch-disk.js';
 import { copySharedPki } from '../support/shared-pki.js';
-import { scratchDisk } from './scratch-disk.js';
 
 const MAPS = '/api/v1/configmaps';
 const SERVICES = '/api/v1/services?resourceVersion=0';
@@ -24,6 +26,7 @@ const CLOUD_SERVICE = service('cloud', {
 });
 const AS_KUBE_PROXY = { headers: { accept: ACCEPT.protobuf, 'user-agent': 'kube-proxy/v1.34.3' } };
 const FILL = 'cat /dev/zero >disk/filler || true';
+const READ_ONLY = { harm: 'mount -o remount,ro disk', mend: 'mount -o remount,rw disk', problem: /read-only/i };
 const FAULTS = {
   full: { kind: 'tmpfs', harm: FILL, mend: 'rm disk/filler', problem: /No space left/i },
   // A mount with files open for writing cannot be made read-only. This refuses writes to them as ext4 does after an error.
@@ -36,8 +39,8 @@ const FAULTS = {
   frozen: { kind: 'ext4', harm: 'fsfreeze -f disk', mend: 'fsfreeze -u disk', problem: /stalled/ },
 };
 
-async function rigOn(kind, { onTestFinished, onTestFailed }, before?) {
-  const disk = await scratchDisk(kind);
+async function rigOn(kind, { onTestFinished, onTestFailed }, { before = '', mebibytes = undefined, args = [] } = {}) {
+  const disk = await scratchDisk(kind, mebibytes);
   let rig: Awaited<ReturnType<typeof startRig>> | undefined;
   // The disk first: a process that waits on a frozen one cannot be killed.
   onTestFinished(() => disk.close().then(() => rig?.close()));
@@ -45,7 +48,7 @@ async function rigOn(kind, { onTestFinished, onTestFailed }, before?) {
   if (before) await disk.sh(before);
   rig = await startRig({
     // The API server shares this process with the other tests, and a pause of its must not look like a dead link.
-    args: ['--min-probe-timeout', '30s', '--read-timeout', '60s'],
+    args: ['--min-probe-timeout', '30s', '--read-timeout', '60s', ...args],
     ownPki: true,
     async prepare({ api, dir }) {
       for (const object of [pod('a'), CLOUD_SERVICE]) api.put(object);
@@ -77,7 +80,6 @@ describe.concurrent('on a real disk', () => {
     await watch.ended;
 
     const sent = ['a'];
-    let served = 0;
     for (const name of ['b', 'c']) {
       await link.up();
       const again = await eventually(async () => {
@@ -88,11 +90,8 @@ describe.concurrent('on a real disk', () => {
       sent.push(api.put(pod(name)).metadata.name);
       await again.next();
       await reboot({ abrupt: true, whileDown: () => Promise.all([link.set('refuse'), disk.cutPower()]) });
-      const reply = await node.get(PODS);
-      // It is withheld if this machine was too slow to sync it.
-      if (reply.status !== 503 && ++served) expect(reply.names).toEqual(sent);
+      expect((await node.get(PODS)).names).toEqual(sent);
     }
-    expect(served).toBeGreaterThan(0);
   });
 
   test.for(Object.keys(FAULTS))('%s: clients get everything, and recording resumes', async (fault, context) => {
@@ -150,9 +149,114 @@ describe.concurrent('on a real disk', () => {
     expect(await statuses()).toEqual([503, 200]);
 
     await rig.reboot({ abrupt: true, whileDown: () => disk.sh('cat /dev/zero >>disk/filler || true') });
-    expect((await node.get(PODS)).status).toBe(503);
+    expect(await statuses()).toEqual([503, 200]);
+    expect(rig.hub.output).toContain('the stored pod list was behind kubelet');
     await disk.sh('rm disk/filler');
-    await eventually(async () => expect(await statuses()).toEqual([503, 200]));
+    await rig.healthy();
+    await rig.reboot();
+    expect(await statuses()).toEqual([503, 200]);
+  });
+
+  test.for([
+    { what: 'that others have filled', ...FAULTS.full },
+    { what: 'that is read-only', ...READ_ONLY },
+  ])('a node boots offline from a disk $what', async ({ harm, mend, problem }, context) => {
+    const rig = await rigOn('tmpfs', context, { mebibytes: 32 });
+    const { api, node, disk } = rig;
+    // Enough for a table file beside the log.
+    const names = ['m0', 'm1', 'm2', 'm3', 'm4', 'm5'].map((name) => api.put(large(name, 900)).metadata.name);
+    await node.get(MAPS);
+    await node.get(PODS);
+    await rig.reboot({ whileDown: () => disk.sh(harm) });
+    // It is sent its pods again, at a later version, and nothing in them is new.
+    api.patch('pods', 'a', { metadata: { annotations: { a: 'b' } } });
+    await listAndWatch(node, PODS);
+    await rig.offline();
+    await rig.reboot();
+    expect([(await node.get(PODS)).names, (await node.get(MAPS)).names]).toEqual([['a'], names]);
+    expect(await rig.problems()).toMatch(problem);
+
+    await disk.sh(mend);
+    await rig.healthy();
+    await rig.online();
+    api.put(pod('b'));
+    await node.get(PODS);
+    await rig.offline();
+    await rig.reboot();
+    expect([(await node.get(PODS)).names, (await node.get(MAPS)).names]).toEqual([['a', 'b'], names]);
+  });
+
+  test('a pod that started on a read-only disk is never missing from a list offline', async (context) => {
+    const rig = await rigOn('tmpfs', context);
+    const { api, node, disk } = rig;
+    await node.get(PODS);
+    await rig.reboot({ whileDown: () => disk.sh(READ_ONLY.harm) });
+    const watch = await listAndWatch(node, PODS);
+    api.put(pod('b'));
+    await watch.next();
+    // As after a check of the file system at the next boot.
+    await rig.reboot({ abrupt: true, whileDown: () => Promise.all([rig.link.set('refuse'), disk.sh(READ_ONLY.mend)]) });
+    expect((await node.get(PODS)).status).toBe(503);
+
+    await rig.online();
+    await node.get(PODS);
+    await rig.offline();
+    await rig.reboot();
+    expect((await node.get(PODS)).names).toEqual(['a', 'b']);
+  });
+
+  test.for([
+    { mebibytes: 64, cacheSize: 16 },
+    { mebibytes: 48, cacheSize: 32 },
+  ])('a pod that reads ever new replies cannot fill $mebibytes MiB', async ({ mebibytes, cacheSize }, context) => {
+    const rig = await rigOn('tmpfs', context, { mebibytes, args: [`--cache-size=${cacheSize}Mi`] });
+    const { api, node, hub, disk } = rig;
+    api.gzipAboveBytes = Number.POSITIVE_INFINITY;
+    const reader = rig.asPod('reader');
+    const watch = await listAndWatch(node, PODS);
+    const read = (name) => reader.get(`/api/v1/namespaces/default/configmaps/${name}`);
+    let mostMib = 0;
+    for (let at = 0; at < 96; at++) {
+      expect((await read(api.put(large(`m${at % 3}`, 1000)).metadata.name)).status).toBe(200);
+      if (at % 4 === 0)
+        mostMib = Math.max(mostMib, Number.parseInt((await disk.sh('du -sm disk/store 2>&- || true')).stdout, 10));
+    }
+    expect(mostMib).toBeLessThanOrEqual(Math.min(2.5 * cacheSize + 16, mebibytes - 4));
+    api.put(newPod('b'));
+    await watch.next();
+    // It records the pod's replies again, without any help.
+    const { metadata } = api.put(large('last', 1000));
+    await eventually(async () => {
+      await read('last');
+      expect((await runHoldfast(['cache', 'ls', '--root-dir', hub.rootDir])).stdout).toContain(metadata.name);
+    });
+    await rig.offline();
+    await rig.reboot();
+    expect([(await node.get(PODS)).names, (await read('last')).status]).toEqual([['a', 'b', 'reader'], 200]);
+    expect(hub.logs.filter(({ level }) => level === 'error')).toEqual([]);
+  });
+
+  test('a store whose own old data has filled the disk is served offline, and starts again online', async (context) => {
+    const rig = await rigOn('tmpfs', context, { mebibytes: 24 });
+    const { api, node, disk } = rig;
+    await node.get(PODS);
+    const litter = async () => {
+      // With one large buffer, nothing is compacted away, as happens when a compaction has no room.
+      const db = new Level(join(disk.path, 'store/db'), { valueEncoding: 'buffer', writeBufferSize: 2 ** 26 });
+      for (let at = 0; at < 8; at++) await db.put('litter', randomBytes(2 ** 21));
+      await db.del('litter');
+      await db.close();
+      await rig.link.set('refuse');
+    };
+    await rig.reboot({ whileDown: litter });
+    expect([(await node.get(PODS)).names, await rig.problems()]).toEqual([['a'], expect.stringMatching(/No space/)]);
+    await rig.online();
+    await rig.healthy();
+    api.put(pod('b'));
+    await node.get(PODS);
+    await rig.offline();
+    await rig.reboot();
+    expect((await node.get(PODS)).names).toEqual(['a', 'b']);
   });
 
   test('a disk that freezes while LevelDB holds its lock does not stop the hub', async (context) => {
@@ -174,10 +278,10 @@ describe.concurrent('on a real disk', () => {
   });
 
   test.for([
-    { what: 'read-only', harm: 'mount -o remount,ro disk', mend: 'mount -o remount,rw disk', problem: /read-only/i },
+    { what: 'read-only', ...READ_ONLY },
     { what: 'full', ...FAULTS.full },
   ])('a first start on a $what disk proxies and filters', async ({ harm, mend, problem }, context) => {
-    const { hub, nodeKeys, disk, problems, healthy } = await rigOn('tmpfs', context, harm);
+    const { hub, nodeKeys, disk, problems, healthy } = await rigOn('tmpfs', context, { before: harm });
     // The hub could not publish its CA, so no client has it yet.
     const list = async (path, trust) => {
       const [response] = await once(

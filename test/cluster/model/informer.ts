@@ -14,7 +14,7 @@ export class Informer {
   objects = new Map<string, KubeObject>();
   /** The version to resume from; undefined while it has to list. */
   version: string | undefined;
-  /** The version of the newest object that it was sent. */
+  /** The version of its last list or change. */
   newestSent = 0n;
   watch: Watch | undefined;
   stopped = false;
@@ -51,6 +51,7 @@ export class Informer {
     this.count(`${list.source} lists`);
     this.objects = new Map(list.items.map((item) => [keyOf(item), item]));
     this.version = list.version;
+    this.newestSent = BigInt(list.version);
   }
 
   async #follow(): Promise<void> {

@@ -6,9 +6,12 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { ACCEPT, type Client } from '../../support/client.js';
 import { eventually } from '../../support/eventually.js';
 import type { Json } from '../../support/fake/objects.js';
+import { type Appetite, beGreedy, createFood } from '../../support/greedy-pod.js';
 import type { ClusterClient } from '../../support/real/cluster-client.js';
 import { type Edge, reading, sourceOf, startEdge } from '../../support/real/edge.js';
+import type { ScratchDisk } from '../../support/scratch-disk.js';
 import { Informer } from './informer.js';
+import { ACCOUNT, Kubelet } from './kubelet.js';
 import { type Collection, Oracle } from './oracle.js';
 import { isAnswer, listAll, REFUSALS, unlessAborted } from './reads.js';
 
@@ -18,6 +21,21 @@ const CONVERGE = { timeoutMs: 60_000, intervalMs: 100 };
 // A silent link is noticed within the few steps that it lasts. Taking a busy machine for one breaks no promise here.
 const TIMINGS = ['--probe-after=200ms', '--min-probe-timeout=700ms', '--max-probe-timeout=3s', '--read-timeout=3s'];
 const SELECTORS = ['', 'tier=a', 'tier in (a,b)', 'tier!=a', '!tier'];
+
+export interface ModelOptions {
+  streaming?: boolean;
+  /** For the hub's directory. The steps 'slow disk' and 'power cut' need one. */
+  disk?: ScratchDisk;
+  /** The size of the greedy pod's list. */
+  megabytes?: number;
+}
+
+interface Greed {
+  client: Client;
+  food: { path: string; count: number };
+}
+
+const APPETITE: Appetite = { lists: 2, gets: 1 };
 
 /** Text that gzip cannot shrink to nothing. */
 const noise = (seed: number, length: number) =>
@@ -39,27 +57,37 @@ export class Model {
   readonly #running: Promise<void>[];
   readonly #admin: Client;
   readonly #oracle: Oracle;
-  readonly #kubelet: Informer;
+  readonly #kubelet: Kubelet;
+  readonly #podUids = new Set<string>();
+  #makingPod = false;
+  #greed: { ends: number; stop: AbortController } | undefined;
+  #diskSpeed = 0;
   #taken = 0;
   #outageEnds = Number.POSITIVE_INFINITY;
   #recent = '0';
 
-  static async start(cluster: ClusterClient, { streaming = false, args = [] as string[] } = {}): Promise<Model> {
+  static async start(cluster: ClusterClient, options: ModelOptions = {}): Promise<Model> {
+    const { disk, megabytes: count = 1 } = options;
     const namespaces = [await cluster.createNamespace('model'), await cluster.createNamespace('model')];
     const read = reading('', 'configmaps', 'services', 'pods');
     const rules = [{ ...read, verbs: [...read.verbs, 'patch'] }];
-    const tokens = await Promise.all(namespaces.map((name) => cluster.serviceAccountToken(name, 'reader', rules)));
-    const edge = await startEdge(cluster, { args: [...TIMINGS, ...args] });
+    const tokens = await Promise.all(namespaces.map((name) => cluster.serviceAccountToken(name, ACCOUNT, rules)));
+    const food = { path: await createFood(cluster, count), count };
+    const token = await cluster.serviceAccountToken(namespaces[0], 'greedy', [reading('', 'configmaps')]);
+    // Small enough that the greedy pod's lists are soon evicted.
+    const edge = await startEdge(cluster, { args: [...TIMINGS, '--cache-size=128Mi'], rootDir: disk?.path });
     const pods = tokens.map((token, at) => edge.client({ token, http1: at === 1 }));
-    return new Model(edge, namespaces, pods, streaming);
+    return new Model(edge, namespaces, pods, { client: edge.client({ token }), food }, options);
   }
 
   private constructor(
     readonly edge: Edge,
     private readonly namespaces: string[],
     private readonly pods: Client[],
-    streaming: boolean,
+    private readonly greed: Greed,
+    private readonly options: ModelOptions,
   ) {
+    const { streaming } = options;
     this.#admin = edge.direct(edge.client(edge.cluster.admin));
     this.#oracle = new Oracle(this.#admin);
     const [home] = namespaces;
@@ -74,7 +102,8 @@ export class Model {
       return informer;
     };
     // Services come from shared feeds, and the rest is forwarded.
-    this.#kubelet = inform(edge.node, `/api/v1/pods?fieldSelector=spec.nodeName%3D${edge.name}`, ACCEPT.protobuf);
+    const ownPods = inform(edge.node, `/api/v1/pods?fieldSelector=spec.nodeName%3D${edge.name}`, ACCEPT.protobuf);
+    this.#kubelet = new Kubelet(ownPods, edge.node, () => (this.#makingPod ? undefined : new Set(this.#podUids)));
     inform(edge.node, path('services', '', true), ACCEPT.protobuf, { limit: 500 });
     inform(pods[0], path('services', 'tier in (a,b)', true), ACCEPT.json, { streaming });
     inform(pods[1], path('services', 'tier=a', false), ACCEPT.protobuf);
@@ -94,7 +123,9 @@ export class Model {
   async take(steps: Json[]): Promise<void> {
     for (const step of steps) {
       if (++this.#taken >= this.#outageEnds) await this.#mend();
+      if (this.#taken >= (this.#greed?.ends ?? 0)) this.#endGreed();
       await this.#take(step);
+      if (this.options.disk) this.#meanwhile(this.#kubelet.startPods());
       this.#count(step.act);
       await sleep(step.pauseMs);
       while (this.#reads.size >= MAX_READS_AT_ONCE) await Promise.race(this.#reads);
@@ -105,6 +136,7 @@ export class Model {
   /** With the link mended, every watcher must reach the server's state. So must the disk, which is read after a kill. */
   async converge(): Promise<void> {
     const { edge } = this;
+    this.#endGreed();
     await this.#mend();
     edge.link.slow();
     void edge.link.cutAfter(Number.POSITIVE_INFINITY);
@@ -128,11 +160,12 @@ export class Model {
   }
 
   async close(): Promise<void> {
+    this.#endGreed();
     for (const informer of this.#informers) informer.stopped = true;
     await this.edge.close();
     await Promise.all([...this.#running, ...this.#reads]);
     this.edge.anonymous.close();
-    for (const path of Object.values(this.#alive).flat()) await this.#remove(path);
+    for (const path of [...Object.values(this.#alive).flat(), this.greed.food.path]) await this.#remove(path);
   }
 
   async #settle(): Promise<void> {
@@ -192,10 +225,62 @@ export class Model {
         if (step.how === 'wipe')
           for (const name of await readdir(hub.rootDir))
             if (name !== 'pki') await rm(join(hub.rootDir, name), { recursive: true });
-        return hub.start();
+        this.#kubelet.forgetUnsaved(step.how === 'wipe');
+        return this.#startHub();
+      case 'greedy':
+        return this.#beGreedy(step.steps);
+      case 'slow disk':
+        this.#diskSpeed = step.bytesPerSecond;
+        return this.options.disk.slowFor(hub.pid, this.#diskSpeed);
+      case 'power cut':
+        return this.#cutPower(step.afterMs);
       default:
         return this.#write(step);
     }
+  }
+
+  async #startHub(): Promise<void> {
+    const { hub } = this.edge;
+    await hub.start();
+    if (this.#diskSpeed) await this.options.disk.slowFor(hub.pid, this.#diskSpeed);
+  }
+
+  #beGreedy(steps: number): void {
+    const { client, food } = this.greed;
+    if (!this.#greed) {
+      this.#greed = { ends: 0, stop: new AbortController() };
+      void beGreedy(client, food, APPETITE, this.#greed.stop.signal).then((statuses) => {
+        this.counts['greedy replies'] = (this.counts['greedy replies'] ?? 0) + (statuses[200] ?? 0);
+      });
+    }
+    this.#greed.ends = Math.max(this.#greed.ends, this.#taken + steps);
+  }
+
+  #endGreed(): void {
+    this.#greed?.stop.abort();
+    this.#greed = undefined;
+  }
+
+  /** A new pod is on its way to kubelet, or has just arrived, when the power goes. The node then boots with no link. */
+  async #cutPower(afterMs: number): Promise<void> {
+    const { hub, link } = this.edge;
+    const kubelet = this.#kubelet;
+    await eventually(() => kubelet.informer.version !== undefined, CONVERGE);
+    const [pick, padding] = [2 * this.#taken, 2000];
+    if (this.#alive.pods.length >= MAX_OBJECTS_PER_RESOURCE)
+      await this.#write({ act: 'delete', resource: 'pods', pick, padding });
+    await this.#write({ act: 'create', resource: 'pods', pick, padding });
+    await sleep(afterMs);
+    await this.options.disk.cutPowerUnder(hub.pid, () => hub.kill());
+    await link.set('refuse');
+    kubelet.forgetUnsaved();
+    await this.#startHub();
+    const { list, tokens } = await kubelet.bootOffline();
+    await this.#oracle.check('After a power cut, the pod list', kubelet.informer.collection, list.version, list.items);
+    this.counts['pods booted'] = (this.counts['pods booted'] ?? 0) + list.items.length;
+    this.counts['tokens booted'] = (this.counts['tokens booted'] ?? 0) + tokens;
+    await this.#mend();
+    await this.edge.online();
   }
 
   async #write({ act, resource, pick, tier, padding, throughHub }: Json): Promise<void> {
@@ -210,9 +295,15 @@ export class Model {
       // Half of the names are used again and again, and half never.
       const name = pick % 2 ? `again-${pick % 8}` : `once-${this.#taken}`;
       if (alive.includes(`${collection}/${name}`)) return;
-      const spec = { services: { clusterIP: 'None' }, pods: { nodeName, containers: [{ name: 'c', image: 'none' }] } };
+      const spec = {
+        services: { clusterIP: 'None' },
+        pods: { nodeName, serviceAccountName: ACCOUNT, containers: [{ name: 'c', image: 'none' }] },
+      };
+      this.#makingPod = resource === 'pods';
       const made = await cluster.request('POST', collection, { metadata: { name, ...metadata }, spec: spec[resource] });
       this.#recent = made.metadata.resourceVersion;
+      if (this.#makingPod) this.#podUids.add(made.metadata.uid);
+      this.#makingPod = false;
       alive.push(`${collection}/${name}`);
     } else if (act === 'delete') await this.#remove(alive.splice(pick % alive.length, 1)[0]);
     else {
@@ -231,14 +322,13 @@ export class Model {
     const collection =
       this.#collections[Math.floor(pick / 3) % (pick % 3 ? this.#collections : this.#informers).length];
     const version = { latest: '', any: '0', recent: this.#recent }[from];
-    const sent = this.#kubelet.newestSent;
+    const checkPods = this.#kubelet.expectation();
     const list = await listAll(collection, { limit, version, gzip });
     this.#count(`${list?.source ?? 'failed'} lists`);
     if (!list) return;
     if (list.pages > 1) this.#count('paged lists');
     await this.#oracle.check(`The ${list.source} list`, collection, list.version, list.items);
-    if (collection === this.#kubelet.collection && list.source === 'offline')
-      ok(BigInt(list.version) >= sent, `The cached pods are at ${list.version}, but kubelet was sent ${sent}`);
+    if (collection === this.#kubelet.informer.collection && list.source === 'offline') checkPods(list);
   }
 
   async #get({ pick, resource }: Json): Promise<void> {

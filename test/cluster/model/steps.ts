@@ -39,11 +39,22 @@ const STEPS = [
   step(5, 'outage', { mode: fc.constantFrom('refuse', 'reset', 'silent'), steps: fc.integer({ min: 5, max: 60 }) }),
   step(4, 'cut', { bytes: fc.nat(60_000) }),
   step(2, 'drop', {}),
+  step(4, 'greedy', { steps: fc.integer({ min: 5, max: 30 }) }),
   step(3, 'delay', { rttMs: fc.constantFrom(0, 0, 30, 150) }),
 ];
 const RESTART = step(3, 'restart', { how: fc.constantFrom('kill', 'kill', 'stop', 'wipe') });
 
+// These need a disk of the test's own, and so root. On it pods change more often, since they are what is at stake.
+const ON_DISK = [
+  step(5, 'slow disk', { bytesPerSecond: fc.constantFrom(2e6, 5e6, 20e6) }),
+  ...['create', 'update', 'delete'].map((act) => step(60, act, { ...WRITE, resource: fc.constant('pods') })),
+];
+
 /** The same seed gives the same steps. How they interleave with the hub's own work is left to the machine. */
-export function stepsOf(seed: number, count: number, { restarts = true } = {}) {
-  return fc.sample(fc.oneof(...STEPS, ...(restarts ? [RESTART] : [])), { seed, numRuns: count, unbiased: true });
+export function stepsOf(seed: number, count: number, { restarts = true, disk = false } = {}) {
+  return fc.sample(fc.oneof(...STEPS, ...(restarts ? [RESTART] : []), ...(disk ? ON_DISK : [])), {
+    seed,
+    numRuns: count,
+    unbiased: true,
+  });
 }

@@ -25,10 +25,17 @@ export function sourceOf({ headers }: Reply | Watch): string {
 export type Edge = Awaited<ReturnType<typeof startEdge>>;
 
 /** One node of a real cluster: clients -> hub -> link -> API server. Resolves when the hub is online. */
-export async function startEdge(cluster: ClusterClient, { args = [] as string[], name = uniqueName('node') } = {}) {
+export async function startEdge(
+  cluster: ClusterClient,
+  { args = [] as string[], name = uniqueName('node'), rootDir = undefined as string | undefined } = {},
+) {
   const link = await startLink(cluster.port);
   const keys = await cluster.issue(`system:node:${name}`, ['system:nodes']);
-  const hub = await startHub({ kubeconfig: await cluster.kubeconfig(keys, link.url), args: [...TIMINGS, ...args] });
+  const hub = await startHub({
+    kubeconfig: await cluster.kubeconfig(keys, link.url),
+    args: [...TIMINGS, ...args],
+    rootDir,
+  });
   const anonymous = new Client({ url: hub.url, ca: hub.ca });
   const client = (options: Partial<ClientOptions>) => anonymous.with(options);
   const node = client({ ...keys, headers: { 'user-agent': `kubelet/v${cluster.version}.0` } });
