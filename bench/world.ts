@@ -30,8 +30,7 @@ export interface World {
 
 export async function createWorld(): Promise<World> {
   const cluster = await startCluster({ version: KUBERNETES, etcdRelease: '3.4' });
-  // biome-ignore lint/complexity/useLiteralKeys: tests are meant to have no way round the API server
-  const etcd = new Etcd(cluster['parts'].etcdUrl);
+  const etcd = new Etcd(cluster.access.etcdUrl);
   await cluster.request('POST', '/api/v1/namespaces', { metadata: { name: NAMESPACE } });
   await cluster.request('POST', '/api/v1/nodes', { metadata: { name: NODE_NAME } });
   await cluster.grant(`system:node:${NODE_NAME}`, READ);

@@ -1,6 +1,6 @@
 import type { SubjectName } from '../subjects/program.js';
 
-export type Unit = 'ms' | 'µs' | 'events/s' | 'kB' | 'MB' | 'MiB';
+export type Unit = 'ms' | 'µs' | 'events/s' | 'kB' | 'MB' | 'MiB' | 'renewals';
 
 /** A bound on Holdfast's median: in the figure's unit, or as a multiple `of` another median from the same run. */
 export type Target = ({ atMost: number } | { atLeast: number }) & {

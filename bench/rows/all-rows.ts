@@ -1,9 +1,11 @@
 import type { Row } from '../stage.js';
 import { disk } from './disk.js';
 import { get } from './get.js';
+import { greedy } from './greedy.js';
 import { filtered, list } from './list.js';
 import { memory } from './memory.js';
 import { offline } from './offline.js';
+import { pods } from './pods.js';
 import { resume } from './resume.js';
 import { scale } from './scale.js';
 import { share } from './share.js';
@@ -22,5 +24,7 @@ export const ROWS: Record<string, Row> = {
   disk,
   memory,
   start,
+  greedy,
+  pods,
   scale,
 };

@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { setMaxListeners } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { ACCEPT, type Client, type RequestOptions } from './client.js';
 import type { ClusterClient } from './real/cluster-client.js';
@@ -25,14 +26,14 @@ export async function createFood(cluster: ClusterClient, count: number): Promise
   return path;
 }
 
-/** A badly written pod, which asks again as soon as it has an answer. It counts statuses until `signal`. */
+/** A badly written pod, which asks again as soon as it has an answer. It goes on until `signal`. */
 export async function beGreedy(
   client: Client,
   food: { path: string; count: number; repeats?: boolean },
   { lists = 0, gets = 0, tables = 0, watches = 0 }: Appetite,
   signal: AbortSignal,
-): Promise<Record<string, number>> {
-  const statuses: Record<string, number> = {};
+): Promise<{ replies: number; bytes: number }> {
+  const got = { replies: 0, bytes: 0 };
   let asked = 0;
   const selector = () => `labelSelector=${food.repeats ? '' : `!l${process.pid}-${Date.now()}-${asked++}`}`;
   const repeat = async (path: () => string, options: RequestOptions = {}) => {
@@ -40,16 +41,17 @@ export async function beGreedy(
       let status = 0;
       try {
         const reply = await client.open(path(), options);
-        for await (const _ of reply.body);
+        for await (const chunk of reply.body) got.bytes += chunk.length;
         status = reply.status;
       } catch {
         // The hub was killed, or cut this reply off.
       }
-      statuses[status] = (statuses[status] ?? 0) + 1;
-      if (status !== 200) await sleep(RETRY_MS, undefined, { signal }).catch(() => {});
+      if (status === 200) got.replies++;
+      else await sleep(RETRY_MS, undefined, { signal }).catch(() => {});
     }
   };
   const times = (length: number, work: () => Promise<void>) => Array.from({ length }, work);
+  setMaxListeners(0, signal);
   signal.addEventListener('abort', () => client.close());
   await Promise.all([
     ...times(watches, () => repeat(() => `${food.path}?watch=true&resourceVersion=0&labelSelector=none`)),
@@ -57,5 +59,5 @@ export async function beGreedy(
     ...times(gets, () => repeat(() => `${food.path}/c${asked++ % food.count}`)),
     ...times(tables, () => repeat(() => `${food.path}?includeObject=Object&${selector()}`, { accept: ACCEPT.table })),
   ]);
-  return statuses;
+  return got;
 }

@@ -249,8 +249,8 @@ export class Model {
     const { client, food } = this.greed;
     if (!this.#greed) {
       this.#greed = { ends: 0, stop: new AbortController() };
-      void beGreedy(client, food, APPETITE, this.#greed.stop.signal).then((statuses) => {
-        this.counts['greedy replies'] = (this.counts['greedy replies'] ?? 0) + (statuses[200] ?? 0);
+      void beGreedy(client, food, APPETITE, this.#greed.stop.signal).then(({ replies }) => {
+        this.counts['greedy replies'] = (this.counts['greedy replies'] ?? 0) + replies;
       });
     }
     this.#greed.ends = Math.max(this.#greed.ends, this.#taken + steps);
