@@ -72,7 +72,7 @@ const serveFlags = (): Option[] => [
   flag('--pod-memory <size>', 'the memory that all callers but the node may take between them', podMemory, '64Mi'),
   keyFileFlag(),
   flag('--probe-after <time>', 'probe the link when a request has had no bytes for this long', duration, '1s'),
-  flag('--idle-probe-interval <time>', 'probe the link after this much silence', duration, '30s'),
+  flag('--idle-probe-interval <time>', 'probe a connection after this much silence', duration, '30s'),
   flag('--min-probe-timeout <time>', 'the least time that a probe is given', duration, '2s'),
   flag('--max-probe-timeout <time>', 'the most time that a probe is given', duration, '8s'),
   flag('--max-reconnect-interval <time>', 'the longest gap between attempts to reconnect', duration, '30s'),

@@ -1,4 +1,3 @@
-import type { ServerHttp2Session } from 'node:http2';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { test } from 'vitest';
 import { CONFIG_MAPS, PODS, useOwnRig } from '../../fast/link/harness.js';
@@ -6,15 +5,14 @@ import { eventually } from '../../support/eventually.js';
 
 const upgrades = {
   'behind a load balancer, with no outage': async ({ api, node }) => {
-    let old: ServerHttp2Session;
+    const old = [...api.listener.connections.values()];
     api.intercept(PODS, (exchange, proceed) => {
-      old ??= exchange.response.stream.session;
-      old.close();
+      exchange.response.stream.session.close();
       proceed();
     });
     await node.get(PODS);
     await node.get(CONFIG_MAPS);
-    old.destroy();
+    for (const { socket } of old) socket.destroy();
   },
   'by a server that at first refuses to state its version': async (rig) => {
     await rig.offline();
