@@ -2,7 +2,9 @@ import { isTokenRequest, type KubeRequest } from '../kube/request.js';
 import { CAN_I, isSelfReview, WHAT_CAN_I } from '../kube/reviews.js';
 import { namedIn, objectKey, selectedName, sliceOf } from '../kube/scope.js';
 import { subjectOf } from './admission.js';
-import { callerOf, type Needs } from './owner.js';
+import type { Needs } from './needs.js';
+import { callerOf } from './owner.js';
+import { isAbout, type LateLists } from './record/late-lists.js';
 import type { Entries, Subject } from './store/entries.js';
 import type { Views } from './store/views.js';
 
@@ -12,6 +14,7 @@ export class Invalidation {
     private readonly views: Views,
     private readonly entries: Entries,
     private readonly needs: Needs,
+    private readonly late: LateLists,
   ) {}
 
   /**
@@ -29,6 +32,7 @@ export class Invalidation {
     }
     if (!reads || !('scope' in request)) return;
     const scope = request.verb === 'get' ? namedIn(request.scope, request.name) : request.scope;
+    this.late.giveUp((key) => isAbout(identity, scope)(key) && !needs.includesView(key));
     for (const view of views.of(identity, scope, selectedName(scope))) {
       const holdsObject = request.verb === 'get' && view.index.has(objectKey(subject));
       const answers = holdsObject || sliceOf(view.key.scope, scope, view.key.representation);
@@ -51,6 +55,7 @@ export class Invalidation {
 
   /** With all that it has read as someone else. */
   forgetIdentity(identity: string): void {
+    this.late.giveUp((key) => callerOf(key.identity) === identity);
     for (const view of this.views.all) if (callerOf(view.key.identity) === identity) view.evict();
     for (const entry of this.entries.all) if (callerOf(entry.identity) === identity) this.entries.delete(entry);
   }
@@ -74,6 +79,7 @@ export class Invalidation {
 
   /** etcd was restored from a backup. Of all that came before, only what a boot needs is served until it is replaced. */
   markBeforeRestore(): void {
+    this.late.giveUp(() => true);
     for (const view of this.views.all) view.amend({ beforeRestore: true });
     for (const entry of this.entries.all) {
       if (this.needs.includesEntry(entry)) this.entries.markBeforeRestore(entry);

@@ -1,6 +1,4 @@
 import { type Holder, THE_NODE } from '../base/budget.js';
-import type { Entry } from './store/entries.js';
-import type { ViewKey } from './store/view-rows.js';
 
 /** Who the node is. Both can change, or arrive late, with its credential. */
 export interface NodeIdentity {
@@ -22,11 +20,3 @@ export const callerOf = (identity: string): string => identity.replace(TARGET, '
 
 /** Whose share of a budget an identity's data counts against. It goes by form, as the credential may come late. */
 export const holderOf = (identity: string): Holder => (/^(node|feed):/.test(identity) ? THE_NODE : callerOf(identity));
-
-/** What the node needs in order to boot. The cache keeps it, and does not know how it is worked out. */
-export interface Needs {
-  /** False while the node's pods are not known, when any of the node's objects may be needed. */
-  readonly known: boolean;
-  includesView(key: ViewKey): boolean;
-  includesEntry(entry: Entry): boolean;
-}

@@ -7,4 +7,5 @@ process.env.UV_THREADPOOL_SIZE ??= '8';
 // V8 sizes its heap for the whole machine, of which the hub should take little.
 v8.setFlagsFromString('--optimize-for-size');
 
-void import('./main.js');
+// The build makes this of main.js and all that it imports.
+require('./bundle.cjs');

@@ -21,9 +21,7 @@ addStatusCommand(program);
 addCacheCommand(program);
 addCloudCommand(program);
 
-try {
-  await program.parseAsync();
-} catch (error) {
+program.parseAsync().catch((error: unknown) => {
   if (!(error instanceof InputError)) throw error;
   program.error(error.message);
-}
+});

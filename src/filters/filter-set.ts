@@ -31,6 +31,7 @@ interface Match {
 
 interface Step extends Match {
   readonly plan: Plan;
+  readonly needles: Record<Encoding, readonly Buffer[]> | undefined;
 }
 
 /** For one set of inputs. Past the limit they are all forgotten, and made again on demand. */
@@ -129,7 +130,7 @@ export class FilterSet {
   #build(matches: readonly Match[], target: FilterTarget, inputs: FilterInputs): FilterChain {
     const steps = matches.flatMap(({ filter, rule }): Step[] => {
       const plan = rule.plan(inputs, target);
-      return plan ? [{ filter, rule, plan }] : [];
+      return plan ? [{ filter, rule, plan, needles: needlesOf(rule.name ? [rule.name] : plan.onlyWith) }] : [];
     });
     if (steps.length === 0) return IDLE;
     const settings = JSON.stringify(steps.map(({ filter, plan }) => [filter.name, plan.settings]));
@@ -146,7 +147,8 @@ export class FilterSet {
   #apply(steps: readonly Step[], encoding: Encoding, item: Buffer): Buffer | undefined {
     let result: Buffer | undefined = item;
     let corrected = false;
-    for (const { filter, rule, plan } of steps) {
+    for (const { filter, rule, plan, needles } of steps) {
+      if (needles && !includesAny(result, needles[encoding])) continue;
       try {
         const edited: Buffer | undefined = covers(rule, encoding, result) ? plan.edit(encoding, result) : result;
         corrected ||= filter.corrects === true && edited !== result;
@@ -170,6 +172,18 @@ export class FilterSet {
 function isForServer({ servers }: Filter, { serverVersion }: FilterInputs): boolean {
   return !serverVersion || (!isBefore(serverVersion, servers.from) && isBefore(serverVersion, servers.before));
 }
+
+/** Each string as a whole value or key. They are short, and Go escapes none of their characters. */
+function needlesOf(texts: readonly string[] | undefined): Step['needles'] {
+  return (
+    texts && {
+      json: texts.map((text) => Buffer.from(JSON.stringify(text))),
+      protobuf: texts.map((text) => Buffer.from(`${String.fromCharCode(text.length)}${text}`)),
+    }
+  );
+}
+
+const includesAny = (item: Buffer, needles: readonly Buffer[]): boolean => needles.some((one) => item.includes(one));
 
 function covers(rule: Rule, encoding: Encoding, item: Buffer): boolean {
   if (rule.namespace === undefined && rule.name === undefined) return true;

@@ -61,6 +61,8 @@ export interface FilterChain {
 export interface Plan {
   /** All the inputs that `edit` depends on, as JSON data in a fixed order. The fingerprint is made from them. */
   readonly settings: unknown;
+  /** If set, `edit` changes no object in which none of these strings stands, so such an object is not even parsed. */
+  readonly onlyWith?: readonly string[];
   /** Returns the same Buffer to change nothing and undefined to hide the object. */
   edit(encoding: Encoding, item: Buffer): Buffer | undefined;
 }

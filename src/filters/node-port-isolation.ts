@@ -28,6 +28,7 @@ export const nodePortIsolation: Filter = {
         if (!pool) return undefined;
         return {
           settings: pool,
+          onlyWith: [LISTEN_ANNOTATION],
           edit(encoding, item) {
             const service = new Document(SERVICE, encoding, item);
             if (!['NodePort', 'LoadBalancer'].includes(service.get('spec').get('type'))) return item;

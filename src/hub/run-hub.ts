@@ -143,5 +143,6 @@ async function stop(
   feeds.stop();
   upstream.stop();
   cache.upkeep.stop();
+  await within(FLUSH_TIMEOUT_MS, Promise.resolve(cache.lists.late.settled(() => true)));
   await within(CLOSE_TIMEOUT_MS, cache.store.close());
 }

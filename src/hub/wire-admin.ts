@@ -55,6 +55,8 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
     podRequests: (kubelet, starting, thorough) => proxy.requestCheck.findings(kubelet, starting, thorough),
     checkMachine: (boot, kubelet) => checkMachine(options, boot, kubelet),
     intervalMs: options.verdictInterval,
+    recorded: () => hub.cache.lists.late.settled(() => true),
+    flushed: () => store.modestFlushed(),
   });
   if (options.nodeCondition) {
     const verdict = (): Promise<Verdict> => check.verdict();

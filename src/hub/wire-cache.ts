@@ -78,7 +78,7 @@ export function wireCache(store: Store, settings: CacheSettings) {
     availability,
     eviction.admits.bind(eviction),
   );
-  const invalidation = new Invalidation(views, entries, needs);
+  const invalidation = new Invalidation(views, entries, needs, lists.late);
   // A CNI plugin reads each pod once. Its copies of pods that have gone would push out those of the oldest that still run.
   pods.on('deleted', ({ namespace, name }) => {
     if (pods.named(namespace, name)) return;

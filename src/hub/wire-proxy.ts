@@ -30,6 +30,7 @@ import { wireRequests } from './wire-requests.js';
 export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   const { authenticator, tokens, rights, upstream, outbox, clusterCheck, feeds, refills, filterInputs, issued } = hub;
   const { store, views, lists, replies, availability, viewLookups, replyLookups, guard, invalidation } = hub.cache;
+  const quotas = new Quotas(memoryShares(options.podMemory));
   const online = (): boolean => upstream.online;
   const feedAccess = new FeedAccess(tokens, rights, (caller, access) => reviewAccess(upstream, caller, access));
   const filtering = new Filtering(hub.filters, filterInputs, store);
@@ -44,11 +45,12 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
     new ApiServerBackend({
       ...{ upstream, pendingWrites, replies },
       noteStanding: callerStanding(tokens, rights, invalidation),
-      forwardList: listForwarder(views, lists),
+      forwardList: listForwarder(views, lists, quotas.turns),
       forwardWatch: watchForwarder({ upstream, views, lists, availability, refills, clusterCheck }),
       relayWatch: watchRelay({ upstream, views, replies, refills }),
       forwardObject: objectForwarder({
         ...{ views, replies, refills, log, issued },
+        late: lists.late,
         issuedTo: hub.issuedTo,
         roomOnDisk: (holder) => store.room(holder),
       }),
@@ -57,6 +59,7 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   ];
   const cacheBackend = new CacheBackend({
     ...{ views: viewLookups, replies: replyLookups, tokens, feedAccess, upstream },
+    late: lists.late,
     storeProblem: () => store.problem,
     refill(identity, { caller }, { scope }) {
       for (const view of views.of(identity, scope, selectedName(scope))) void refills.start(view, caller);
@@ -79,7 +82,6 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   });
 
   const serverConfirmed = (): boolean => upstream.confirmed;
-  const quotas = new Quotas(memoryShares(options.podMemory));
   const pipeline = new Pipeline({
     ...{ quotas, authenticator, tokens, upstream, guard, log },
     classifier: new Classifier({ node: authenticator, tokens, filtering, pendingWrites, online }),

@@ -1,5 +1,6 @@
 import { Tally } from '../base/tally.js';
-import { feedIdentity, type Needs, type NodeIdentity } from '../cache/owner.js';
+import type { Needs } from '../cache/needs.js';
+import { feedIdentity, type NodeIdentity } from '../cache/owner.js';
 import type { Entries, Entry } from '../cache/store/entries.js';
 import type { ViewKey } from '../cache/store/view-rows.js';
 import type { Views } from '../cache/store/views.js';

@@ -31,7 +31,7 @@ export type ListChunk =
   | { readonly items: readonly Buffer[]; readonly head: Buffer | undefined }
   /** The hub cannot take the reply apart. Only its bytes follow. */
   | { readonly unreadable: WireError }
-  /** The list is whole, and has been recorded. */
+  /** The list is whole. kubelet's pod list has been recorded by now. */
   | { readonly meta: ListMeta };
 
 export interface ListAnswer extends Common {
@@ -40,6 +40,8 @@ export interface ListAnswer extends Common {
   readonly chunks: AsyncIterable<ListChunk>;
   /** Set if the chunks carry the reply's own bytes. */
   readonly bytes?: 'plain' | 'gzip';
+  /** No filter applied when the reply came, so the chunks carry nothing else. */
+  readonly untouched?: boolean;
   /** The view that holds, or is recording, this list. */
   readonly view: View | undefined;
 }

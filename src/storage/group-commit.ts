@@ -89,6 +89,12 @@ export class GroupCommit {
     return last?.done ?? Promise.resolve(true);
   }
 
+  /** The same for everyone but a caller with a backlog, which must not hold up the rest. */
+  async modestFlushed(): Promise<boolean> {
+    const modest = [...this.#queues].flatMap(([holder, queue]) => (this.isCrowded(holder) ? [] : queue));
+    return (await Promise.all([this.nodeFlushed(), ...modest.map(({ done }) => done)])).every(Boolean);
+  }
+
   /** The same for everyone. Until the queue is empty, callers are not held to their part. */
   async allFlushed(): Promise<boolean> {
     this.#draining = this.#running;

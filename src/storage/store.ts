@@ -112,6 +112,11 @@ export class Store {
     return this.#open ? this.#queue.nodeFlushed() : Promise.resolve(false);
   }
 
+  /** The same for all but a caller that has a backlog. */
+  modestFlushed(): Promise<boolean> {
+    return this.#open ? this.#queue.modestFlushed() : Promise.resolve(false);
+  }
+
   async room(holder: Holder): Promise<void> {
     while (this.isCrowded(holder)) await this.#queue.progress(holder);
   }

@@ -7,6 +7,8 @@ import type { Store } from '../../storage/store.js';
 import type { Availability } from '../availability.js';
 import { type Allowance, StagedList } from '../store/staged-list.js';
 import type { View } from '../store/view.js';
+import { LateLists } from './late-lists.js';
+import type { ListOptions, ListRecording } from './list-recording.js';
 import { PagedLists } from './paged-lists.js';
 
 // How long a list waits for a busy disk before it goes on unrecorded. The watch that follows then causes a refill.
@@ -21,26 +23,6 @@ const SMALL_BYTES = 256 * 1024;
 const versionOf = ({ resourceVersion }: ListMeta): string =>
   isExplicitVersion(resourceVersion) ? resourceVersion : '';
 
-export interface ListOptions {
-  /** Who is waiting for the list. The hub's own lists can go at the disk's pace. */
-  readonly reader: keyof typeof DISK_WAITS;
-  /** Set for every page but the first. */
-  readonly continueToken?: string;
-  /** When the request was sent, by `performance.now()`, if it was a consistent read. */
-  readonly consistentAtMs?: number | undefined;
-}
-
-/** One list, or one page of a list, on its way into a view. */
-export interface ListRecording {
-  /** False once the cache has given up on this list. */
-  readonly open: boolean;
-  add(items: readonly Buffer[]): Promise<void>;
-  /** Replaces the view's content, unless a page is still to come. */
-  finish(meta: ListMeta): void;
-  /** Safe after `finish`. */
-  abandon(): void;
-}
-
 export interface ListRecorderOptions {
   readonly store: Store;
   readonly availability: Availability;
@@ -54,6 +36,7 @@ export interface ListRecorderOptions {
  * may have gone back in time. `consistentList` means that the view's objects all existed at the given moment or later.
  */
 export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: [View, sinceMs: number] }> {
+  readonly late: LateLists;
   readonly #paged = new PagedLists();
   // Only the request for a list's first page says whether it is consistent.
   readonly #consistentAtMs = new WeakMap<StagedList, number>();
@@ -61,6 +44,7 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
 
   constructor(private readonly options: ListRecorderOptions) {
     super();
+    this.late = new LateLists((view, how) => this.begin(view, how), options.store);
   }
 
   /** The version of a consistent list of this view that was asked for at the given moment or later, if one has come. */
@@ -72,7 +56,6 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
   /** The previous content of the view is served until the recording is finished. */
   begin(view: View, { reader, continueToken, consistentAtMs }: ListOptions): ListRecording {
     const { store, availability, allowance, isUrgent } = this.options;
-    const { eachMs, totalMs } = DISK_WAITS[reader];
     let waitedMs = 0;
     let staged: StagedList | undefined;
     if (continueToken) staged = this.#paged.take(view, continueToken);
@@ -89,7 +72,7 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
         return staged?.open ?? false;
       },
       abandon,
-      async add(items) {
+      async add(items, waiter = reader) {
         try {
           staged?.add(items);
         } catch {
@@ -99,6 +82,7 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
         }
         if (!staged?.open || staged.writtenBytes < SMALL_BYTES || !store.isCrowded(view.holder) || isUrgent(view))
           return;
+        const { eachMs, totalMs } = DISK_WAITS[waiter];
         const startedMs = performance.now();
         const late = (await within(eachMs, store.room(view.holder))) === TIMED_OUT;
         waitedMs += performance.now() - startedMs;

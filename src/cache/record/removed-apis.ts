@@ -1,6 +1,7 @@
 import type { KubeRequest, ResourceRequest } from '../../kube/request.js';
 import { resourceName, selectedName, splitKey } from '../../kube/scope.js';
-import { feedIdentity, type Needs, type NodeIdentity } from '../owner.js';
+import type { Needs } from '../needs.js';
+import { feedIdentity, type NodeIdentity } from '../owner.js';
 import type { Entries, Entry } from '../store/entries.js';
 import type { View } from '../store/view.js';
 import type { Views } from '../store/views.js';

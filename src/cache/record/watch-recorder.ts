@@ -1,16 +1,19 @@
 import { Bell } from '../../base/bell.js';
 import { Budget, type Claim } from '../../base/budget.js';
 import { MIB } from '../../base/sizes.js';
+import { within } from '../../base/timeout.js';
 import type { WatchEvent } from '../../kube/codec.js';
 import type { WatchRequest } from '../../kube/request.js';
 import { isExplicitVersion, newest } from '../../kube/resource-version.js';
 import type { Availability } from '../availability.js';
 import { type Change, changesIn } from '../store/history.js';
 import type { View, ViewEvent } from '../store/view.js';
-import type { ListRecorder, ListRecording } from './list-recorder.js';
+import type { ListRecorder } from './list-recorder.js';
+import type { ListRecording } from './list-recording.js';
 
 // Changes kept while the view is refilled, so that a busy watch can still join on to the new list.
 const MAX_BACKLOG_BYTES = MIB;
+const LATE_LIST_MS = 3000;
 // All the watches of this process share it. One whose backlog does not fit needs a newer list.
 const BACKLOGS = new Budget({ node: 16 * MIB, oneCaller: 2 * MIB, allCallers: 4 * MIB });
 
@@ -48,6 +51,8 @@ export class WatchRecorder {
   #phase: Phase;
   readonly #unfollow: () => void;
   readonly #backlog: Claim;
+  /** The list that this watch follows on from, while it is still being recorded. */
+  #lateList: Promise<unknown> | undefined;
 
   /** Make it once the API server has answered. `startedMs` is when the request came, by `performance.now()`. */
   constructor(
@@ -59,6 +64,12 @@ export class WatchRecorder {
   ) {
     this.#unfollow = view.follow(this.#viewChanged);
     this.#backlog = BACKLOGS.claim(view.holder);
+    this.#lateList = lists.late
+      .settled((key) => key === view.key)
+      ?.then(() => {
+        this.#lateList = undefined;
+        this.#apply();
+      });
     view.touch();
     if (request.start === 'streaming-list') {
       const consistentAtMs = request.resourceVersion === '' ? startedMs : undefined;
@@ -77,7 +88,7 @@ export class WatchRecorder {
   /** The version that a list must have at least ("" for any) before this watch is recorded, if it needs one. */
   get gap(): string | undefined {
     const phase = this.#phase;
-    if (phase.is === 'listing' || this.view.evicted) return undefined;
+    if (phase.is === 'listing' || this.view.evicted || this.#lateList) return undefined;
     return this.joined ? undefined : phase.from;
   }
 
@@ -90,13 +101,17 @@ export class WatchRecorder {
   async record(events: readonly WatchEvent[]): Promise<void> {
     const rest = this.#phase.is === 'listing' ? await this.#list(this.#phase.list, events) : events;
     const { changes, resourceVersion } = changesIn(this.view.codec, rest);
+    const bytes = changes.reduce((sum, change) => sum + change.item.length, 0);
+    // A backlog that overflowed would make the list that is being recorded useless.
+    const held = this.#phase.is === 'following' ? this.#phase.bytes : 0;
+    if (this.#lateList && held + bytes > MAX_BACKLOG_BYTES) await within(LATE_LIST_MS, this.#lateList);
     const phase = this.#phase;
     if (resourceVersion === undefined || phase.is === 'listing') return;
     const versions = [...changes.map((change) => change.resourceVersion), resourceVersion];
     if (versions.every(isExplicitVersion)) {
       phase.to = versions.reduce(newest, phase.to);
       for (const change of changes) phase.backlog.push(change);
-      phase.bytes += changes.reduce((sum, change) => sum + change.item.length, 0);
+      phase.bytes += bytes;
     } else if (changes.length > 0) {
       // Some aggregated APIs state no versions, so only a list can tell what their changes have led to.
       this.#phase = awaitingList();
@@ -112,6 +127,11 @@ export class WatchRecorder {
 
   close(): void {
     if (this.#phase.is === 'listing') this.#phase.list.abandon();
+    // The changes that it has seen still belong after that list.
+    if (this.#lateList) {
+      void this.#lateList.then(() => this.close());
+      return;
+    }
     this.#unfollow();
     this.#apply();
     this.#phase = awaitingList();

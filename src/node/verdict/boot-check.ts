@@ -12,6 +12,7 @@ import { type ReplayedBoot, replayBoot } from './replay-boot.js';
 const EXPIRY_WARNING_MS = 30 * 24 * 3_600_000;
 // Longer than a call to the container runtime may take, so that the finding names the runtime if it hangs.
 const CHECK_TIMEOUT_MS = 15_000;
+const RECORDING_TIMEOUT_MS = 5000;
 const RECENT_MS = 1000;
 const POLLER_TIMEOUT_MS = 500;
 // A replay reads every pod and what it mounts, so a result is kept until the cache changes, or for this long.
@@ -34,6 +35,10 @@ export interface BootCheckOptions {
   readonly intervalMs: number;
   /** What would fail of the requests that pods themselves make. It changes without `needs.revision`. */
   podRequests(kubelet: KubeletReplay, pods: ReplayedBoot['pods'], thorough: boolean): Promise<readonly Finding[]>;
+  /** Resolves when the lists that clients have been sent are in the cache, if any are still on their way there. */
+  recorded(): Promise<unknown> | undefined;
+  /** Resolves to whether what the cache holds now has reached the disk. */
+  flushed(): Promise<boolean>;
   /** Those that kubelet shows or checks. */
   certificates(): readonly Certificate[];
   /** Why a key or certificate that is in memory now may not be on the disk for the next start. */
@@ -93,6 +98,8 @@ export class BootCheck {
     const { identity, name } = node;
     if (!identity) return this.#stopped(finding('NoCredential'));
     if (!name) return this.#stopped(finding('CheckFailed', "the node's name is not known; set --node-name"));
+    const recording = this.options.recorded();
+    if (recording) await within(RECORDING_TIMEOUT_MS, recording);
     const surroundings = this.#surroundings();
     const { accept } = presence;
     const basis = JSON.stringify([identity, name, accept, guard.intact, needs.revision]);
@@ -113,6 +120,9 @@ export class BootCheck {
       ...machine.findings,
       ...(await this.options.podRequests(kubelet, kept.pods, thorough)),
     ];
+    // What was read may have come from the queue of writes, which a power cut would lose.
+    if (!(await this.options.flushed()))
+      findings.push(finding('CheckFailed', 'the disk has not taken the latest changes'));
     return verdictFrom(findings, kept.pods.length);
   }
 

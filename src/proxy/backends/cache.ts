@@ -1,7 +1,9 @@
+import { within } from '../../base/timeout.js';
 import { bypassOf } from '../../cache/admission.js';
 import type { Lookup, Miss, Reader, Replayed, Source } from '../../cache/lookup/lookup.js';
 import type { ReplyLookups } from '../../cache/lookup/reply-lookups.js';
 import { canAnswer, type ViewLookups } from '../../cache/lookup/view-lookups.js';
+import type { LateLists } from '../../cache/record/late-lists.js';
 import type { BearerToken } from '../../identity/bearer-token.js';
 import type { FeedAccess } from '../../identity/feed-access.js';
 import type { KnownTokens } from '../../identity/known-tokens.js';
@@ -14,9 +16,12 @@ import { HIT_HEADERS, replayHeaders } from '../headers.js';
 import { listFromView, type Origin, watchFromView } from './from-view.js';
 import { whenLinkReturns, whileLinkIsDown } from './link-return.js';
 
+const LATE_LIST_MS = 30_000;
+
 export interface CacheBackendOptions {
   readonly views: ViewLookups;
   readonly replies: ReplyLookups;
+  readonly late: LateLists;
   readonly tokens: KnownTokens;
   readonly feedAccess: FeedAccess;
   readonly upstream: Upstream;
@@ -39,7 +44,7 @@ export class CacheBackend implements Backend {
   constructor(private readonly options: CacheBackendOptions) {}
 
   async answer(exchange: Exchange, { signal }: Attempt): Promise<Answer | Declined> {
-    const { views, tokens, storeProblem } = this.options;
+    const { views, late, tokens, storeProblem } = this.options;
     const { admission, caller } = exchange;
     if (!isRead(exchange)) return NOT_MINE;
     if (admission.bypass) return { declined: admission.bypass };
@@ -47,6 +52,9 @@ export class CacheBackend implements Backend {
     if (caller.kind === 'token' && !tokens.honours(caller.token)) {
       return refused(new Refusal(401, 'the token has expired or its pod has gone, and the API server is out of reach'));
     }
+    // The caller may have been sent a list just before the link went.
+    const recording = late.settledFor(admission.identity, exchange.request);
+    if (recording) await within(LATE_LIST_MS, recording);
     // It is held as it is read, and once more as it is sent.
     const makeRoom = (bytes: number): Promise<void> | undefined => exchange.quota.hold(2 * bytes);
     const result = await this.#find(exchange, { identity: admission.identity, makeRoom }, signal);

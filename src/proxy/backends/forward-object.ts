@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import type { Holder } from '../../base/budget.js';
 import { within } from '../../base/timeout.js';
 import { holderOf } from '../../cache/owner.js';
+import type { LateLists } from '../../cache/record/late-lists.js';
 import { type ReplyRecorder, tableMeta } from '../../cache/record/reply-recorder.js';
 import type { WholeReply } from '../../cache/store/entries.js';
 import type { Views } from '../../cache/store/views.js';
@@ -32,6 +33,7 @@ export type ObjectForwarder = (exchange: Exchange, reply: UpstreamReply) => Prom
 export interface ObjectForwarderOptions {
   readonly views: Views;
   readonly replies: ReplyRecorder;
+  readonly late: LateLists;
   readonly refills: ViewRefills;
   readonly log: Logger;
   /** Resolves when the disk has caught up with this holder's writes. */
@@ -60,6 +62,7 @@ export function passThrough(
 export function objectForwarder({
   views,
   replies,
+  late,
   refills,
   log,
   roomOnDisk,
@@ -83,6 +86,12 @@ export function objectForwarder({
       const reviewed = issuedTo(caller.token.podUid, text).then((replaces) => replaces && store());
       await within(REVIEW_TIMEOUT_MS, reviewed);
     } else store();
+    // A list that is still to be recorded may hold the object, and would bring it back.
+    if (request.verb === 'delete' || reply.status === 404)
+      late
+        .settledFor(identity, request)
+        ?.then(store)
+        .catch(() => {});
     if (text && caller.kind === 'node') await within(REVIEW_TIMEOUT_MS, issued(text));
     if (request.verb === 'list' && reply.status === 200 && tableMeta(reply.body).continue) listInstead(exchange);
   }

@@ -20,7 +20,7 @@ export async function writeList(
   gate: PodGate | undefined,
   signal: AbortSignal,
 ): Promise<void> {
-  const chain = chainFor(exchange.filters, answer.representation.form);
+  const chain = answer.untouched ? undefined : chainFor(exchange.filters, answer.representation.form);
   const verbatim = !chain && answer.bytes !== undefined;
   const headers =
     verbatim && answer.bytes === 'gzip' ? { ...answer.headers, 'content-encoding': 'gzip' } : answer.headers;
