@@ -6,19 +6,64 @@ cd "$(dirname "$0")/.."
 out=$(realpath -m "${1:-build}")
 arch=${2:-$(node -p process.arch)}
 
-# The Node.js that the tarball carries, and the SHA-256 of its bin/node. Node.js 24 is supported until April 2028.
-node_version=24.24.0
-case $arch in
-  x64) node_sha256=33a44002e9325102d5c6b62ded489d780fa5de598991538bc3c83187718ce48f ;;
-  arm64) node_sha256=b8f5804352b9aa4f85b08680b5f0f9d98b3fa1f8962ba6666b81bc9d4e1bc04d ;;
-  *) echo "There is no tarball for $arch. Name x64 or arm64 after the folder." >&2; exit 1 ;;
-esac
+pins=scripts/runtime-x64.txt
+node_version=$(sed -n 's/^nodejs=\([^=]*\)=.*/\1/p' "$pins")
 tarball=$out/holdfast-$(node -p 'require("./package.json").version')-linux-$arch.tar.gz
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 root=$stage/holdfast
-mkdir -p "$root/bin" "$root/runtime" "$out"
+runtime=$root/runtime
+mkdir -p "$root/bin" "$runtime/licenses" "$out"
+
+fail() {
+  echo "$*" >&2
+  exit 1
+}
+
+node_from_conda_forge() {
+  local prefix=$stage/conda package sha256 libraries library specs=()
+  command -v micromamba >/dev/null || fail "The x64 tarball takes its Node.js from conda-forge. Put micromamba on the PATH."
+  grep -v '^#' "$pins" >"$runtime/licenses/packages.txt"
+  while read -r package sha256 _; do specs+=("${package}[sha256=$sha256]"); done <"$runtime/licenses/packages.txt"
+  # OpenSSL's folder is written into its library as PREFIX/ssl. Left in $stage, it would let any user of a node give
+  # the hub a configuration. /etc/ssl is where the system's is.
+  micromamba create --yes --override-channels --channel conda-forge --platform linux-64 --no-deps \
+    --relocate-prefix /etc --prefix "$prefix" "${specs[@]}" >"$stage/log" 2>&1 ||
+    fail "$(tail -n 20 "$stage/log")"$'\n'"micromamba could not get the packages in $pins with those checksums."
+
+  # The program looks for its libraries in lib/ beside it.
+  install -m 755 "$prefix/bin/node" "$runtime/node"
+  while read -r package _ libraries; do
+    for library in $libraries; do install -D -m 644 "$prefix/lib/$library" "$runtime/lib/$library"; done
+    local unpacked licenses
+    unpacked=$(node -p 'require(process.argv[1]).extracted_package_dir' "$prefix/conda-meta/${package//=/-}.json")
+    # SQLite, which is in the public domain, has neither.
+    for licenses in "$unpacked"/{info,share}/licenses; do
+      [ ! -d "$licenses" ] || cp -rLT "$licenses" "$runtime/licenses/${package%%=*}"
+    done
+  done <"$runtime/licenses/packages.txt"
+}
+
+node_that_runs_this() {
+  local found node
+  found=$(node -p 'const { variables } = process.config;
+    const shared = Object.keys(variables).some((key) => key.startsWith("node_shared") && variables[key] === true);
+    `${process.version} for ${process.platform}-${process.arch}${shared ? " with shared libraries" : ""}`')
+  [ "$found" = "v$node_version for linux-$arch" ] ||
+    fail "The $arch tarball carries the Node.js that builds it, which is $found." \
+      "On an $arch machine, put v$node_version from nodejs.org first on the PATH."
+  node=$(node -p process.execPath)
+  install -m 755 "$node" "$runtime/node"
+  install -D -m 644 "${node%/*}/../LICENSE" "$runtime/licenses/nodejs/LICENSE"
+}
+
+case $arch in
+  x64) node_from_conda_forge ;;
+  arm64) node_that_runs_this ;;
+  *) fail "There is no tarball for $arch. Name x64 or arm64 after the folder." ;;
+esac
+
 cp -r dist deploy docs package.json package-lock.json README.md LICENSE "$root"
 (cd "$root" && npm ci --omit=dev --ignore-scripts --prefer-offline --no-audit --no-fund --loglevel=error >&2)
 # LevelDB comes built for every platform, and with its sources.
@@ -26,15 +71,6 @@ level=$root/node_modules/classic-level
 find "$level/prebuilds" -mindepth 1 -maxdepth 1 ! -name "linux-$arch" -exec rm -r {} +
 find "$level/deps" -type f ! -name LICENSE ! -name COPYING -delete
 
-package=node-linux-$arch@$node_version
-packed=$(cd "$stage" && npm pack "$package" --prefer-offline --ignore-scripts --loglevel=error)
-tar --extract --gzip --file "$stage/$packed" --directory "$stage" package/bin/node package/LICENSE
-sha256sum --check --status <<<"$node_sha256  $stage/package/bin/node" || {
-  echo "The node in $package does not have the checksum in $0. Check which registry npm uses." >&2
-  exit 1
-}
-install -m 755 "$stage/package/bin/node" "$root/runtime/node"
-install -m 644 "$stage/package/LICENSE" "$root/runtime/LICENSE"
 cat >"$root/bin/holdfast" <<'LAUNCHER'
 #!/bin/sh
 root=$(dirname "$(readlink -f "$0")")/..

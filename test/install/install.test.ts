@@ -1,6 +1,6 @@
-import { mkdir, mkdtemp, readFile, rm, symlink, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, readdir, readFile, rm, symlink, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { pod } from '../support/fake/objects.js';
@@ -58,9 +58,29 @@ test('and from the tarball, through a link, with no Node on the PATH', async () 
   await expectMainJob(join(bin, 'holdfast'), { PATH: bin });
 });
 
-test('the tarball carries the pinned Node.js, whichever one built it', async () => {
-  const [, pinned] = /^node_version=(.+)$/m.exec(await readFile(join(CHECKOUT, 'scripts/tarball.sh'), 'utf8'));
-  expect(await run(join(await tarballRoot, 'runtime/node'), ['--version'])).toBe(`v${pinned}\n`);
+test('the tarball carries the pinned Node.js, with just the libraries that it loads and their licences', async () => {
+  const runtime = join(await tarballRoot, 'runtime');
+  const pins = await readFile(join(CHECKOUT, 'scripts/runtime-x64.txt'), 'utf8');
+  const ask = 'JSON.stringify([process.versions.node, process.report.getReport().sharedObjects])';
+  const [version, loaded] = JSON.parse(await run(join(runtime, 'node'), ['-p', ask]));
+  expect(pins).toContain(`\nnodejs=${version}=`);
+  const ofGlibc = /^(linux-vdso|ld-linux.*|lib(c|m|dl|rt|pthread))\.so/;
+  const others = loaded.filter((path) => !ofGlibc.test(basename(path))).map((path) => join(path));
+  expect(others.sort()).toEqual((await readdir(join(runtime, 'lib'))).map((name) => join(runtime, 'lib', name)).sort());
+  const packages = pins.match(/^[\w-]+(?==)/gm).filter((name) => name !== 'libsqlite');
+  expect(await readdir(join(runtime, 'licenses'))).toEqual(expect.arrayContaining(packages));
+});
+
+test("its OpenSSL looks in the system's folder, and not where the tarball was built", async () => {
+  const library = await readFile(join(await tarballRoot, 'runtime/lib/libcrypto.so.3'), 'latin1');
+  expect(library.match(/(OPENSSL|MODULES)DIR: "[^"]*"/g).sort()).toEqual([
+    'MODULESDIR: "/etc/lib/ossl-modules"',
+    'OPENSSLDIR: "/etc/ssl"',
+  ]);
+});
+
+test('the arm64 tarball is not built with any Node.js but its own', async () => {
+  await expect(run(join(CHECKOUT, 'scripts/tarball.sh'), [dir, 'arm64'])).rejects.toThrow(/from nodejs.org first/);
 });
 
 test("systemd accepts the units and kubelet's drop-in, and rates the sandbox OK", async () => {
