@@ -4,6 +4,7 @@ import type { Log } from '../base/log.js';
 import type { Credential, CredentialSource } from './credential.js';
 import { type FilesRead, type LoadedCredential, loadCredential, type NodeFiles } from './credential-loader.js';
 import { readSmallFile, reasonOf } from './files.js';
+import type { Kubeconfig } from './kubeconfig.js';
 
 export { caKeyIds, keyIdOf } from './pem.js';
 
@@ -18,6 +19,7 @@ export class CredentialFiles implements CredentialSource {
   readonly #listeners: (() => void)[] = [];
   #current: Credential;
   #problem: string | undefined;
+  #corrections = '';
   #files: FilesRead;
   #lastRead: Promise<void> = Promise.resolve();
   #readIsWaiting = false;
@@ -36,6 +38,7 @@ export class CredentialFiles implements CredentialSource {
     this.#current = loaded.credential;
     this.#files = files;
     this.#report(loaded.problem);
+    this.#advise(loaded.kubeconfig);
     this.#timer = setInterval(() => {
       if (!this.#readIsWaiting) void this.refresh();
     }, POLL_INTERVAL_MS).unref();
@@ -76,8 +79,9 @@ export class CredentialFiles implements CredentialSource {
     if (!(await this.#filesChanged())) return;
     this.#files = new Map();
     try {
-      const { credential, problem } = await loadCredential(this.#path, this.#files, this.#node);
+      const { kubeconfig, credential, problem } = await loadCredential(this.#path, this.#files, this.#node);
       this.#report(problem);
+      this.#advise(kubeconfig);
       if (problem === undefined || !losesPart(this.#current, credential)) this.#adopt(credential);
     } catch (error) {
       this.#report(reasonOf(error));
@@ -104,6 +108,14 @@ export class CredentialFiles implements CredentialSource {
         this.#log.warn({ reason: reasonOf(error) }, 'could not put the new credential to use');
       }
     }
+  }
+
+  #advise(kubeconfig: Kubeconfig): void {
+    const corrections = kubeconfig.corrections.join('; ');
+    if (corrections !== '' && corrections !== this.#corrections) {
+      this.#log.warn({ kubeconfig: this.#path, corrections }, 'using a kubeconfig that kubectl would refuse');
+    }
+    this.#corrections = corrections;
   }
 
   #report(problem: string | undefined): void {

@@ -1,4 +1,5 @@
 import { dirname, resolve } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
 import { parseDocument } from 'yaml';
 import { InputError } from '../base/input-error.js';
 import { type ExecConfig, readExecConfig } from './exec-config.js';
@@ -26,9 +27,13 @@ export interface Kubeconfig {
   readonly exec: ExecConfig | undefined;
   /** The Impersonate-* headers for `as` and its companions. */
   readonly impersonation: Readonly<Record<string, string | string[]>> | undefined;
+  /** What to correct so that kubectl would take the file too. A release accepted these, so none may stop a start. */
+  readonly corrections: readonly string[];
 }
 
 const USE_CREDENTIAL = 'give the user client-certificate and client-key, a token, or an exec plugin';
+// The first release took any empty value in these fields for none.
+const EMPTY: Fields = { 'proxy-url': '', username: '', password: '', as: '', 'as-uid': '', 'as-groups': [] };
 
 export function kubeconfigError(path: string, message: string): InputError {
   return new InputError(`kubeconfig ${path}: ${message}`);
@@ -41,11 +46,16 @@ export function parseKubeconfig(path: string, content: FileContent): Kubeconfig 
       throw new InputError(`cannot be read (${content.failure}); point --kubeconfig at the node's kubeconfig`);
     }
     const root = parseYaml(content.text);
-    const context = entry(root, 'context', currentContextName(root));
-    const cluster = entry(root, 'cluster', text(context, 'cluster'));
+    const corrections: string[] = [];
+    const context = entry(root, 'context', currentContextName(root, corrections));
+    const cluster = withoutWrongEmpties(entry(root, 'cluster', text(context, 'cluster')), corrections);
     const directory = dirname(path);
-    const user = entry(root, 'user', text(context, 'user'));
-    return { ...readCluster(cluster, directory), ...readUser(user, cluster, directory) };
+    const user = withoutWrongEmpties(entry(root, 'user', text(context, 'user')), corrections);
+    return {
+      ...readCluster(cluster, directory, corrections),
+      ...readUser(user, cluster, directory, corrections),
+      corrections,
+    };
   } catch (error) {
     throw error instanceof InputError ? kubeconfigError(path, error.message) : error;
   }
@@ -73,10 +83,24 @@ function parseYaml(source: string): Fields {
   return root;
 }
 
-function currentContextName(root: Fields): string {
+function currentContextName(root: Fields, corrections: string[]): string | undefined {
   const current = text(root, 'current-context');
   if (current !== undefined) return current;
-  throw new InputError('has no current-context; choose one with `kubectl config use-context`');
+  const [only, ...others] = list(root, 'contexts');
+  if (only === undefined) throw new InputError('has no contexts; add one with `kubectl config set-context`');
+  if (others.length > 0) {
+    throw new InputError('has several contexts and no current-context; choose one with `kubectl config use-context`');
+  }
+  corrections.push('set current-context to the name of its one context');
+  return text(only, 'name');
+}
+
+function withoutWrongEmpties(fields: Fields, corrections: string[]): Fields {
+  const wrong = Object.keys(EMPTY).filter(
+    (field) => !isSet(fields[field]) && !isDeepStrictEqual(fields[field] ?? EMPTY[field], EMPTY[field]),
+  );
+  corrections.push(...wrong.map((field) => `remove the empty ${field}`));
+  return Object.fromEntries(Object.entries(fields).filter(([field]) => !wrong.includes(field)));
 }
 
 function entry(root: Fields, kind: 'context' | 'cluster' | 'user', name: string | undefined): Fields {
@@ -91,8 +115,9 @@ function entry(root: Fields, kind: 'context' | 'cluster' | 'user', name: string 
 function readCluster(
   cluster: Fields,
   directory: string,
+  corrections: string[],
 ): Pick<Kubeconfig, 'server' | 'tlsServerName' | 'proxyUrl' | 'ca'> {
-  const server = serverUrl(text(cluster, 'server'));
+  const server = serverUrl(text(cluster, 'server'), corrections);
   if (isTrue(cluster['insecure-skip-tls-verify'])) {
     throw new InputError(
       "insecure-skip-tls-verify would let anyone pose as the API server; remove it and set certificate-authority to the cluster's CA",
@@ -112,13 +137,13 @@ function proxyUrl(url: string | undefined): string | undefined {
   throw new InputError('proxy-url is not an http, https or socks5 URL; write it as http://HOST:PORT');
 }
 
-function serverUrl(server: string | undefined): string {
+function serverUrl(server: string | undefined, corrections: string[]): string {
   if (server === undefined) throw new InputError('the cluster has no server; set it to https://HOST:PORT');
   // kubectl takes a bare HOST:PORT for plain HTTP.
-  if (!server.includes('://') || !URL.canParse(server)) {
-    throw new InputError('server is not a URL; write it as https://HOST:PORT');
-  }
-  const url = new URL(server);
+  const withScheme = server.includes('://') ? server : `https://${server}`;
+  if (withScheme !== server) corrections.push('begin server with https://');
+  if (!URL.canParse(withScheme)) throw new InputError('server is not a URL; write it as https://HOST:PORT');
+  const url = new URL(withScheme);
   if (url.protocol !== 'https:') {
     throw new InputError(`server uses ${url.protocol}//, which cannot protect credentials; use its https:// address`);
   }
@@ -132,11 +157,11 @@ function serverUrl(server: string | undefined): string {
 
 type User = Pick<Kubeconfig, 'client' | 'token' | 'tokenFile' | 'basicAuth' | 'exec' | 'impersonation'>;
 
-function readUser(user: Fields, cluster: Fields, directory: string): User {
+function readUser(user: Fields, cluster: Fields, directory: string, corrections: string[]): User {
   if (isSet(user['auth-provider'])) {
     throw new InputError(`an auth-provider is not supported; remove it and ${USE_CREDENTIAL}`);
   }
-  const client = readClient(user, directory);
+  const client = readClient(user, directory, corrections);
   const token = text(user, 'token')?.trim() || undefined;
   const tokenFile = filePath(user, 'tokenFile', 'token', directory);
   if (token !== undefined && !isToken(token)) {
@@ -158,12 +183,13 @@ function readUser(user: Fields, cluster: Fields, directory: string): User {
   };
 }
 
-function readClient(user: Fields, directory: string): Kubeconfig['client'] {
+function readClient(user: Fields, directory: string, corrections: string[]): Kubeconfig['client'] {
   const cert = pemSource(user, 'client-certificate', directory);
   const key = pemSource(user, 'client-key', directory);
   if (cert === undefined) return undefined;
-  if (key !== undefined) return { cert, key };
-  throw new InputError('the user has a certificate and no key; set client-key, even if one file holds both');
+  if (key === undefined)
+    corrections.push('set client-key or client-key-data, even if the certificate has the key beside it');
+  return { cert, key: key ?? cert };
 }
 
 function readImpersonation(user: Fields): Kubeconfig['impersonation'] {

@@ -35,8 +35,12 @@ export interface Setup {
   env?: Record<string, string>;
 }
 
-/** Both accept; both refuse, and the hub says why; or they differ, and docs/connecting.md lists the case by name. */
-export type Expected = 'accepted' | RegExp | { onlyHubRefuses: RegExp } | 'only kubectl refuses';
+/**
+ * Both accept; both refuse, and the hub says why; or they differ, and docs/connecting.md lists the case by name.
+ * `hubOnlyWarns` is for what kubectl refuses and a release of the hub accepted.
+ */
+export type Expected =
+  'accepted' | RegExp | { onlyHubRefuses: RegExp } | { hubOnlyWarns: RegExp } | 'only kubectl refuses';
 
 export async function writeSetup(cluster: ClusterClient, setup: Setup): Promise<string> {
   const dir = await mkdtemp(join(cluster.access.dir, 'reach-'));
@@ -68,12 +72,15 @@ export function throughKubectl(cluster: ClusterClient, kubeconfig: string): Prom
   );
 }
 
-export async function throughHub(kubeconfig: string): Promise<Outcome> {
+export async function throughHub(kubeconfig: string, warnings: string[] = []): Promise<Outcome> {
   const log = pino({ enabled: false });
   let files: CredentialFiles | undefined;
   let upstream: Upstream | undefined;
   try {
-    files = await CredentialFiles.open(kubeconfig, log);
+    files = await CredentialFiles.open(kubeconfig, {
+      info() {},
+      warn: (fields) => warnings.push(JSON.stringify(fields)),
+    });
     const login = new Login(files, log);
     upstream = new Upstream({
       ...{ servers: [new URL(files.current.server)], lbMode: 'priority', timings: TIMINGS, userAgent: 'holdfast' },
@@ -94,18 +101,22 @@ export async function throughHub(kubeconfig: string): Promise<Outcome> {
 export async function compare(cluster: ClusterClient, name: string, setup: Setup, expected: Expected) {
   const kubeconfig = await writeSetup(cluster, setup);
   for (const [variable, value] of Object.entries(setup.env ?? {})) vi.stubEnv(variable, value);
-  const both = Promise.all([throughKubectl(cluster, kubeconfig), throughHub(kubeconfig)]);
+  const warnings: string[] = [];
+  const both = Promise.all([throughKubectl(cluster, kubeconfig), throughHub(kubeconfig, warnings)]);
   const [kubectl, hub] = await both.finally(() => vi.unstubAllEnvs());
   const accepted = { user: expect.objectContaining({ username: expect.any(String) }) };
   const refused = (why = /./) => ({ refusal: expect.stringMatching(why) });
   if (expected === 'accepted') {
     expect(kubectl).toEqual(accepted);
     expect(hub).toEqual(kubectl);
+    expect(warnings.join()).not.toContain('corrections');
   } else if (expected instanceof RegExp) {
     expect({ kubectl, hub }).toEqual({ kubectl: refused(), hub: refused(expected) });
   } else {
+    if (typeof expected === 'object' && 'hubOnlyWarns' in expected)
+      expect(warnings).toEqual([expect.stringMatching(expected.hubOnlyWarns)]);
     expect({ kubectl, hub }).toEqual(
-      expected === 'only kubectl refuses'
+      expected === 'only kubectl refuses' || 'hubOnlyWarns' in expected
         ? { kubectl: refused(), hub: accepted }
         : { kubectl: accepted, hub: refused(expected.onlyHubRefuses) },
     );

@@ -85,6 +85,7 @@ describe("the server's certificate", () => {
 describe('the cluster', () => {
   const having = (fields: object, more = {}): Setup => ({ cluster: fields, user: byToken, ...more });
   const noCa = { 'certificate-authority-data': undefined };
+  const contexts = ['x', 'y'].map((name) => ({ name, context: { cluster: 'c', user: 'u' } }));
   const caFile = { files: { 'pki/ca.crt': cluster.ca } };
   test.for<Case>([
     ['an IPv6 address', having({ server: `https://[::1]:${relay.address().port}` }), 'accepted'],
@@ -93,7 +94,7 @@ describe('the cluster', () => {
     ['an address that the certificate lacks', having({ 'tls-server-name': '::2' }), /does not match/],
     ['a tls-server-name with a leading dot', having({ 'tls-server-name': '.default.svc' }), /does not match/],
     ['a path prefix', having({ server: `${PREFIXED}/` }), 'accepted'],
-    ['a server with no scheme', having({ server: `127.0.0.1:${cluster.port}` }), /write it as https:/],
+    ['a server with no scheme', having({ server: `127.0.0.1:${cluster.port}` }), { hubOnlyWarns: /with https:/ }],
     ['a CA by a relative path', having({ ...noCa, 'certificate-authority': 'pki/ca.crt' }, caFile), 'accepted'],
     ['a CA both by path and inline', having({ 'certificate-authority': 'pki/ca.crt' }, caFile), /remove one/],
     ['a CA file that is missing', having({ ...noCa, 'certificate-authority': 'ca.crt' }), /cannot be read/],
@@ -103,7 +104,12 @@ describe('the cluster', () => {
       'accepted',
     ],
     ["no CA, and the system's do not", having(noCa), /did not sign/],
-    ['no current-context', having({}, { root: { 'current-context': '' } }), /use-context/],
+    [
+      'one context and no current-context',
+      having({}, { root: { 'current-context': '' } }),
+      { hubOnlyWarns: /set current-context/ },
+    ],
+    ['two contexts and no current-context', having({}, { root: { 'current-context': '', contexts } }), /use-context/],
     [
       'insecure-skip-tls-verify',
       having({ ...noCa, 'insecure-skip-tls-verify': true }),
@@ -159,7 +165,17 @@ describe('the user', async () => {
       { user: { 'client-certificate': 'node.pem', 'client-key': 'node.pem' }, ...oneFile },
       'accepted',
     ],
-    ['the same, with no client-key', { user: { 'client-certificate': 'node.pem' }, ...oneFile }, /set client-key/],
+    [
+      'one file for both, and no client-key',
+      { user: { 'client-certificate': 'node.pem' }, ...oneFile },
+      { hubOnlyWarns: /set client-key/ },
+    ],
+    ['a certificate and no key at all', { user: { 'client-certificate-data': base64(node.cert) } }, /private key/],
+    [
+      'an empty field of the wrong type',
+      { user: { ...byToken, 'as-groups': '' } },
+      { hubOnlyWarns: /empty as-groups/ },
+    ],
     ['a wrong token', { user: { token: 'wrong' } }, /401/],
     [
       'a tokenFile beside a wrong token',

@@ -62,9 +62,10 @@ describe('a kubeconfig as people have it gives the same credential', () => {
       },
     ],
   ])('%s', async ([, content]) => {
-    const files = await (await scratch()).open(content);
+    const { open, log } = await scratch();
+    const files = await open(content);
     expect(files.current).toEqual(expected);
-    expect(files.problem).toBeUndefined();
+    expect([files.problem, log.warn.mock.calls]).toEqual([undefined, []]);
   });
 
   test('paths relative to the file, naming PEMs with comments, a BOM and CRLF', async () => {
@@ -77,7 +78,27 @@ describe('a kubeconfig as people have it gives the same credential', () => {
   });
 });
 
+test('what a release accepted and kubectl refuses still works, with one warning that says what to correct', async () => {
+  const { open, write, log } = await scratch();
+  const loose = (fields = {}) => ({
+    ...kubeconfig(
+      { ...cluster, server: '127.0.0.1:6443', 'proxy-url': {}, ...fields },
+      { 'client-certificate-data': base64(node.key + node.cert), 'as-groups': '', username: [] },
+    ),
+    'current-context': '',
+  });
+  const files = await open(loose());
+  expect([files.current, files.problem]).toEqual([expected, undefined]);
+  await write('kubelet.conf', loose({ 'tls-server-name': 'kubernetes' }));
+  await files.refresh();
+  expect(files.current.tlsServerName).toBe('kubernetes');
+  expect(log.warn.mock.calls.map(([{ corrections }]) => corrections)).toEqual([
+    expect.stringMatching(/^set current-context.*proxy-url.*username.*as-groups.*https:.*set client-key/),
+  ]);
+});
+
 test.for([
+  ['localhost:6443/', 'https://localhost:6443'],
   ['https://localhost:6443/', 'https://localhost:6443'],
   ['https://localhost/k8s/clusters/c-1/', 'https://localhost/k8s/clusters/c-1'],
   ['https://[::1]:6443', 'https://[::1]:6443'],
@@ -148,7 +169,6 @@ describe('a bad kubeconfig gets one line with the cause, the cure and no secret'
     ['a bad server', withCluster({ server: 'https://localhost:port' }), /not a URL/],
     ['plain HTTP', withCluster({ server: 'http://127.0.0.1:8080' }), /uses http:/],
     ['a password in the URL', withCluster({ server: `https://me:${TOKEN}@localhost` }), /basic authentication/],
-    ['a server with no scheme', withCluster({ server: 'localhost:6443' }), /write it as https:/],
     ['a missing CA file', kubeconfig({ 'certificate-authority': 'ca.crt' }, user), /ca\.crt cannot be read/],
     ['a key for a CA', withCluster({ 'certificate-authority-data': base64(node.key) }), /holds no PEM certificate/],
     ['two CAs', withCluster({ 'certificate-authority': 'ca.crt' }), /both certificate-authority and/],
@@ -163,7 +183,7 @@ describe('a bad kubeconfig gets one line with the cause, the cure and no secret'
     ['a token that YAML reads as a number', withUser({ token: 123456 }), /token is not a string/],
     ['a broken token', withUser({ token: `${TOKEN}\nmore` }), /token has a space/],
     ['a key of another certificate', withUser({ 'client-certificate-data': base64(stranger.cert) }), /does not match/],
-    ['no key', withUser({ 'client-key-data': null }), /set client-key/],
+    ['no key', withUser({ 'client-key-data': null }), /no whole, unencrypted PEM private key/],
     [
       'a cut key',
       withUser({ 'client-key-data': base64(node.key.slice(0, -40)) }),
