@@ -102,6 +102,12 @@ export function extensions(scenario: Scenario): void {
     };
   });
 
+  scenario('a 404 for one object ends nothing else, even in a form that the hub cannot read', async (world) => {
+    const { client, other, widgets, statuses } = await setUpWidgets(world);
+    expect((await client.get(`${widgets()}/missing`, { accept: 'application/yaml' })).status).toBe(404);
+    return async () => expect(await statuses(other)).toEqual(SERVED);
+  });
+
   scenario('a 404 for a namespace that the resource cannot have ends nothing, and a deletion does', async (world) => {
     const [kept, deleted] = await Promise.all([1, 2].map(() => setUpWidgets(world, ['v1'], 'Cluster')));
     for (const suffix of ['', '/v1']) {

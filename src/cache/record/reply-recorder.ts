@@ -247,9 +247,12 @@ function supersedes(stored: Entry | undefined, resourceVersion: string): boolean
   return isNewer(stored.resourceVersion, resourceVersion);
 }
 
-/** Whether a 404 says that the server has no such path, and not that it lacks one object or metric. */
+/**
+ * Whether a 404 says that the server has no such path, and not that it lacks one object or metric.
+ * Go's router says so in plain text. A Status in YAML, or a gateway's page, could mean anything.
+ */
 function isAboutPath(reply: WholeReply): boolean {
-  return !encodingOf(reply.contentType) || messageOf(reply) === notServed().message;
+  return reply.contentType.startsWith('text/plain') || messageOf(reply) === notServed().message;
 }
 
 function messageOf({ contentType, body }: WholeReply): string {
