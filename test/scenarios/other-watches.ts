@@ -41,6 +41,9 @@ export function otherWatches(scenario: Scenario, accept: string): void {
     expect(live.messages[0].binary).toBe(accept === ACCEPT.protobuf);
     const refused = await watchOverWebSocket(stranger, `${path}?watch=true`);
     expect([refused.status, JSON.parse(refused.body).reason]).toEqual([403, 'Forbidden']);
+    const broken = `base64url.bearer.authorization.k8s.io.${Buffer.from('two\r\nlines').toString('base64url')}`;
+    const unknown = await watchOverWebSocket(client.with({ token: undefined }), `${path}?watch=true`, [broken, 'x']);
+    expect(unknown.status).toBe(401);
     return async () => {
       expect(await live.closed).toBe(1000);
       expect((await client.get(path)).names).toEqual(['b', 'c']);

@@ -24,7 +24,9 @@ export function asPlainWatch(message: IncomingMessage, socket: Duplex, head: Buf
   const { headers, rawHeaders } = message;
   const offered = headers['sec-websocket-protocol']?.split(',').map((one) => one.trim()) ?? [];
   const [bearer] = offered.flatMap((one) => BEARER_PROTOCOL.exec(one)?.[1] ?? []);
-  if (bearer) headers.authorization ??= `Bearer ${Buffer.from(bearer, 'base64url').toString('latin1')}`;
+  const token = bearer && Buffer.from(bearer, 'base64url').toString('latin1');
+  // What cannot stand in a header is no token, and the API server will say so.
+  if (token) headers.authorization ??= `Bearer ${token.replace(/[^!-~]/g, '?')}`;
   message.rawHeaders = rawHeaders.filter((_, at) => !NOT_SENT_UP.test(rawHeaders[at - (at % 2)] ?? ''));
   headers['accept-encoding'] = undefined;
   const protocol = offered.find((one) => !BEARER_PROTOCOL.test(one));
