@@ -155,7 +155,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     upstream.credentialChanged();
     clusterCheck.credentialChanged();
     filterInputs.follow();
-    ownName.ask();
+    void ownName.load().then(() => ownName.ask());
   });
 
   return {

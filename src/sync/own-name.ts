@@ -29,11 +29,14 @@ export class OwnName extends EventEmitter<{ learnt: [user: string] }> {
     options.upstream.on('reconnect', () => this.ask());
   }
 
-  /** Never rejects: a name that cannot be read is asked for again. */
+  /** Call at start, and when the credential changes, since it may come late. Never rejects. */
   async load(): Promise<void> {
-    if (!this.options.wanted()) return;
-    this.#saved = (await readIfPresent(this.options.file).catch(() => undefined))?.toString().trim() ?? '';
-    if (this.#saved) this.emit('learnt', this.#saved);
+    if (this.#saved || !this.options.wanted()) return;
+    const saved = (await readIfPresent(this.options.file).catch(() => undefined))?.toString().trim();
+    // The API server may have answered meanwhile.
+    if (!saved || this.#saved) return;
+    this.#saved = saved;
+    this.emit('learnt', saved);
   }
 
   /** At most one question is under way, and one waits. */

@@ -1,4 +1,4 @@
-import { readFile, rename, writeFile } from 'node:fs/promises';
+import { readFile, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
@@ -69,6 +69,24 @@ test("a node comes through its plugin's new tokens, and its failures", async () 
   await eventually(async () => expect((await kubelet.get(PODS)).headers['cache-status']).toBeUndefined());
   expect((await hub.status()).problems).toEqual([]);
   for (const secret of [token, revoked, local]) expect(hub.output).not.toContain(secret);
+});
+
+test("a boot with no link knows the node's name, even if its token file comes after the hub", async () => {
+  let tokenFile: string;
+  const rig = await useRig({
+    async prepare({ api, link, dir, kubeconfig }) {
+      tokenFile = join(dir, 'token');
+      await writeFile(tokenFile, api.auth.addToken('system:node:n1', ['system:nodes']));
+      const cluster = { server: link.url, 'certificate-authority-data': base64(api.ca.cert) };
+      await writeFile(kubeconfig, stringify(configOf(cluster, { tokenFile })));
+    },
+  });
+  await writeFile(join(rig.hub.rootDir, 'user'), 'system:node:n1\n');
+  await rig.link.set('silent');
+  await rm(tokenFile);
+  await rig.reboot();
+  await writeFile(tokenFile, 'late');
+  await eventually(async () => expect((await rig.hub.status()).node).toBe('n1'));
 });
 
 test("the system's CAs vouch for the server, and for no client", async () => {
