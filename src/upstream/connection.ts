@@ -1,41 +1,14 @@
-import type { ClientHttp2Session } from 'node:http2';
-import { Readable } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
-import type { Dispatcher } from 'undici';
 import type { Clock } from './clock.js';
 import { Dial, type Route } from './dial/dial.js';
-import {
-  LinkError,
-  MAX_REPLY_HEADER_BYTES,
-  type Track,
-  TurnedAway,
-  type UpstreamReply,
-  type UpstreamRequest,
-} from './exchange.js';
-import {
-  adoptSession,
-  Client,
-  connectNow,
-  headersAsSent,
-  wasNeverProcessed,
-  withSessionOptions,
-} from './undici-internals.js';
+import { LinkError, type Track, TurnedAway, type UpstreamReply, type UpstreamRequest } from './exchange.js';
+import { ReplyBody } from './reply-body.js';
+import { Http1Transport } from './transport/http1.js';
+import { Http2Transport } from './transport/http2.js';
+import type { Stream, Transport } from './transport/transport.js';
 
 // A connection takes no more streams than this, even if the server's SETTINGS allow them.
 export const STREAMS_PER_CONNECTION = 96;
-const SESSION_OPTIONS = {
-  // HTTP/2 counts 32 bytes for each header, so only their size is limited. Node's own limit is 128 headers.
-  maxHeaderListPairs: MAX_REPLY_HEADER_BYTES / 32,
-  // In MB. Node refuses replies while a session holds more, and that includes the bodies that wait to be sent.
-  maxSessionMemory: 64,
-};
-// This limits how much of a reply the hub holds for a reader that has stopped reading.
-const STREAM_WINDOW_BYTES = 256 * 1024;
-const CONNECTION_WINDOW_BYTES = 8 * 1024 * 1024;
-const BODY_BUFFER_BYTES = 64 * 1024;
-// The HTTP/2 library in Node 24 silently drops a connection that receives 1,000 frames for streams that it has reset.
-// So a busy stream that is cancelled is paused for this long before its reset, until flow control stops the server.
-const LINGER_MS = 3000;
 
 export interface ConnectionPlan {
   readonly url: URL;
@@ -46,10 +19,7 @@ export interface ConnectionPlan {
   onClose(connection: Connection): void;
 }
 
-/**
- * One TLS connection to an API server. It never reconnects, because undici would then repeat the requests that were
- * in flight, writes included.
- */
+/** One TLS connection to an API server, and the requests on it. */
 export class Connection {
   /** Resolves when it can carry one request. */
   readonly ready: Promise<void>;
@@ -68,8 +38,7 @@ export class Connection {
   retired = false;
   #socket: TLSSocket | undefined;
   #settle = (): void => {};
-  #client: Client | undefined;
-  #session: ClientHttp2Session | undefined;
+  #transport: Transport | undefined;
   #closed: string | undefined;
   readonly #failures = new Set<(why: string) => void>();
 
@@ -83,7 +52,7 @@ export class Connection {
   }
 
   get established(): boolean {
-    return this.#client !== undefined;
+    return this.#transport !== undefined;
   }
 
   get closed(): boolean {
@@ -101,24 +70,20 @@ export class Connection {
   /** Asks the server for a sign of life. Returns false over HTTP/1.1 and after GOAWAY, where no PING can be sent. */
   ping(): boolean {
     // During the handshake the server already owes an answer, which serves as well as that to a PING.
-    if (!this.established) return true;
-    const session = this.#session;
-    if (!session || session.closed || session.destroyed) return false;
+    if (!this.#transport) return true;
     const { clock, onRoundTrip } = this.plan;
     const sentMs = clock.now();
-    session.ping((error) => error || onRoundTrip(clock.now() - sentMs));
-    return true;
+    return this.#transport.ping(() => onRoundTrip(clock.now() - sentMs));
   }
 
   /** The caller must first add 1 to `users`. It is subtracted again when the request ends. */
   send(request: UpstreamRequest): Promise<UpstreamReply> {
     return new Promise((resolve, reject) => {
-      const { signal } = request;
-      let controller: Dispatcher.DispatchController | undefined;
-      let body: Readable | undefined;
+      const { signal, longRunning } = request;
+      let stream: Stream | undefined;
+      let body: ReplyBody | undefined;
       let heardMs = 0;
-      let hadData = false;
-      let waiting = true;
+      let [sent, waiting] = [false, true];
       this.waiters++;
       const stopWaiting = (): void => {
         if (waiting) this.waiters--;
@@ -131,47 +96,38 @@ export class Connection {
         this.users--;
         return true;
       };
-      const fail = (why: string | LinkError, linger = false): void => {
+      const fail = (why: string, unprocessed = false): void => {
         if (!finish()) return;
-        const error = typeof why === 'string' ? new LinkError(why, controller !== undefined) : why;
-        if (controller) this.#reset(controller, error, linger);
+        const error = unprocessed ? new TurnedAway() : new LinkError(why, sent);
+        const lingering = this.#closed ? undefined : stream?.cancel();
+        if (lingering) this.users++;
+        void lingering?.then(() => this.users--);
         body?.destroy(error);
         reject(error);
       };
-      const cancel = (): void =>
-        fail('the request was cancelled', hadData && this.multiplexes && performance.now() - heardMs < LINGER_MS);
+      const cancel = (): void => fail('the request was cancelled');
       this.#failures.add(fail);
-      if (this.#closed || !this.#client) return fail(this.#closed ?? 'not connected');
-      if (this.#session?.closed) return fail(new TurnedAway());
+      if (this.#closed || !this.#transport) return fail(this.#closed ?? 'not connected');
+      if (this.#transport.goingAway) return fail('', true);
       if (signal?.aborted) return cancel();
       signal?.addEventListener('abort', cancel);
 
-      this.#client.dispatch(this.#options(request), {
-        onRequestStart: (started) => {
-          controller = started;
-          if (!this.#failures.has(fail)) started.abort(new LinkError('the request was cancelled', false));
+      stream = this.#transport.start(request, this.plan.url.pathname.replace(/\/$/, '') + request.url, {
+        sent() {
+          sent = true;
         },
-        onResponseStart: (started, status, given) => {
-          if (status < 200) return;
-          if (request.longRunning) stopWaiting();
-          body = new Readable({ highWaterMark: BODY_BUFFER_BYTES, read: () => started.resume() });
-          // A reader sees the error when it reads; one that has not started yet must not crash the process.
-          body.on('error', () => {}).on('close', cancel);
+        head(status, headers) {
+          if (longRunning) stopWaiting();
+          body = new ReplyBody({ resume: () => stream?.resume(), cancel }, longRunning);
           heardMs = performance.now();
-          const headers = headersAsSent(given, this.multiplexes);
           resolve({ status, headers, body, quietMs: () => performance.now() - heardMs });
         },
-        onResponseData: (started, chunk) => {
+        data(chunk) {
           heardMs = performance.now();
-          hadData = true;
-          if (body?.push(chunk) === false) started.pause();
+          return body?.push(chunk) ?? true;
         },
-        onResponseEnd: () => {
-          // When the socket of an HTTP/2 session dies, Node ends its streams as if their bodies were whole.
-          if (this.multiplexes && this.#socket?.destroyed) fail('the connection was lost');
-          else if (finish()) body?.push(null);
-        },
-        onResponseError: (_, error) => fail(!body && wasNeverProcessed(error) ? new TurnedAway() : error.message),
+        end: () => finish() && body?.end(),
+        fail,
       });
     });
   }
@@ -181,37 +137,9 @@ export class Connection {
     this.#closed = why;
     this.plan.onClose(this);
     for (const fail of [...this.#failures]) fail(why);
-    this.#client?.destroy().catch(() => {});
+    this.#transport?.destroy();
     this.dial.close(new LinkError(why, false));
     this.#settle();
-  }
-
-  #reset(stream: Dispatcher.DispatchController, error: LinkError, linger: boolean): void {
-    // undici will fail the request itself once the socket is gone. Over HTTP/1.1, an abort now would break one of its
-    // assertions.
-    if (this.#socket?.destroyed) return;
-    if (linger) {
-      // Until it is reset, the stream still counts against the server's limit.
-      this.users++;
-      stream.pause();
-      setTimeout(() => {
-        this.users--;
-        this.#reset(stream, error, false);
-      }, LINGER_MS).unref();
-    } else {
-      // A stream that stayed paused would hold its buffered data in memory until the connection closed.
-      stream.resume();
-      stream.abort(error);
-    }
-  }
-
-  #options({ method, url, headers, body }: UpstreamRequest): Dispatcher.DispatchOptions {
-    const path = this.plan.url.pathname.replace(/\/$/, '') + url;
-    const usual = method === 'POST' || method === 'PUT' || method === 'PATCH';
-    // Over HTTP/2, undici takes a Buffer as the body of only POST, PUT and PATCH. A DELETE's must be an iterable.
-    const content = !usual && Buffer.isBuffer(body) ? ([body] as unknown as Readable) : body;
-    // Unless a request is marked idempotent and non-blocking, undici holds it until every watch here has ended.
-    return { method, path, headers, body: content ?? null, idempotent: true, blocking: false, reset: false };
   }
 
   #open(socket: TLSSocket): void {
@@ -222,37 +150,19 @@ export class Connection {
     // The TLS handshake takes at least one round trip to the API server. TCP's may end at a nearby load balancer or
     // satellite modem, so it is not timed.
     this.plan.onRoundTrip(this.dial.took.handshakeMs);
-    if (!this.multiplexes) this.#allow(1);
-    let used = false;
-    this.#client = new Client(this.plan.url.origin, {
-      allowH2: true,
-      pipelining: this.multiplexes ? 10 * STREAMS_PER_CONNECTION : 1,
-      // undici's timeouts would end a quiet watch. `SilenceDetector` decides when a connection is dead.
-      headersTimeout: 0,
-      bodyTimeout: 0,
-      pingInterval: 0,
-      keepAliveTimeout: 60_000,
-      maxHeaderSize: MAX_REPLY_HEADER_BYTES,
-      initialWindowSize: STREAM_WINDOW_BYTES,
-      connectionWindowSize: CONNECTION_WINDOW_BYTES,
-      connect: (_, done) => {
-        const first = !used;
-        used = true;
-        queueMicrotask(() => {
-          if (first) withSessionOptions(SESSION_OPTIONS, () => done(null, socket));
-          else done(new Error('the connection was closed'), null);
-        });
-      },
-    }).once('connect', () => {
-      this.#session = adoptSession(socket, () => {
-        this.retired = true;
-      });
+    if (!this.multiplexes) {
+      this.#transport = new Http1Transport(this.plan.url, socket);
+      this.#allow(1);
+      return;
+    }
+    this.#transport = new Http2Transport(this.plan.url, socket, {
       // A request beyond the limit would wait inside Node until a watch had ended.
-      this.#session?.on('remoteSettings', ({ maxConcurrentStreams = STREAMS_PER_CONNECTION }) =>
-        this.#allow(Math.min(maxConcurrentStreams, STREAMS_PER_CONNECTION)),
-      );
+      settings: (streams = STREAMS_PER_CONNECTION) => this.#allow(Math.min(streams, STREAMS_PER_CONNECTION)),
+      goaway: () => {
+        this.retired = true;
+      },
+      failed: (why) => this.close(why),
     });
-    if (this.multiplexes) connectNow(this.#client);
   }
 
   #allow(requests: number): void {

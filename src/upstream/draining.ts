@@ -1,6 +1,6 @@
-import { Readable } from 'node:stream';
 import { collect, MAX_ENVELOPE_BYTES } from '../kube/limits.js';
 import type { UpstreamReply } from './exchange.js';
+import { ReplyBody } from './reply-body.js';
 
 /**
  * An API server that is shutting down refuses requests before it has looked at them: with 429 under
@@ -12,7 +12,7 @@ export async function checkForDraining(reply: UpstreamReply): Promise<{ reply: U
   if ((status !== 429 && status !== 503) || !headers['retry-after']) return { reply, draining: false };
   const body = await collect(reply.body, MAX_ENVELOPE_BYTES);
   return {
-    reply: { ...reply, body: Readable.from([body], { objectMode: false }) },
+    reply: { ...reply, body: ReplyBody.of(body) },
     draining: /^The apiserver is shutting down|"message":"apiserver is shutting down"/.test(body.toString()),
   };
 }

@@ -1,5 +1,6 @@
 import type { IncomingHttpHeaders } from 'node:http';
 import type { Readable } from 'node:stream';
+import type { ReplyBody } from './reply-body.js';
 
 /** Go's limit, which has none on the number of headers. */
 export const MAX_REPLY_HEADER_BYTES = 10 * 1024 * 1024;
@@ -32,7 +33,7 @@ export interface UpstreamReply {
   readonly status: number;
   readonly headers: IncomingHttpHeaders;
   /** Fails with `LinkError` if it is cut. Destroy it to cancel the request. */
-  readonly body: Readable;
+  readonly body: ReplyBody;
   /** How long ago the latest of its bytes came. */
   quietMs(): number;
 }

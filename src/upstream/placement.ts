@@ -26,8 +26,8 @@ function trackOf({ url, background, longRunning }: UpstreamRequest): Track {
 }
 
 /**
- * Some requests need HTTP/1.1. Over HTTP/2, undici joins repeated headers such as Impersonate-Group into one, and holds
- * back a streamed body until every other request on the connection has ended.
+ * Some requests need HTTP/1.1. Over HTTP/2, Node refuses to repeat some headers, and ends a streamed body that was cut
+ * off as if it were whole.
  */
 function suitsHttp2({ url, headers, body }: UpstreamRequest): boolean {
   let bytes = url.length;

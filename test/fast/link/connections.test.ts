@@ -59,7 +59,7 @@ describe.concurrent('a body that is cut', () => {
     const { api, link, open } = await useUpstream(context);
     api.intercept('/text', (exchange) => exchange.sendBytes(200, Buffer.alloc(4 << 20)));
     const { body } = await open('/text');
-    await eventually(() => body.readableLength >= body.readableHighWaterMark);
+    await eventually(() => body.unreadBytes >= 64 * 1024);
     link.dropConnections();
     await context.expect(buffer(body)).rejects.toBeInstanceOf(LinkError);
   });

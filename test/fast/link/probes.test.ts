@@ -1,5 +1,4 @@
 import { buffer } from 'node:stream/consumers';
-import { finished } from 'node:stream/promises';
 import { describe, test, vi } from 'vitest';
 import { TICK_MS } from '../../../src/upstream/silence.js';
 import { eventually } from '../../support/eventually.js';
@@ -56,7 +55,11 @@ describe.concurrent('a request that waits', () => {
     const checks = [];
     for (let at = TICK_MS; at <= 4500; at += TICK_MS) {
       rig.clock.advance(TICK_MS);
-      for (const { value } of send.mock.results) await finished((await value).body);
+      for (const { value } of send.mock.results) {
+        const { body } = await value;
+        await eventually(() => !body.open);
+        await new Promise(setImmediate);
+      }
       checks.push(...send.mock.calls.map(([{ url }]) => [at, url]));
       send.mockClear();
       await new Promise(setImmediate);
@@ -91,7 +94,7 @@ describe.concurrent('an idle link', () => {
     // A probe is a PING, its answer and that one's ACK, each with 72 bytes of IPv6 and TCP headers and timestamps.
     context.expect(((payload + pings * 3 * 72) * 86_400_000) / tenProbesMs).toBeLessThan(1_000_000);
     context.expect([api.log.length, link.connections.length, api.openConnections]).toEqual([requests, 1, 1]);
-    context.expect([body.destroyed, upstream.online]).toEqual([false, true]);
+    context.expect([body.open, upstream.online]).toEqual([true, true]);
   });
 
   test('is found to be silent with nothing waiting, and recovery takes a new socket', async (context) => {

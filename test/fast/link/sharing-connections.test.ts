@@ -96,5 +96,5 @@ test.concurrent('a connection that cannot be made leaves the open ones alone', a
   link.mode = 'reset';
   await context.expect(send(PODS, { lane: 'caller' })).rejects.toMatchObject({ sent: false });
   await eventually(() => api.log.filter(({ path }) => path === '/livez').length > 1);
-  context.expect([(await send(PODS)).status, body.destroyed, upstream.online]).toEqual([200, false, true]);
+  context.expect([(await send(PODS)).status, body.open, upstream.online]).toEqual([200, true, true]);
 });

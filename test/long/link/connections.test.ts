@@ -14,7 +14,7 @@ test.concurrent('cancelling streams with many frames on their way spares the res
   const watch = await open(WATCH, { longRunning: true });
   const logs = await Promise.all(Array.from({ length: 90 }, () => open('/log', { longRunning: true })));
   const [{ socket }] = api.listener.connections.values();
-  await eventually(() => logs.every(({ body }) => body.readableLength > 0));
+  await eventually(() => logs.every(({ body }) => body.unreadBytes > 0));
   link.slow({ rttMs: 1000 });
   for (let line = 0; line < 20; line++) {
     await Promise.all(responses.map((response) => new Promise((written) => response.write('a line\n', written))));
@@ -23,7 +23,7 @@ test.concurrent('cancelling streams with many frames on their way spares the res
   await eventually(() => api.requests('/log').every((request) => !request.open));
   link.slow();
   context.expect((await send(PODS)).status).toBe(200);
-  context.expect([watch.body.destroyed, socket.destroyed]).toEqual([false, false]);
+  context.expect([watch.body.open, socket.destroyed]).toEqual([true, false]);
 });
 
 test.concurrent.for([false, true])(

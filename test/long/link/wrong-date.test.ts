@@ -13,7 +13,7 @@ test('with the clock at 1970 or years ahead, the cache is served and kept', asyn
   await rig.node.get(PODS);
   for (const client of [app, visitor]) await client.get(CONFIG_MAPS);
   await rig.offline();
-  const { cache } = await rig.hub.status();
+  const { fileBytes: _, ...cache } = (await rig.hub.status()).cache;
   // A token that belongs to no pod on this node is refused once it seems expired, and works again afterwards.
   for (const [date, visitorGets] of [
     ['2099-01-01', 401],
