@@ -127,13 +127,19 @@ function entryRow(entry: Entry): RecordRow {
 }
 
 /** A resource may leave out its group, and an identity may be given in part. */
+function isOfKind(row: Pick<ObjectRow, 'identity' | 'resource'>, query: URLSearchParams): boolean {
+  return (
+    row.identity.includes(query.get('identity') ?? '') &&
+    `${row.resource}.`.startsWith(`${query.get('resource') ?? row.resource}.`)
+  );
+}
+
 function matches(
   row: Pick<ObjectRow, 'identity' | 'resource' | 'namespace' | 'name'>,
   query: URLSearchParams,
 ): boolean {
   return (
-    row.identity.includes(query.get('identity') ?? '') &&
-    `${row.resource}.`.startsWith(`${query.get('resource') ?? row.resource}.`) &&
+    isOfKind(row, query) &&
     row.namespace === (query.get('namespace') ?? row.namespace) &&
     row.name === (query.get('name') ?? row.name)
   );
@@ -145,7 +151,8 @@ function copies({ views, entries }: Contents, query: URLSearchParams): Copy[] {
   for (const view of views.all) {
     const { identity, scope, representation } = view.key;
     const common = { identity, resource: resourceName(scope), ...representation };
-    for (const [key, { resourceVersion, size }] of view.index) {
+    if (!isOfKind(common, query)) continue;
+    for (const [key, { resourceVersion, size }] of view.index.entries()) {
       const row = { ...common, ...splitKey(key), resourceVersion, bytes: size };
       const read = async (): Promise<TypedItem | undefined> => {
         const item = await readObject(view, key);

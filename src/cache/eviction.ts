@@ -9,7 +9,7 @@ import { type Entries, type Entry, type EntryContent, entryId } from './store/en
 import type { Allowance } from './store/staged-list.js';
 import type { View } from './store/view.js';
 import type { Views } from './store/views.js';
-import { INDEX_BYTES, type Usage, UsageLedger, usageOf } from './usage.js';
+import { type Usage, UsageLedger, usageOf } from './usage.js';
 
 // The part of the cache's size that one identity, other than the node, may fill.
 const CALLER_PART = 1 / 4;
@@ -37,6 +37,8 @@ interface Tenant extends Usage {
   readonly used: number;
   evict(): void;
 }
+
+const usageOfView = ({ index }: View): Usage => usageOf(index.bytes, index.size, index.log.size);
 
 const sizeClassOf = (size: number): number => SIZE_CLASSES.filter((least) => size >= least).length;
 
@@ -71,6 +73,7 @@ export class Eviction implements StoreClient {
     const bytes = new Budget({ node: maxBytes, oneCaller: maxBytes * CALLER_PART, allCallers: maxBytes });
     this.#staged = { bytes, memory: new Budget({ ...index, allCallers: index.oneCaller }) };
     entries.on('change', (entry) => this.#countEntry(entry));
+    views.on('folded', (view) => this.#countView(view));
     views.on(
       'change',
       (view, event) => (event.type !== 'advanced' || event.changes.length > 0) && this.#countView(view),
@@ -124,10 +127,10 @@ export class Eviction implements StoreClient {
     const [bytes, memory] = [this.#staged.bytes.claim(holder), this.#staged.memory.claim(holder)];
     let reached = usageOf(0, 0);
     return {
-      take: (written) => unlimited || (bytes.grow(written) && memory.grow(INDEX_BYTES.object)),
-      fits: (size, objects) => {
-        reached = usageOf(size, objects);
-        return unlimited || (!staysOut && size <= share.bytes && reached.memory <= share.memory);
+      take: (more) => unlimited || (bytes.grow(more.bytes) && memory.grow(more.memory)),
+      fits: (whole) => {
+        reached = whole;
+        return unlimited || (!staysOut && whole.bytes <= share.bytes && whole.memory <= share.memory);
       },
       refused: () => {
         this.#losses.set(lossKey(key.identity, topicOf(key.scope)), true);
@@ -202,8 +205,8 @@ export class Eviction implements StoreClient {
     return { bytes: maxBytes * CALLER_PART, memory: index.oneCaller };
   }
 
-  #countView({ id, key, state, bytes, index }: View): void {
-    this.#count(`view ${id}`, key.identity, state && usageOf(bytes, index.size));
+  #countView(view: View): void {
+    this.#count(`view ${view.id}`, view.key.identity, view.state && usageOfView(view));
   }
 
   #countEntry(entry: Entry): void {
@@ -233,7 +236,7 @@ export class Eviction implements StoreClient {
         const { id, key, used } = view;
         const rank = rankOf(key.identity) + Number(view.followed);
         const about = { id, identity: key.identity, topic: topicOf(key.scope) };
-        return { ...usageOf(view.bytes, view.index.size), ...about, rank, used, evict: () => view.evict() };
+        return { ...usageOfView(view), ...about, rank, used, evict: () => view.evict() };
       });
     const entries = this.entries.all
       .filter((entry) => among(entry.identity) && !this.needs.includesEntry(entry))

@@ -2,8 +2,9 @@ import { type Holder, THE_NODE } from '../base/budget.js';
 import { Tally } from '../base/tally.js';
 import { holderOf } from './owner.js';
 
-// What the index holds in memory for each object of a view, and for each view or entry.
-export const INDEX_BYTES = { object: 200, record: 1500 };
+// What the index holds in memory for each object of a view, what one in the view's log takes besides, and what it
+// holds for each view or entry.
+export const INDEX_BYTES = { object: 80, logged: 120, record: 1500 };
 
 export interface Usage {
   /** Of objects, on disk. */
@@ -12,9 +13,9 @@ export interface Usage {
   memory: number;
 }
 
-export const usageOf = (bytes: number, objects: number): Usage => ({
+export const usageOf = (bytes: number, objects = 0, logged = 0): Usage => ({
   bytes,
-  memory: INDEX_BYTES.record + objects * INDEX_BYTES.object,
+  memory: INDEX_BYTES.record + objects * INDEX_BYTES.object + logged * INDEX_BYTES.logged,
 });
 
 const nothing = (): Usage => ({ bytes: 0, memory: 0 });

@@ -62,6 +62,7 @@ export class Upkeep {
     pods.review();
     podCleanup.run();
     eviction.run();
+    void views.fold();
   }
 
   #save(): void {

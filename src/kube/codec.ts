@@ -68,9 +68,14 @@ export interface Codec {
   withResourceVersion(item: Buffer, resourceVersion: string): Buffer;
   /** The metadata of a complete list: `from`'s other fields if given, but no `continue` or `remainingItemCount`. */
   makeListMeta(listType: TypeMeta, resourceVersion: string, from?: Buffer): ListMeta;
-  /** A list is `head`, then `itemPrefix` and bytes for each item, then `tail`. JSON ignores the lengths. */
-  frameList(listMeta: ListMeta, itemLengths: Iterable<number>): { head: Buffer; tail: Buffer };
+  /**
+   * A list is `head`, then `itemPrefix` and bytes for each item, then `tail`. JSON ignores the lengths.
+   * @param framedBytes What any further items take, with their prefixes.
+   */
+  frameList(listMeta: ListMeta, itemLengths: Iterable<number>, framedBytes?: number): { head: Buffer; tail: Buffer };
   itemPrefix(index: number, itemLength: number): Buffer;
+  /** Of any item but the first. */
+  itemPrefixLength(itemLength: number): number;
 }
 
 export class WireError extends Error {

@@ -31,6 +31,8 @@ export interface Slice {
   /** Set when the slice can hold only this object. */
   readonly onlyKey?: string | undefined;
   hasKey(key: string): boolean;
+  /** Whether `hasKey` is true of any key, so that nobody need ask. */
+  readonly everyKey?: boolean;
   /** Absent when the key alone decides. */
   readonly hasItem?: ((item: Buffer) => boolean) | undefined;
 }
@@ -128,6 +130,7 @@ export function sliceOf(wide: Scope, narrow: Scope, { encoding, form }: Represen
   return {
     onlyKey: name && narrow.namespace ? objectKey({ namespace: narrow.namespace, name }) : undefined,
     hasKey: (key) => onKey.every((test) => test(key)),
+    everyKey: onKey.length === 0,
     hasItem: onItem.length ? (item) => onItem.every((test) => test(item)) : undefined,
   };
 }

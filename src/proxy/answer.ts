@@ -27,8 +27,11 @@ export interface ObjectAnswer extends Common {
 export type ListChunk =
   /** The reply's own bytes, for a list that no filter touches. */
   | { readonly bytes: readonly Buffer[] }
-  /** `head` is what comes before the first item, once that is known. In protobuf it holds only if no item changes. */
-  | { readonly items: readonly Buffer[]; readonly head: Buffer | undefined }
+  /**
+   * `head` is what comes before the first item, once that is known. In protobuf it holds only if no item changes.
+   * `framed` is the same items as they stand in the middle of a list. `items` is then cut out of it only if it is read.
+   */
+  | { readonly items: readonly Buffer[]; readonly head: Buffer | undefined; readonly framed?: Buffer | undefined }
   /** The hub cannot take the reply apart. Only its bytes follow. */
   | { readonly unreadable: WireError }
   /** The list is whole. kubelet's pod list has been recorded by now. */

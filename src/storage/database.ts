@@ -132,11 +132,11 @@ export class Database {
   }
 
   /** The next rows under `prefix` that follow the key `after`; none at the end. */
-  async page(prefix: string, after: string, values: boolean): Promise<[string, Buffer][]> {
+  async page(prefix: string, after: string, values: boolean, rows = SCAN_ROWS): Promise<[string, Buffer][]> {
     await this.#unlocked();
     const range = { gt: after, lt: `${prefix}\uffff`, values, highWaterMarkBytes: SCAN_BYTES };
     const iterator = this.#level.iterator(range);
-    return iterator.nextv(SCAN_ROWS).finally(() => iterator.close());
+    return iterator.nextv(rows).finally(() => iterator.close());
   }
 
   async close(): Promise<void> {

@@ -49,6 +49,11 @@ export class DiskSpace {
     return Math.min(allowed - files, (free - this.#reserve) / 2) - this.#writtenSince;
   }
 
+  /** Whether there is known to be room for writes that can wait. */
+  get roomy(): boolean {
+    return this.#measured !== undefined && this.headroom >= LOW_BYTES;
+  }
+
   /** Why callers' replies are not being recorded, if that will not pass by itself. */
   get problem(): string | undefined {
     if (!this.#measured || this.#measured.free > this.#reserve || this.#worthCompacting) return undefined;

@@ -5,7 +5,7 @@ import { makeDirectory, readIfPresent, replaceFile } from '../base/files.js';
 import { Sealer } from './sealing.js';
 import { StoreError } from './store-error.js';
 
-export const STORE_FORMAT = 1;
+export const STORE_FORMAT = 2;
 const MIN_KEY_BYTES = 32;
 
 export interface StoreLocation {
@@ -60,8 +60,13 @@ async function readKey(location: StoreLocation, mayGenerate: boolean): Promise<B
   return Buffer.from(text.replace(/[\r\n]+$/, ''), 'latin1');
 }
 
+/** From this moment, a release that knows only older formats leaves the store alone. */
+export function writeFormat(location: StoreLocation, { keyCheck }: Sealer): Promise<void> {
+  return replaceFile(formatFile(location), `${JSON.stringify({ format: STORE_FORMAT, keyCheck })}\n`, 0o600);
+}
+
 /** Checks that this release and this key may open the store, and writes format.json for a new one. */
-export async function checkFormat(location: StoreLocation): Promise<Sealer> {
+export async function checkFormat(location: StoreLocation): Promise<{ sealer: Sealer; format: number }> {
   const stored = await readIfPresent(formatFile(location));
   const stamp = stored && parseStamp(stored.toString());
   if (stamp && stamp.format > STORE_FORMAT) {
@@ -69,12 +74,10 @@ export async function checkFormat(location: StoreLocation): Promise<Sealer> {
     throw new StoreError('NEWER_FORMAT', `the store has format ${stamp.format}, newer than ${STORE_FORMAT}: ${cure}`);
   }
   const sealer = new Sealer(await readKey(location, !stamp));
-  if (!stamp) {
-    const text = `${JSON.stringify({ format: STORE_FORMAT, keyCheck: sealer.keyCheck })}\n`;
-    await replaceFile(formatFile(location), text, 0o600);
-  } else if (stamp.keyCheck !== sealer.keyCheck) {
+  if (!stamp) await writeFormat(location, sealer);
+  else if (stamp.keyCheck !== sealer.keyCheck) {
     const cure = 'restore that key, or run "holdfast cache purge"';
     throw new StoreError('WRONG_KEY', `the store was written with another encryption key: ${cure}`);
   }
-  return sealer;
+  return { sealer, format: stamp?.format ?? STORE_FORMAT };
 }

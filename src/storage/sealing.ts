@@ -8,6 +8,10 @@ const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 const PLAIN = 0;
 const ENCRYPTED = 1;
+const BLANK_HEAD = Buffer.alloc(HEAD_BYTES);
+
+/** Whole, or in parts that are to be joined. */
+export type Value = Buffer | readonly Buffer[];
 
 /** LevelDB does not verify what it reads, so every value carries its own checksum. */
 export class Sealer {
@@ -21,13 +25,12 @@ export class Sealer {
     this.keyCheck = derive('holdfast key check').toString('hex', 0, 8);
   }
 
-  seal(key: string, value: Buffer, secret: boolean): Buffer {
-    const payload = secret ? this.#encrypt(key, value) : value;
+  seal(key: string, value: Value, secret: boolean): Buffer {
+    const parts = Buffer.isBuffer(value) ? [value] : value;
     const kind = secret ? ENCRYPTED : PLAIN;
-    const sealed = Buffer.allocUnsafe(HEAD_BYTES + payload.length);
+    const sealed = Buffer.concat([BLANK_HEAD, ...(secret ? this.#encrypt(key, Buffer.concat(parts)) : parts)]);
     sealed[0] = kind;
-    sealed.writeUInt32BE(crc32(payload, crc32(key, kind)), 1);
-    sealed.set(payload, HEAD_BYTES);
+    sealed.writeUInt32BE(crc32(sealed.subarray(HEAD_BYTES), crc32(key, kind)), 1);
     return sealed;
   }
 
@@ -39,10 +42,10 @@ export class Sealer {
     return sealed[0] === PLAIN ? payload : this.#decrypt(key, payload);
   }
 
-  #encrypt(key: string, value: Buffer): Buffer {
+  #encrypt(key: string, value: Buffer): Buffer[] {
     const nonce = randomBytes(NONCE_BYTES);
     const cipher = createCipheriv('aes-256-gcm', this.#key, nonce).setAAD(Buffer.from(key));
-    return Buffer.concat([nonce, cipher.update(value), cipher.final(), cipher.getAuthTag()]);
+    return [nonce, cipher.update(value), cipher.final(), cipher.getAuthTag()];
   }
 
   #decrypt(key: string, payload: Buffer): Buffer | undefined {

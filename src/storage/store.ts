@@ -5,15 +5,30 @@ import { isMissing } from '../base/files.js';
 import { Database, levelDirectory, type Rows } from './database.js';
 import { type Contents, DiskSpace } from './disk-space.js';
 import { DiskWork } from './disk-work.js';
-import { checkFormat, eraseStore, formatFile, type StoreLocation, storeDirectory } from './format.js';
+import {
+  checkFormat,
+  eraseStore,
+  formatFile,
+  STORE_FORMAT,
+  type StoreLocation,
+  storeDirectory,
+  writeFormat,
+} from './format.js';
 import { GroupCommit } from './group-commit.js';
-import type { Sealer } from './sealing.js';
+import type { Sealer, Value } from './sealing.js';
 import { StoreError } from './store-error.js';
 
 // Deletions and small records are always queued. If a failing disk lets the queue grow past this, the store drops
 // the queue and reloads from the disk.
 const MAX_QUEUED_BYTES = 64 * 1024 * 1024;
 const RETRY_MS = 2000;
+
+interface Open {
+  readonly database: Database;
+  readonly sealer: Sealer;
+  /** What format.json says. */
+  format: number;
+}
 
 /** Keeps in memory an index of some of the store's rows. */
 export interface StoreClient {
@@ -34,7 +49,7 @@ export class Store {
   readonly space: DiskSpace;
   /** The latest damage found since start, and how often there was some. */
   damage: { readonly what: string; readonly atMs: number; readonly count: number } | undefined;
-  #open: { readonly database: Database; readonly sealer: Sealer } | undefined;
+  #open: Open | undefined;
   #phase: 'opening' | 'ready' | 'closed' = 'opening';
   #failure: StoreError | undefined;
   readonly #clients: StoreClient[] = [];
@@ -90,7 +105,7 @@ export class Store {
   }
 
   /** All of one holder's writes in one synchronous run reach the disk together or not at all. */
-  put(key: string, value: Buffer, secret = false, holder: Holder = THE_NODE): void {
+  put(key: string, value: Value, secret = false, holder: Holder = THE_NODE): void {
     if (this.#open) this.#queue.set(holder, key, this.#open.sealer.seal(key, value, secret));
   }
 
@@ -115,6 +130,11 @@ export class Store {
   /** The same for all but a caller that has a backlog. */
   modestFlushed(): Promise<boolean> {
     return this.#open ? this.#queue.modestFlushed() : Promise.resolve(false);
+  }
+
+  /** Resolves when the disk has taken the oldest of this holder's writes. */
+  progress(holder: Holder): Promise<unknown> {
+    return this.#queue.progress(holder);
   }
 
   async room(holder: Holder): Promise<void> {
@@ -162,8 +182,8 @@ export class Store {
   }
 
   /** Deletes the rows under `prefix` that nothing refers to. */
-  async sweep(prefix: string, isLive: (key: string) => boolean): Promise<void> {
-    for await (const rows of this.#pages(prefix, false)) {
+  async sweep(prefix: string, isLive: (key: string) => boolean, rowsAtOnce?: number): Promise<void> {
+    for await (const rows of this.#pages(prefix, false, rowsAtOnce)) {
       for (const [key] of rows) if (this.accepts(THE_NODE) && !isLive(key.slice(prefix.length))) this.delete(key);
       await this.room(THE_NODE);
     }
@@ -188,16 +208,16 @@ export class Store {
     await this.#inTurn(() => this.#release());
   }
 
-  #opened(): { database: Database; sealer: Sealer } {
+  #opened(): Open {
     if (!this.#open) throw new StoreError('UNAVAILABLE', this.problem ?? 'the store is closed');
     return this.#open;
   }
 
-  async *#pages(prefix: string, values: boolean): AsyncGenerator<[string, Buffer][]> {
+  async *#pages(prefix: string, values: boolean, rowsAtOnce?: number): AsyncGenerator<[string, Buffer][]> {
     const { database } = this.#opened();
     for (let after: string | undefined = prefix; after; ) {
       const from: string = after;
-      const rows = await this.#disk.read(() => database.page(prefix, from, values));
+      const rows = await this.#disk.read(() => database.page(prefix, from, values, rowsAtOnce));
       after = rows.at(-1)?.[0];
       // A damaged table can hand back keys out of order, and this loop would never end.
       if (after && Buffer.compare(Buffer.from(after), Buffer.from(from)) <= 0) {
@@ -221,7 +241,7 @@ export class Store {
           await open.database.checkSpace(bytes);
           await this.#disk.alone(async () => open === this.#open && open.database.reopen());
         }
-        await this.#disk.write(() => open.database.commit(rows), bytes);
+        await this.#disk.write(() => this.#write(open, rows), bytes);
         this.#recovered();
         this.space.wrote(bytes);
         return true;
@@ -236,11 +256,20 @@ export class Store {
     return false;
   }
 
+  /** A store of an older format is read as it is, and takes this format's number before anything is written to it. */
+  async #write(open: Open, rows: Rows): Promise<void> {
+    if (open.format < STORE_FORMAT && !open.database.unwritable) {
+      await writeFormat(this.location, open.sealer);
+      open.format = STORE_FORMAT;
+    }
+    await open.database.commit(rows);
+  }
+
   async #tryOpen(mayErase = true): Promise<void> {
     if (this.#phase !== 'opening') return;
     try {
-      const sealer = await checkFormat(this.location);
-      this.#open = { sealer, database: await Database.open(storeDirectory(this.location)) };
+      const stamp = await checkFormat(this.location);
+      this.#open = { ...stamp, database: await Database.open(storeDirectory(this.location)) };
       const { unwritable } = this.#open.database;
       if (unwritable) {
         this.#fail(unwritable);

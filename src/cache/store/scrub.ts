@@ -1,5 +1,5 @@
 import type { Entries, Entry } from './entries.js';
-import { readView, WHOLE } from './snapshot.js';
+import { Snapshot, WHOLE } from './snapshot.js';
 import type { View } from './view.js';
 import type { Views } from './views.js';
 
@@ -8,12 +8,16 @@ const SCRUB = 'scrub';
 
 /** Reads a view from the disk, which checks every checksum. A damaged view is dropped, so that it fills again. */
 export async function isSoundView(view: View): Promise<boolean> {
+  let snapshot: Snapshot | undefined;
   try {
-    for await (const _ of readView(view, WHOLE, SCRUB));
+    snapshot = new Snapshot(view, WHOLE, SCRUB);
+    for await (const _ of snapshot.runs());
     return true;
   } catch (error) {
     if (view.state) throw error;
     return false;
+  } finally {
+    snapshot?.release();
   }
 }
 

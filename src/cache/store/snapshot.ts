@@ -1,33 +1,43 @@
 import { type Holder, THE_NODE } from '../../base/budget.js';
 import type { ListMeta } from '../../kube/codec.js';
-import { resourceName, type Slice } from '../../kube/scope.js';
+import type { Slice } from '../../kube/scope.js';
 import { StoreError } from '../../storage/store-error.js';
+import { type Block, LayoutReader, readItems } from './layout-reader.js';
+import { type Segment, segmentFor } from './segment.js';
 import type { View } from './view.js';
-import { objectRow, type Stored, type ViewState } from './view-rows.js';
+import type { Layout } from './view-index.js';
+import type { Logged, ViewState } from './view-rows.js';
 
-const BATCH_BYTES = 256 * 1024;
+export const WHOLE: Slice = { hasKey: () => true, everyKey: true };
 
-export const WHOLE: Slice = { hasKey: () => true };
+/** Some of a list's items. */
+export interface Run {
+  /** Cut out of `framed` only when they are asked for. */
+  readonly items: Buffer[];
+  /** The same items as they stand in the middle of a list, where the disk has them so. */
+  readonly framed?: Buffer;
+}
 
 /** A view, or a slice of it, as it is now, however it changes while being read. It must be released. */
 export class Snapshot {
   readonly state: ViewState;
-  readonly #index = new Map<string, Stored>();
+  readonly #source: LayoutReader;
+  readonly #framedBytes: number | undefined;
 
   /** @param reader Whose turn at the disk the reads take. */
   constructor(
     private readonly view: View,
     private readonly slice: Slice = WHOLE,
-    private readonly reader: Holder = THE_NODE,
+    reader: Holder = THE_NODE,
   ) {
     if (!view.state) throw new StoreError('UNAVAILABLE', 'the view is gone');
     this.state = view.state;
-    // In key order, as the API server lists.
-    for (const key of slice.onlyKey ? [slice.onlyKey] : [...view.index.keys()].sort()) {
-      const stored = view.index.get(key);
-      if (stored && slice.hasKey(key)) this.#index.set(key, stored);
-    }
-    view.hold(this.#index);
+    const { index } = view;
+    const { onlyKey, hasKey, everyKey } = slice;
+    const layout = onlyKey ? layoutOf(view, [onlyKey]) : { segments: index.segments, log: new Map(index.log) };
+    const wanted = onlyKey ? (key: string) => key === onlyKey && hasKey(key) : everyKey ? undefined : hasKey;
+    this.#source = new LayoutReader(view, layout, wanted, reader);
+    this.#framedBytes = wanted ? undefined : index.framedBytes;
   }
 
   get meta(): ListMeta {
@@ -35,69 +45,68 @@ export class Snapshot {
     return this.view.codec.makeListMeta(listType, resourceVersion, Buffer.from(envelope, 'base64'));
   }
 
-  /** The items' lengths, where they are known without reading the items. */
-  get lengths(): number[] | undefined {
-    return this.slice.hasItem ? undefined : Array.from(this.#index.values(), (stored) => stored.size);
+  /** What comes before the first item, where that is known without reading the items. */
+  async head(): Promise<Buffer | undefined> {
+    const { codec } = this.view;
+    if (codec.encoding === 'json') return codec.frameList(this.meta, []).head;
+    if (this.slice.hasItem) return undefined;
+    const sizes = this.#framedBytes === undefined ? await this.#source.sizes() : [];
+    return codec.frameList(this.meta, sizes, this.#framedBytes).head;
   }
 
-  /** Throws, and drops the view, at an object that is missing or damaged: a shorter list is never an answer. */
-  async *batches(): AsyncGenerator<Buffer[]> {
+  /** In key order, as the API server lists. Throws, and drops the view, at an object that is missing or damaged. */
+  async *runs(): AsyncGenerator<Run> {
     const { hasItem } = this.slice;
-    let ahead: Promise<Buffer[]> | undefined;
-    for (const rows of this.#rows()) {
-      const ready = await ahead;
-      // The disk reads the next batch while this one is sent.
-      ahead = this.#read(rows);
-      ahead.catch(() => {});
-      if (ready) yield hasItem ? ready.filter(hasItem) : ready;
+    for await (const read of this.#source.read()) {
+      const run = Array.isArray(read) ? { items: read.map(({ bytes }) => bytes) } : this.#runOf(read);
+      yield hasItem ? { items: run.items.filter(hasItem) } : run;
     }
-    const last = await ahead;
-    if (last) yield hasItem ? last.filter(hasItem) : last;
+  }
+
+  async *batches(): AsyncGenerator<Buffer[]> {
+    for await (const { items } of this.runs()) yield items;
   }
 
   release(): void {
-    this.view.release(this.#index);
+    this.#source.release();
   }
 
-  *#rows(): Generator<string[]> {
-    let rows: string[] = [];
-    let bytes = 0;
-    for (const [key, stored] of this.#index) {
-      rows.push(objectRow(this.view.id, key, stored));
-      bytes += stored.size;
-      if (bytes < BATCH_BYTES) continue;
-      yield rows;
-      rows = [];
-      bytes = 0;
-    }
-    if (rows.length) yield rows;
-  }
-
-  async #read(rows: string[]): Promise<Buffer[]> {
-    const { view } = this;
-    const items = await view.store.read(rows, this.reader);
-    if (items.every((item) => item !== undefined)) return items;
-    if (view.holds(this.#index)) dropDamaged(view);
-    throw new StoreError('DAMAGED', 'the cached list is damaged');
+  #runOf({ segment, framed }: Block): Run {
+    const { codec } = this.view;
+    let items: Buffer[] | undefined;
+    return {
+      framed,
+      get items() {
+        items ??= segment.objects(codec).map(({ offset, stored }) => framed.subarray(offset, offset + stored.size));
+        return items;
+      },
+    };
   }
 }
 
-function dropDamaged(view: View): void {
-  if (!view.state) return;
-  view.store.reportDamage(`an object of a view of ${resourceName(view.key.scope)} is missing or damaged`);
-  view.drop();
+/** The part of the view's layout that holds these keys. */
+function layoutOf({ index }: View, keys: readonly string[]): Layout {
+  const segments = new Set<Segment>();
+  const log = new Map<string, Logged>();
+  for (const key of keys.toSorted()) {
+    const logged = index.log.get(key);
+    const segment = logged === undefined && segmentFor(index.segments, key);
+    if (segment) segments.add(segment);
+    else if (logged !== undefined) log.set(key, logged);
+  }
+  return { segments: [...segments], log };
 }
 
-/** The named objects as they are now, by key. If one of them is damaged, the view is dropped. */
+/** The named objects as they are now, by key. If one of them is damaged, the view is dropped and there are none. */
 export async function readObjects(view: View, keys: readonly string[]): Promise<Map<string, Buffer | undefined>> {
-  const rows = new Map<string, string>();
-  for (const key of keys) {
-    const stored = view.index.get(key);
-    if (stored) rows.set(key, objectRow(view.id, key, stored));
+  const wanted = new Set(keys);
+  try {
+    const items = await readItems(view, layoutOf(view, keys), (key) => wanted.has(key), THE_NODE);
+    return new Map(items.map(({ key, bytes }) => [key, bytes]));
+  } catch (error) {
+    if (error instanceof StoreError && error.code === 'DAMAGED') return new Map();
+    throw error;
   }
-  const items = rows.size === 0 ? [] : await view.store.read([...rows.values()]);
-  if (items.includes(undefined)) dropDamaged(view);
-  return new Map(Array.from(rows.keys(), (key, at) => [key, items[at]]));
 }
 
 /** Reads a view, or a slice of it, once. */

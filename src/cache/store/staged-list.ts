@@ -1,15 +1,17 @@
 import type { ListMeta } from '../../kube/codec.js';
-import { isExplicitVersion } from '../../kube/resource-version.js';
+import { isExplicitVersion, newest } from '../../kube/resource-version.js';
 import { objectKey } from '../../kube/scope.js';
+import { type Usage, usageOf } from '../usage.js';
+import { ListLayout } from './list-layout.js';
 import type { View } from './view.js';
-import { describe, type Stored } from './view-rows.js';
+import { describe } from './view-rows.js';
 
 /** The room that one identity's staged lists may take between them. */
 export interface Allowance {
-  /** False if there is no room for one more object, of which `bytes` have to be written. */
-  take(bytes: number): boolean;
+  /** False if there is no room for this much more. */
+  take(more: Usage): boolean;
   /** Whether a whole view of this size could stay in the cache. */
-  fits(bytes: number, objects: number): boolean;
+  fits(whole: Usage): boolean;
   /** Notes that the list was too large to keep. */
   refused(): void;
   giveBack(): void;
@@ -17,55 +19,74 @@ export interface Allowance {
 
 /** A list on its way into a view. Until `commit`, the previous list is the one that is served. */
 export class StagedList {
-  /** Of the objects that the disk did not have already. */
-  writtenBytes = 0;
-  readonly #index = new Map<string, Stored>();
+  readonly #layout: ListLayout;
+  #taken: Usage = { bytes: 0, memory: 0 };
+  #count = 0;
   #bytes = 0;
+  #newestVersion = '';
 
   constructor(
     readonly view: View,
     private readonly allowance: Allowance,
   ) {
-    view.hold(this.#index);
+    this.#layout = new ListLayout(view.disk, view.codec);
   }
 
   get open(): boolean {
-    return this.view.holds(this.#index);
+    return this.#layout.open;
   }
 
-  /** Discards the whole list if the store or the allowance cannot take the items. */
+  /** Of the objects that the disk did not have already. */
+  get writtenBytes(): number {
+    return this.#layout.writtenBytes;
+  }
+
+  /**
+   * Discards the whole list if the store or the allowance cannot take the items. Some are kept until their block is
+   * full, so their memory must not be used again.
+   */
   add(items: readonly Buffer[]): void {
-    if (this.open && !(this.view.store.accepts(this.view.holder) && items.every((item) => this.#add(item))))
-      this.discard();
+    if (this.open && !(this.view.store.accepts(this.view.holder) && this.#add(items))) this.discard();
   }
 
   commit(meta: ListMeta): boolean {
     // Some aggregated APIs state no version. Their lists cannot be ordered, so the latest wins.
     const resourceVersion = isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '';
-    const committed = this.open && this.view.replace(this.#index, { ...meta, resourceVersion });
+    const commits = this.open && !this.view.isPast(resourceVersion);
+    if (commits) {
+      this.view.replace({ ...this.#layout.finish(), newestVersion: this.#newestVersion }, { ...meta, resourceVersion });
+    }
     this.discard();
-    return committed;
+    return commits;
   }
 
   /** Safe at any time, also after `commit`. */
   discard(): void {
-    this.view.release(this.#index);
+    this.#layout.release();
     this.allowance.giveBack();
   }
 
-  #add(item: Buffer): boolean {
-    const meta = this.view.codec.meta(item);
-    const key = objectKey(meta);
-    this.#bytes += item.length;
-    if (this.#index.has(key) || !this.allowance.fits(this.#bytes, this.#index.size + 1)) {
+  #add(items: readonly Buffer[]): boolean {
+    if (items.length === 0) return true;
+    const layout = this.#layout;
+    this.#count += items.length;
+    for (const item of items) this.#bytes += item.length;
+    const usage = (): Usage => usageOf(this.#bytes, this.#count, layout.logged);
+    if (!this.allowance.fits(usage()) || !items.every((item) => this.#addOne(item))) {
       this.view.evicted = true;
       this.allowance.refused();
       return false;
     }
-    const stored = describe(isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '', item);
-    const written = this.view.stage(key, stored, item);
-    this.#index.set(key, stored);
-    if (written) this.writtenBytes += item.length;
-    return this.allowance.take(written ? item.length : 0);
+    const before = this.#taken;
+    const memory = Math.max(before.memory, usage().memory + layout.waitingBytes);
+    this.#taken = { bytes: layout.writtenBytes, memory };
+    return this.allowance.take({ bytes: layout.writtenBytes - before.bytes, memory: memory - before.memory });
+  }
+
+  #addOne(bytes: Buffer): boolean {
+    const meta = this.view.codec.meta(bytes);
+    const resourceVersion = isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '';
+    this.#newestVersion = newest(resourceVersion, this.#newestVersion);
+    return this.#layout.add({ key: objectKey(meta), stored: describe(resourceVersion, bytes), bytes });
   }
 }

@@ -1,4 +1,4 @@
-import type { Holder } from '../../base/budget.js';
+import { type Holder, THE_NODE } from '../../base/budget.js';
 import type { Codec, ListMeta, TypeMeta } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import { isNewer, newest } from '../../kube/resource-version.js';
@@ -7,22 +7,18 @@ import type { Store } from '../../storage/store.js';
 import { holderOf } from '../owner.js';
 import { type Change, History } from './history.js';
 import type { UseClock } from './use-clock.js';
-import {
-  decodeState,
-  describe,
-  encodeState,
-  encodeStored,
-  HEADERS,
-  type Header,
-  indexRow,
-  objectRow,
-  type Stored,
-  sameStored,
-  type ViewKey,
-  type ViewState,
-} from './view-rows.js';
+import { ViewDisk } from './view-disk.js';
+import { type Index, ViewIndex } from './view-index.js';
+import { decodeState, describe, encodeState, HEADERS, type Header, type ViewKey, type ViewState } from './view-rows.js';
 
-export type Index = ReadonlyMap<string, Stored>;
+/** A list whose objects are on disk. */
+export interface WrittenList {
+  readonly index: ViewIndex;
+  /** The keys that the view has and the list lacks. */
+  readonly removed: readonly string[];
+  /** Of any of its objects. */
+  readonly newestVersion: string;
+}
 
 export type ViewEvent =
   | { readonly type: 'advanced'; readonly changes: readonly Change[] }
@@ -37,31 +33,28 @@ export type ViewEvent =
 export class View {
   /** Undefined until a list has been committed. */
   state: ViewState | undefined;
-  bytes = 0;
   /** By the `UseClock`. */
   used = 0;
   /** It was evicted or is too large, so only a client's own list may fill it again. */
   evicted = false;
   readonly holder: Holder;
+  /** For the other files of this folder, which alone know the layout on disk. */
+  readonly disk: ViewDisk;
   readonly #listeners = new Set<(event: ViewEvent) => void>();
   #retained = 0;
-  #index = new Map<string, Stored>();
-  #digest = 0;
   #history: History | undefined;
   #keepsHistory = false;
   #unsaved = false;
-  // Staged lists and snapshots. An object stays on disk while any of them, or the index, refers to it.
-  readonly #holders = new Set<Index>();
 
   constructor(
     readonly id: string,
     readonly key: ViewKey,
-    /** For the other files of this folder, which alone know the layout on disk. */
     readonly store: Store,
     private readonly clock: UseClock,
     private readonly observe: (view: View, event: ViewEvent) => void,
   ) {
     this.holder = holderOf(key.identity);
+    this.disk = new ViewDisk(id, store, this.holder, this.codec, key.scope.resource === 'secrets');
   }
 
   get codec(): Codec {
@@ -69,7 +62,11 @@ export class View {
   }
 
   get index(): Index {
-    return this.#index;
+    return this.disk.index;
+  }
+
+  get bytes(): number {
+    return this.index.bytes;
   }
 
   get itemType(): TypeMeta {
@@ -83,7 +80,7 @@ export class View {
   }
 
   get unused(): boolean {
-    return !this.state && !this.followed && this.#retained === 0 && this.#holders.size === 0;
+    return !this.state && !this.followed && this.#retained === 0 && !this.disk.inUse;
   }
 
   /** Calls `listener` after each change, until the returned function is called. */
@@ -110,13 +107,12 @@ export class View {
   }
 
   /** False, and the view is dropped, if the rows on disk are not the ones that the header counted. */
-  restore(header: Header, index: Map<string, Stored>): boolean {
-    this.#index = index;
-    for (const stored of index.values()) this.#count(stored, 1);
+  restore(header: Header, index: ViewIndex): boolean {
+    this.disk.restore(index);
     this.state = decodeState(header.state);
     this.used = header.used;
     this.clock.resumeAfter(header.used);
-    if (index.size === header.count && this.#digest === header.digest) return true;
+    if (index.size === header.count && this.disk.digest === header.digest) return true;
     this.drop();
     return false;
   }
@@ -143,12 +139,9 @@ export class View {
     const changes = all.filter((change) => isNewer(change.resourceVersion, state.resourceVersion));
     const changedAt = changes.at(-1)?.resourceVersion;
     for (const change of changes) {
-      const stored = change.event === 'DELETED' ? undefined : describe(change.resourceVersion, change.item);
-      if (stored) this.stage(change.key, stored, change.item);
-      const old = this.#index.get(change.key);
-      if (stored) this.#index.set(change.key, stored);
-      else this.#index.delete(change.key);
-      this.#switchRow(change.key, old, stored);
+      const { key, item: bytes } = change;
+      const stored = change.event === 'DELETED' ? undefined : describe(change.resourceVersion, bytes);
+      this.disk.change(key, stored && { key, stored, bytes });
       if (this.#keepsHistory) this.#history ??= new History(state.quietSince);
       this.#history?.add(change);
     }
@@ -160,31 +153,17 @@ export class View {
     this.#emit({ type: 'advanced', changes });
   }
 
-  /** Writes an object that a holder is about to refer to. False if the disk has it already. */
-  stage(key: string, stored: Stored, item: Buffer): boolean {
-    if (this.refersTo(key, stored)) return false;
-    this.store.put(objectRow(this.id, key, stored), item, this.key.scope.resource === 'secrets', this.holder);
-    return true;
+  /** Whether it is newer than a list of this version. */
+  isPast(resourceVersion: string): boolean {
+    return this.reaches('') && isNewer(this.state?.resourceVersion ?? '', resourceVersion);
   }
 
-  /** Makes a staged list the view, in one commit. False if the view is newer already. */
-  replace(index: Map<string, Stored>, meta: ListMeta): boolean {
+  /** Makes a staged list the view, in one commit. */
+  replace({ index, removed, newestVersion }: WrittenList, meta: ListMeta): void {
     const before = this.state?.beforeRestore ? undefined : this.state;
     const resourceVersion = meta.resourceVersion;
-    if (before && isNewer(before.resourceVersion, resourceVersion)) return false;
-    const old = this.#index;
-    const removed = [...old.keys()].filter((key) => !index.has(key));
-    let changedAt = removed.length ? resourceVersion : (before?.changedAt ?? '');
-    let differs = removed.length > 0;
-    this.#holders.delete(index);
-    this.#index = index;
-    for (const key of removed) this.#switchRow(key, old.get(key), undefined);
-    for (const [key, stored] of index) {
-      if (sameStored(old.get(key), stored)) continue;
-      this.#switchRow(key, old.get(key), stored);
-      changedAt = newest(changedAt, stored.resourceVersion);
-      differs = true;
-    }
+    const changedAt = newest(removed.length ? resourceVersion : (before?.changedAt ?? ''), newestVersion);
+    const differs = this.disk.replace(index);
     // Even an unchanged list may hide an object that came and went, which a watcher may have seen half of.
     const quietSince = before?.resourceVersion === resourceVersion ? before.quietSince : resourceVersion;
     this.#history = undefined;
@@ -198,25 +177,23 @@ export class View {
       confirmedAtMs: Date.now(),
     };
     this.touch();
-    // A client that polls must not wear the disk with a list that has not changed.
-    if (differs || before?.resourceVersion !== resourceVersion || before.forbidden) this.save();
+    // A client that polls must not wear the disk with a list that has not changed. A caller's new version
+    // waits as a bookmark does.
+    const movedOn = this.holder === THE_NODE && before?.resourceVersion !== resourceVersion;
+    if (differs || !before || before.forbidden || movedOn) this.save();
     this.#emit({ type: 'replaced', removed });
-    return true;
   }
 
   amend(change: Pick<ViewState, 'forbidden' | 'beforeRestore'>): void {
     if (!this.state) return;
     this.state = { ...this.state, ...change };
-    this.#unsaved = true;
-    this.save();
+    this.saveNow();
     this.#emit({ type: 'amended' });
   }
 
   drop(): void {
     if (!this.state) return;
-    const old = this.#index;
-    this.#index = new Map();
-    for (const [key, stored] of old) this.#switchRow(key, stored, undefined);
+    this.disk.replace(new ViewIndex(this.codec));
     this.store.delete(HEADERS + this.id, this.holder);
     this.#empty();
   }
@@ -229,8 +206,7 @@ export class View {
 
   /** The store has been emptied under it, so no staged list or snapshot is worth anything. */
   forget(): void {
-    this.#holders.clear();
-    this.#index = new Map();
+    this.disk.restore(new ViewIndex(this.codec));
     if (this.state) this.#empty();
   }
 
@@ -243,56 +219,20 @@ export class View {
     if (!this.state || !this.#unsaved) return;
     this.#unsaved = false;
     const { identity, scope, representation } = this.key;
-    const totals = { count: this.#index.size, digest: this.#digest, used: this.used };
+    const totals = { count: this.index.size, digest: this.disk.digest, used: this.used };
     const state = encodeState(this.state);
     const header: Header = { identity, scope: scopeText(scope), representation, state, ...totals };
     this.store.putJson(HEADERS + this.id, header, false, this.holder);
   }
 
-  hold(index: Index): void {
-    this.#holders.add(index);
-  }
-
-  holds(index: Index): boolean {
-    return this.#holders.has(index);
-  }
-
-  release(index: Index): void {
-    if (!this.#holders.delete(index)) return;
-    for (const [key, stored] of index) this.#deleteUnlessReferred(key, stored);
-  }
-
-  refersTo(key: string, stored: Stored): boolean {
-    if (sameStored(this.#index.get(key), stored)) return true;
-    for (const holder of this.#holders) if (sameStored(holder.get(key), stored)) return true;
-    return false;
-  }
-
-  /** Brings the rows on disk into line with a change that has already been made to the index in memory. */
-  #switchRow(key: string, old: Stored | undefined, stored: Stored | undefined): void {
-    if (stored) {
-      this.#count(stored, 1);
-      this.store.put(indexRow(this.id, key), encodeStored(stored), false, this.holder);
-    } else if (old) this.store.delete(indexRow(this.id, key), this.holder);
-    if (!old) return;
-    this.#count(old, -1);
-    this.#deleteUnlessReferred(key, old);
-  }
-
-  #count(stored: Stored, sign: 1 | -1): void {
-    this.bytes += sign * stored.size;
-    this.#digest = (this.#digest + sign * stored.sum) | 0;
-  }
-
-  #deleteUnlessReferred(key: string, stored: Stored): void {
-    if (!this.refersTo(key, stored)) this.store.delete(objectRow(this.id, key, stored), this.holder);
+  saveNow(): void {
+    this.#unsaved = true;
+    this.save();
   }
 
   #empty(): void {
     this.state = undefined;
     this.#history = undefined;
-    this.bytes = 0;
-    this.#digest = 0;
     this.#emit({ type: 'dropped' });
   }
 

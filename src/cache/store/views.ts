@@ -1,21 +1,31 @@
 import { EventEmitter } from 'node:events';
 import { type GroupResource, parseScope, resourceName, selectedName } from '../../kube/scope.js';
 import type { Store, StoreClient } from '../../storage/store.js';
+import { fold, needsFolding } from './fold.js';
+import { Segment } from './segment.js';
 import type { UseClock } from './use-clock.js';
 import { View, type ViewEvent } from './view.js';
+import { ViewIndex } from './view-index.js';
 import {
-  decodeStored,
+  BLOCKS,
+  decodeLogged,
   HEADERS,
   type Header,
   ID_LENGTH,
   INDEX,
   indexRow,
+  LAYOUTS,
+  type Logged,
   OBJECTS,
   parseObjectRow,
-  type Stored,
+  parseSegmentRow,
+  SEGMENTS,
   type ViewKey,
   viewId,
 } from './view-rows.js';
+
+// LevelDB reads a row's value to get at its key, and the node's reads wait meanwhile.
+const BLOCKS_SWEPT_AT_ONCE = 16;
 
 /** kubelet has a view for each Secret and ConfigMap, so those of one object are kept apart from the wider ones. */
 const familyOf = (identity: string, resource: GroupResource, namespace = '', name = ''): string =>
@@ -25,10 +35,12 @@ const familyOfView = ({ identity, scope }: ViewKey): string =>
   familyOf(identity, scope, scope.namespace, selectedName(scope));
 
 /** Every view, by key. Eviction bounds those with content; the rest last only while something uses them. */
-export class Views extends EventEmitter<{ change: [View, ViewEvent] }> implements StoreClient {
+export class Views extends EventEmitter<{ change: [View, ViewEvent]; folded: [View] }> implements StoreClient {
   readonly #byId = new Map<string, View>();
   readonly #byFamily = new Map<string, Set<View>>();
   readonly #maybeEmpty = new Set<View>();
+  readonly #toFold = new Set<View>();
+  #folding: Promise<void> | undefined;
 
   constructor(
     private readonly store: Store,
@@ -75,28 +87,61 @@ export class Views extends EventEmitter<{ change: [View, ViewEvent] }> implement
     }
   }
 
+  /** Folds the logs that have grown long, one at a time. Never rejects: what is left waits for the next call. */
+  fold(): Promise<void> {
+    this.#folding ??= this.#foldAll().finally(() => {
+      this.#folding = undefined;
+    });
+    return this.#folding;
+  }
+
+  async #foldAll(): Promise<void> {
+    for (const view of [...this.#toFold]) {
+      if (!this.store.space.roomy || !this.store.accepts(view.holder)) continue;
+      // The store has reported a read that failed.
+      await fold(view).catch(() => {});
+      if (view.state) this.emit('folded', view);
+      if (!needsFolding(view.index)) this.#toFold.delete(view);
+    }
+  }
+
   readonly #changed = (view: View, event: ViewEvent): void => {
+    if (needsFolding(view.index)) this.#toFold.add(view);
+    else this.#toFold.delete(view);
     if (event.type === 'dropped' && this.#byId.get(view.id) === view) this.#maybeEmpty.add(view);
     this.emit('change', view, event);
   };
 
   async load(): Promise<void> {
-    const indexes = new Map<string, Map<string, Stored>>();
-    await this.store.scan(INDEX, (row, value) => {
+    const { store } = this;
+    const logs = new Map<string, Map<string, Logged>>();
+    const layouts = new Map<string, string[]>();
+    const tables = new Map<string, Segment>();
+    await store.scan(INDEX, (row, value) => {
       const id = row.slice(0, ID_LENGTH);
-      indexes.set(id, (indexes.get(id) ?? new Map()).set(row.slice(ID_LENGTH + 1), decodeStored(value)));
+      logs.set(id, (logs.get(id) ?? new Map()).set(row.slice(ID_LENGTH + 1), decodeLogged(value)));
     });
-    await this.store.scanJson<Header>(HEADERS, (id, header) => {
+    await store.scan(LAYOUTS, (id, value) => layouts.set(id, value.toString().split(' ')));
+    await store.scan(SEGMENTS, (row, value) => {
+      const { id, name } = parseSegmentRow(row);
+      tables.set(id + name, new Segment(name, value.toString()));
+    });
+    await store.scanJson<Header>(HEADERS, (id, header) => {
       const scope = parseScope(header.scope);
       const view = scope && this.open({ identity: header.identity, scope, representation: header.representation });
-      if (view?.id !== id) return this.store.delete(HEADERS + id);
-      if (!view.restore(header, indexes.get(id) ?? new Map())) {
-        this.store.reportDamage(`a view of ${resourceName(header.scope)} has lost part of its index`);
+      if (view?.id !== id) return store.delete(HEADERS + id);
+      const names = layouts.get(id) ?? [];
+      const segments = names.flatMap((name) => tables.get(id + name) ?? []);
+      if (!view.restore(header, new ViewIndex(view.codec, segments, logs.get(id)))) {
+        store.reportDamage(`a view of ${resourceName(header.scope)} has lost part of its index`);
+        if (names.length > 0) store.delete(LAYOUTS + id, view.holder);
       }
-      indexes.delete(id);
+      logs.delete(id);
+      layouts.delete(id);
     });
-    if (indexes.size > 0) this.store.reportDamage('a view has lost its header');
-    for (const [id, index] of indexes) for (const key of index.keys()) this.store.delete(indexRow(id, key));
+    if (logs.size + layouts.size > 0) store.reportDamage('a view has lost its header');
+    for (const [id, log] of logs) for (const key of log.keys()) store.delete(indexRow(id, key));
+    for (const id of layouts.keys()) store.delete(LAYOUTS + id);
   }
 
   /** Tells the followers of each view that it has content now. They may have started while the store was closed. */
@@ -109,10 +154,16 @@ export class Views extends EventEmitter<{ change: [View, ViewEvent] }> implement
   }
 
   /** Deletes the objects of lists that were still being staged when the hub was killed. */
-  sweep(): Promise<void> {
-    return this.store.sweep(OBJECTS, (row) => {
+  async sweep(): Promise<void> {
+    await this.store.sweep(OBJECTS, (row) => {
       const { id, key, stored } = parseObjectRow(row);
-      return this.#byId.get(id)?.refersTo(key, stored) ?? false;
+      return this.#byId.get(id)?.disk.hasObject(key, stored) ?? false;
     });
+    const isLive = (row: string): boolean => {
+      const segment = parseSegmentRow(row);
+      return this.#byId.get(segment.id)?.disk.findSegment(segment) !== undefined;
+    };
+    await this.store.sweep(SEGMENTS, isLive);
+    await this.store.sweep(BLOCKS, isLive, BLOCKS_SWEPT_AT_ONCE);
   }
 }

@@ -37,6 +37,7 @@ export const jsonCodec: Codec = {
   makeListMeta,
   frameList,
   itemPrefix: (index) => (index === 0 ? NOTHING : SEPARATOR),
+  itemPrefixLength: () => SEPARATOR.length,
 };
 
 export function readJsonStatus(item: Buffer): StatusSummary {

@@ -1,6 +1,6 @@
 import type { Codec } from '../codec.js';
 import { INITIAL_EVENTS_END, STATUS_TYPE, type StatusSummary } from '../wire-terms.js';
-import { frameList, ITEMS, makeListMeta } from './envelope.js';
+import { frameList, ITEMS, makeListMeta, prefixLength } from './envelope.js';
 import { bytesField, fieldHeader, findField, readInt32, varintField } from './fields.js';
 import { ProtobufListDecoder } from './list.js';
 import {
@@ -58,6 +58,7 @@ export const protobufCodec: Codec = {
   makeListMeta,
   frameList,
   itemPrefix: (_index, itemLength) => fieldHeader(ITEMS, itemLength),
+  itemPrefixLength: prefixLength,
 };
 
 export function readProtobufStatus(item: Buffer): StatusSummary {

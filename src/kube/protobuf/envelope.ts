@@ -29,16 +29,20 @@ export function makeListMeta(listType: TypeMeta, resourceVersion: string, from?:
   return { apiVersion, kind, resourceVersion, continue: '', bytes: Buffer.concat([MAGIC, envelope]) };
 }
 
-function prefixLength(itemLength: number): number {
+export function prefixLength(itemLength: number): number {
   let length = 2;
   for (let rest = itemLength; rest >= 0x80; rest >>>= 7) length++;
   return length;
 }
 
-export function frameList({ bytes }: ListMeta, itemLengths: Iterable<number>): { head: Buffer; tail: Buffer } {
+export function frameList(
+  { bytes }: ListMeta,
+  itemLengths: Iterable<number>,
+  framedBytes = 0,
+): { head: Buffer; tail: Buffer } {
   const raw = findField(bytes, ENVELOPE.raw, MAGIC.length);
   if (!raw) throw malformed('the envelope holds no list');
-  let length = readBytes(bytes, raw).length;
+  let length = readBytes(bytes, raw).length + framedBytes;
   for (const itemLength of itemLengths) length += prefixLength(itemLength) + itemLength;
   // Fields go in order of number, as the API server writes them.
   let split = raw.start;

@@ -21,11 +21,10 @@ export function listFromView({ view, slice, reader }: Source, { source, headersF
   async function* chunks(): AsyncGenerator<ListChunk> {
     const snapshot = new Snapshot(view, slice, reader);
     try {
-      const { meta } = snapshot;
-      const lengths = codec.encoding === 'json' ? [] : snapshot.lengths;
-      const head = lengths && codec.frameList(meta, lengths).head;
-      for await (const items of snapshot.batches()) yield { items, head };
-      yield { meta };
+      const head = await snapshot.head();
+      // Not spread, which would cut every block into its items.
+      for await (const run of snapshot.runs()) yield Object.assign(run, { head });
+      yield { meta: snapshot.meta };
     } finally {
       snapshot.release();
     }

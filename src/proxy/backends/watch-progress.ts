@@ -61,7 +61,7 @@ export class WatchProgress {
   #hasEveryObject(current: View | undefined): boolean {
     // A client that has been sent nothing has no version to resume from, and so starts again by itself.
     if (this.resourceVersion !== undefined || this.#count === 0 || selectedName(this.request.scope)) return true;
-    const keys = [...(current?.index.keys() ?? [])];
-    return keys.length === this.#count && keys.reduce((sum, key) => sum + crc32(key), 0) === this.#sum;
+    if (current?.index.size !== this.#count) return false;
+    return [...current.index.keys()].reduce((sum, key) => sum + crc32(key), 0) === this.#sum;
   }
 }

@@ -39,6 +39,10 @@ export async function writeList(
       if (verbatim) await write(chunk.bytes);
     } else if ('items' in chunk) {
       gate?.listed(chunk.items);
+      if (chunk.framed && chunk.head && !chain) {
+        await framer?.addFramed(chunk.framed, chunk.head);
+        continue;
+      }
       // What is written may be much less than what was decoded, if it is gzipped or filtered.
       await quota.pass(chunk.items.reduce((sum, item) => sum + item.length, 0));
       await framer?.add(chunk.items, chunk.head);
@@ -78,6 +82,12 @@ class ListFramer {
     if (head && (!this.chain || this.codec.encoding === 'json')) return this.#send(head, parts);
     for (const item of shown) this.#spooledLengths.push(item.length);
     await this.spool.add(parts);
+  }
+
+  /** Only for a list that no filter touches. The first item of a JSON list has no comma before it. */
+  addFramed(framed: Buffer, head: Buffer): Promise<void> {
+    const first = this.#written++ === 0 && this.codec.encoding === 'json';
+    return this.#send(head, [first ? framed.subarray(1) : framed]);
   }
 
   /** Returns what the filters hid. */

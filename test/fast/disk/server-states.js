@@ -1,7 +1,8 @@
 import { setImmediate as tick } from 'node:timers/promises';
 import { podsKey, shellAt, viewKey } from './open-cache.js';
 
-const NAMES = 24;
+// Enough for two or three segments.
+const NAMES = 160;
 
 export const KEYS = { pods: podsKey(), secrets: viewKey('secrets'), configmaps: viewKey('configmaps') };
 
@@ -23,7 +24,7 @@ function changeAt(resource, version) {
   const event = random(4) === 0 ? 'DELETED' : 'MODIFIED';
   const metadata = { name, namespace: 'default', uid: name, resourceVersion: `${version}` };
   const item = () => {
-    const filler = Array.from({ length: random(20) === 0 ? 5000 : 150 }, () => random(2 ** 31).toString(36)).join('');
+    const filler = Array.from({ length: random(50) === 0 ? 6000 : 100 }, () => random(2 ** 31).toString(36)).join('');
     return Buffer.from(JSON.stringify({ metadata, filler }));
   };
   return { event, key: `default/${name}`, resourceVersion: `${version}`, item };
@@ -45,24 +46,27 @@ export async function step(cache, resource, random) {
   const view = cache.views.open(KEYS[resource]);
   const from = Number(view.state?.resourceVersion ?? 0);
   if (!view.state || random(3) === 0) {
-    const version = from + 1 + random(40);
+    // Some lists have few changes, which are logged, and some have so many that the segments are cut again.
+    const version = from + 1 + random(2 ** (1 + random(8))) + (from ? 0 : NAMES);
     const list = cache.lists.begin(view, { reader: 'client' });
     for (const item of stateAt(resource, version)) {
       await list.add([item]);
       // Puts some of a list on disk before the rest has come.
-      if (random(8) === 0) await cache.store.flushed();
+      if (random(40) === 0) await cache.store.flushed();
     }
     list.finish(shellAt(version));
     if (resource === 'pods') await cache.guard.beforeSending(view, `${version}`);
     return version;
   }
-  const changes = Array.from({ length: 1 + random(4) }, (_, at) => changeAt(resource, from + 1 + at));
+  const changes = Array.from({ length: 1 + random(2 ** (1 + random(6))) }, (_, at) =>
+    changeAt(resource, from + 1 + at),
+  );
   const version = changes.at(-1).resourceVersion;
   view.advance(
     changes.map((change) => ({ ...change, item: change.item() })),
     version,
   );
   if (resource === 'pods') await cache.guard.beforeSending(view, version);
-  await tick();
+  await (random(2) === 0 ? cache.views.fold() : tick());
   return Number(version);
 }

@@ -63,6 +63,13 @@ const HARMS = {
   "an object with another's bytes": onRow('object/', (db, key, _, next) => db.put(key, next[1])),
   'an index row lost': onRow('index/', lose),
   'an index row changed': onRow('index/', flip),
+  'a block lost': onRow('block/', lose),
+  'a block changed': onRow('block/', flip),
+  "a block with another's bytes": onRow('block/', (db, key, _, next) => db.put(key, next[1])),
+  'a segment lost': onRow('segment/', lose),
+  'a segment changed': onRow('segment/', flip),
+  'a layout lost': onRow('layout/', lose),
+  'a layout changed': onRow('layout/', flip),
   "a view's header lost": onRow('view/', lose),
   "a view's header changed": onRow('view/', flip),
 };
@@ -109,7 +116,7 @@ describe('a damaged store', () => {
     for (const [what, harm] of Object.entries(HARMS)) {
       const lost = await lossAfter(harm, what, store);
       // Damage to one row costs one view.
-      expect(lost, what).toBe(/object|index|header/.test(what) ? 1 : 3);
+      expect(lost, what).toBe(/object|index|header|block|segment|layout/.test(what) ? 1 : 3);
     }
   });
 

@@ -79,10 +79,11 @@ test(`after each of ${ROUNDS} kills, every view is a state that the server had`,
     const rows = async () => {
       let count = 0;
       await cache.store.flushed();
-      await cache.store.scan('object/', () => count++);
+      for (const prefix of ['object/', 'block/', 'segment/']) await cache.store.scan(prefix, () => count++);
       return count;
     };
-    const indexed = cache.views.all.reduce((sum, view) => sum + view.index.size, 0);
+    const rowsOf = ({ index }) => [...index.log.values()].filter(Boolean).length + 2 * index.segments.length;
+    const indexed = cache.views.all.reduce((sum, view) => sum + rowsOf(view), 0);
     if ((await rows()) > indexed) withLeftovers++;
     await scrub(cache.views, cache.entries);
     expect(await rows(), `${where}: objects after a scrub`).toBe(indexed);

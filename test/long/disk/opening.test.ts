@@ -99,7 +99,7 @@ test("a newer format is left untouched, and its pod list is not trusted after th
   await hub.stop();
   const stamp = join(hub.rootDir, 'store/format.json');
   const own = await readFile(stamp);
-  await writeFile(stamp, '{"format":2,"unheardOf":true}');
+  await writeFile(stamp, '{"format":3,"unheardOf":true}');
   const stored = await filesIn(join(hub.rootDir, 'store'));
 
   await rig.reboot({ abrupt: true });
@@ -107,8 +107,8 @@ test("a newer format is left untouched, and its pod list is not trusted after th
   expect((await node.get(PODS)).names).toEqual(['a', 'b']);
   expect((await hub.admin('/v1/readyz')).status).toBe(200);
   await rig.offline();
-  expect((await node.get(PODS)).object).toMatchObject({ code: 503, message: expect.stringContaining('format 2') });
-  expect(await problemsOf(hub)).toContain('format 2');
+  expect((await node.get(PODS)).object).toMatchObject({ code: 503, message: expect.stringContaining('format 3') });
+  expect(await problemsOf(hub)).toContain('format 3');
   expect(await hub.stop()).toBe(0);
   expect(await filesIn(join(hub.rootDir, 'store'))).toEqual(stored);
 
