@@ -25,7 +25,8 @@ function changeAt(resource, version) {
   const metadata = { name, namespace: 'default', uid: name, resourceVersion: `${version}` };
   const item = () => {
     const filler = Array.from({ length: random(50) === 0 ? 6000 : 100 }, () => random(2 ** 31).toString(36)).join('');
-    return Buffer.from(JSON.stringify({ metadata, filler }));
+    // In the spec, since kubelet waits for the disk only at a change that it acts on.
+    return Buffer.from(JSON.stringify({ metadata, spec: { filler } }));
   };
   return { event, key: `default/${name}`, resourceVersion: `${version}`, item };
 }
@@ -61,6 +62,8 @@ export async function step(cache, resource, random) {
   const changes = Array.from({ length: 1 + random(2 ** (1 + random(6))) }, (_, at) =>
     changeAt(resource, from + 1 + at),
   );
+  // A deletion may be of an object that was not there, which is no change at all.
+  while (changes.at(-1).event === 'DELETED') changes.push(changeAt(resource, from + 1 + changes.length));
   const version = changes.at(-1).resourceVersion;
   view.advance(
     changes.map((change) => ({ ...change, item: change.item() })),

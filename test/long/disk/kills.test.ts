@@ -104,7 +104,9 @@ test('a hub that is killed in a stream of changes serves true lists, with every 
     const past = history.filter((one) => one.kind === kind && Number(one.metadata.resourceVersion) <= version);
     return versionsIn([...new Map(past.map((one) => [one.metadata.name, one])).values()]);
   };
-  const change = (make) => history.push(api.put(make(`o${random(30)}`, { data: { a: 'x'.repeat(random(20_000)) } })));
+  // With a new spec, since kubelet waits for the disk only at a change that it acts on.
+  const content = () => ({ spec: { hostname: `h${history.length}` }, data: { a: 'x'.repeat(random(20_000)) } });
+  const change = (make) => history.push(api.put(make(`o${random(30)}`, content())));
   let served = 0;
   for (let round = 0; round < 3; round++) {
     await rig.online();
