@@ -95,13 +95,14 @@ export class Database {
   /** Atomic and fsynced. After a failure, `reopen` and pass the same rows again. */
   async commit(rows: Rows): Promise<void> {
     if (this.unwritable) throw this.unwritable;
-    const batch = this.#level.batch();
-    for (const [key, value] of rows) {
-      if (value) batch.put(key, value);
-      else batch.del(key);
-    }
-    batch.del(`${COMMIT}${this.#commits}`).put(`${COMMIT}${this.#commits + 1}`, Buffer.alloc(1));
-    await batch.write({ sync: true });
+    // Not a chained batch, whose copy of the rows would stay in memory until the garbage collector came by.
+    const write = ([key, value]: [string, Buffer | undefined]) =>
+      value ? ({ type: 'put', key, value } as const) : ({ type: 'del', key } as const);
+    const number: Rows = new Map([
+      [`${COMMIT}${this.#commits}`, undefined],
+      [`${COMMIT}${this.#commits + 1}`, Buffer.alloc(1)],
+    ]);
+    await this.#level.batch([...rows, ...number].map(write), { sync: true });
     this.#commits++;
     // The witness is not synced. If it lags after a power cut, it can miss a loss but never reports a false one.
     const count = String(this.#commits).padStart(COUNT_DIGITS, '0');

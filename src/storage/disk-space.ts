@@ -10,6 +10,7 @@ const LARGEST_COMPACTION_BYTES = 64 * MIB;
 // Compacting starts while callers still have this much room, so that they seldom have to stop.
 const LOW_BYTES = 4 * MIB;
 const MEASURE_AFTER_BYTES = MIB;
+const MEASURE_AFTER_PART = 1 / 16;
 // Compacting rewrites everything. It must win back a fair part of that, or it would only wear the disk.
 const WORTHWHILE_PART = 1 / 8;
 
@@ -70,7 +71,9 @@ export class DiskSpace {
   wrote(bytes: number): void {
     this.#writtenSince += bytes;
     if (this.#accounted !== undefined) this.#accounted += bytes;
-    if (this.#writtenSince >= MEASURE_AFTER_BYTES) void this.review(true);
+    // Measuring looks at every file, so it is done less often while there is much room.
+    const part = this.#measured ? this.headroom * MEASURE_AFTER_PART : 0;
+    if (this.#writtenSince >= Math.max(MEASURE_AFTER_BYTES, part)) void this.review(true);
   }
 
   /** The files are gone, or are not known. */

@@ -8,7 +8,6 @@ const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
 const PLAIN = 0;
 const ENCRYPTED = 1;
-const BLANK_HEAD = Buffer.alloc(HEAD_BYTES);
 
 /** Whole, or in parts that are to be joined. */
 export type Value = Buffer | readonly Buffer[];
@@ -28,7 +27,13 @@ export class Sealer {
   seal(key: string, value: Value, secret: boolean): Buffer {
     const parts = Buffer.isBuffer(value) ? [value] : value;
     const kind = secret ? ENCRYPTED : PLAIN;
-    const sealed = Buffer.concat([BLANK_HEAD, ...(secret ? this.#encrypt(key, Buffer.concat(parts)) : parts)]);
+    const payload = secret ? this.#encrypt(key, Buffer.concat(parts)) : parts;
+    const sealed = Buffer.allocUnsafe(payload.reduce((sum, part) => sum + part.length, HEAD_BYTES));
+    let at = HEAD_BYTES;
+    for (const part of payload) {
+      sealed.set(part, at);
+      at += part.length;
+    }
     sealed[0] = kind;
     sealed.writeUInt32BE(crc32(sealed.subarray(HEAD_BYTES), crc32(key, kind)), 1);
     return sealed;

@@ -58,7 +58,7 @@ export class Segment {
     const lines = objects.map(({ key, stored: { resourceVersion, sum, size } }) => {
       bytes += size;
       prefixes += codec.itemPrefixLength(size);
-      return `[${JSON.stringify(key)},${JSON.stringify(resourceVersion)},${sum},${size}]`;
+      return JSON.stringify([key, resourceVersion, sum, size] satisfies Line);
     });
     const summary = [objects[0]?.key, objects.at(-1)?.key, objects.length, bytes, bytes + prefixes];
     const table = `[${JSON.stringify(summary)}${LINE_END}${lines.join(LINE_END)}]`;

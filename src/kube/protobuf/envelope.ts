@@ -1,6 +1,6 @@
 // A list's envelope: everything but its items.
 import type { ListMeta, TypeMeta } from '../codec.js';
-import { FieldCursor, fieldHeader, findField, malformed, readBytes, replaceField } from './fields.js';
+import { FieldCursor, fieldHeader, findField, malformed, readBytes, replaceField, varintLength } from './fields.js';
 import { child, ENVELOPE, MAGIC, METADATA, standalone, text, unwrap, withField, withType } from './object.js';
 
 export const ITEMS = 2;
@@ -29,11 +29,7 @@ export function makeListMeta(listType: TypeMeta, resourceVersion: string, from?:
   return { apiVersion, kind, resourceVersion, continue: '', bytes: Buffer.concat([MAGIC, envelope]) };
 }
 
-export function prefixLength(itemLength: number): number {
-  let length = 2;
-  for (let rest = itemLength; rest >= 0x80; rest >>>= 7) length++;
-  return length;
-}
+export const prefixLength = (itemLength: number): number => 1 + varintLength(itemLength);
 
 export function frameList(
   { bytes }: ListMeta,

@@ -116,18 +116,26 @@ export function readInt32(bytes: Buffer, field: Field): number {
   return protobuf.Reader.create(bytes.subarray(field.start, field.end)).int32();
 }
 
-function finish(writer: protobuf.Writer): Buffer {
-  const bytes = writer.finish();
-  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+export function varintLength(value: number): number {
+  let length = 1;
+  for (let rest = value; rest >= 0x80; rest >>>= 7) length++;
+  return length;
 }
 
-function tagged(number: number, wireType: number): protobuf.Writer {
-  return protobuf.Writer.create().uint32(number * 8 + wireType);
+function writeVarint(bytes: Buffer, from: number, value: number): number {
+  let at = from;
+  let rest = value;
+  for (; rest >= 0x80; rest >>>= 7) bytes[at++] = (rest & 0x7f) | 0x80;
+  bytes[at] = rest;
+  return at + 1;
 }
 
-/** The tag and length that go before a payload of this many bytes. */
+/** The tag and length that go before a payload of this many bytes. Every item needs one, so it makes no writer. */
 export function fieldHeader(number: number, length: number): Buffer {
-  return finish(tagged(number, LENGTH_DELIMITED).uint32(length));
+  const tag = number * 8 + LENGTH_DELIMITED;
+  const header = Buffer.allocUnsafe(varintLength(tag) + varintLength(length));
+  writeVarint(header, writeVarint(header, 0, tag), length);
+  return header;
 }
 
 /** A whole string, bytes or message field. */
@@ -138,7 +146,8 @@ export function bytesField(number: number, payload: Buffer | string): Buffer {
 
 /** A whole int32, int64, enum or bool field. */
 export function varintField(number: number, value: number): Buffer {
-  return finish(tagged(number, VARINT).int64(value));
+  const writer = protobuf.Writer.create().uint32(number * 8 + VARINT);
+  return Buffer.from(writer.int64(value).finish());
 }
 
 /**

@@ -2,9 +2,11 @@
 import { type ObjectMeta, type TypedItem, type TypeMeta, WireError } from '../codec.js';
 import {
   bytesField,
+  expectType,
   FieldCursor,
   fieldHeader,
   findField,
+  LENGTH_DELIMITED,
   malformed,
   readBytes,
   readString,
@@ -79,12 +81,13 @@ export function meta(item: Buffer): ObjectMeta {
   let namespace: string | undefined;
   let name: string | undefined;
   let resourceVersion: string | undefined;
-  const metadata = child(item, METADATA);
-  const cursor = new FieldCursor(metadata);
+  const metadata = findField(item, METADATA);
+  if (metadata) expectType(metadata, LENGTH_DELIMITED);
+  const cursor = new FieldCursor(item, metadata?.start, metadata?.end ?? 0);
   while ((namespace === undefined || name === undefined || resourceVersion === undefined) && cursor.next()) {
-    if (cursor.number === OBJECT_META.name) name = readString(metadata, cursor);
-    else if (cursor.number === OBJECT_META.namespace) namespace = readString(metadata, cursor);
-    else if (cursor.number === OBJECT_META.resourceVersion) resourceVersion = readString(metadata, cursor);
+    if (cursor.number === OBJECT_META.name) name = readString(item, cursor);
+    else if (cursor.number === OBJECT_META.namespace) namespace = readString(item, cursor);
+    else if (cursor.number === OBJECT_META.resourceVersion) resourceVersion = readString(item, cursor);
   }
   return { namespace: namespace ?? '', name: name ?? '', resourceVersion: resourceVersion ?? '' };
 }

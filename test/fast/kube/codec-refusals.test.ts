@@ -9,6 +9,7 @@ import {
   feed,
   items,
   lists,
+  mutated,
   oracle,
   outcome,
   POD,
@@ -16,6 +17,7 @@ import {
   plain,
   reframe,
   runs,
+  verdict,
   watches,
 } from './codec-samples.js';
 
@@ -23,28 +25,6 @@ const { json, protobuf } = codecs;
 const hex = (digits) => Buffer.from(digits.replaceAll(' ', ''), 'hex');
 const pushing = (decoder, body) => outcome(() => decoder.push(Buffer.from(body)));
 const feeding = (decoder, body, sizes?) => outcome(() => feed(decoder, Buffer.from(body), sizes));
-
-const bytes = fc.oneof(fc.nat(255), fc.constantFrom(...Buffer.from('{}[]",:\\ \n'), 0, 0x0a, 0x12, 0x80, 0xff));
-const edits = fc.array(fc.tuple(fc.nat(), fc.nat(2), fc.array(bytes, { maxLength: 2 })), {
-  minLength: 1,
-  maxLength: 3,
-});
-const mutated = (bodies) =>
-  fc.tuple(bodies, fc.noBias(edits)).map(([original, changes]) =>
-    changes.reduce((body, [place, removed, added]) => {
-      const at = place % (body.length + 1);
-      return Buffer.concat([body.subarray(0, at), Buffer.from(added), body.subarray(at + removed)]);
-    }, original),
-  );
-
-/** What a decoder makes of a body: its output, or the code of its refusal. */
-function verdict(decoder, body, sizes?) {
-  let result: ReturnType<typeof feed> | undefined;
-  const code = outcome(() => {
-    result = feed(decoder, body, sizes);
-  });
-  return { code, ...result };
-}
 
 describe.each(Object.values(codecs))('damaged $encoding', (codec) => {
   const { encoding } = codec;

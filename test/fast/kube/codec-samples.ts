@@ -46,6 +46,8 @@ const { root: schema } = protobuf.parse(`syntax = "proto2";
   message List {
     optional ListMeta metadata = 1; repeated bytes items = 2; optional int64 count = 3; optional fixed32 future = 900;
   }
+  message BareEnvelope { optional bytes raw = 2; }
+  message BareList { repeated bytes items = 2; }
   message Raw { optional bytes raw = 1; }
   message Event { optional string type = 1; optional Raw object = 2; }
   message Cause { optional string reason = 1; optional string message = 2; }
@@ -202,4 +204,26 @@ export function plain(value) {
   if (Array.isArray(value)) return value.map(plain);
   if (typeof value !== 'object' || value === null) return value;
   return Object.fromEntries(Object.entries(value).map(([name, member]) => [name, plain(member)]));
+}
+
+const bytes = fc.oneof(fc.nat(255), fc.constantFrom(...Buffer.from('{}[]",:\\ \n'), 0, 0x0a, 0x12, 0x80, 0xff));
+const edits = fc.array(fc.tuple(fc.nat(), fc.nat(2), fc.array(bytes, { maxLength: 2 })), {
+  minLength: 1,
+  maxLength: 3,
+});
+export const mutated = (bodies) =>
+  fc.tuple(bodies, fc.noBias(edits)).map(([original, changes]) =>
+    changes.reduce((body, [place, removed, added]) => {
+      const at = place % (body.length + 1);
+      return Buffer.concat([body.subarray(0, at), Buffer.from(added), body.subarray(at + removed)]);
+    }, original),
+  );
+
+/** What a decoder makes of a body: its output, or the code of its refusal. */
+export function verdict(decoder, body, sizes?) {
+  let result: ReturnType<typeof feed> | undefined;
+  const code = outcome(() => {
+    result = feed(decoder, body, sizes);
+  });
+  return { code, ...result };
 }
