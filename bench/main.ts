@@ -6,7 +6,7 @@ import { Command, InvalidArgumentError } from 'commander';
 import { deferCleanup } from '../test/support/real/processes.js';
 import { type RowResult, writeResults } from './report/results.js';
 import { markdownTable } from './report/table.js';
-import { ROWS } from './rows/all-rows.js';
+import { ON_REQUEST, ROWS } from './rows/all-rows.js';
 import { type Launcher, Stage } from './stage.js';
 import { direct } from './subjects/direct.js';
 import { holdfast } from './subjects/holdfast.js';
@@ -24,10 +24,10 @@ const someOf = (table: object) => (text: string) => {
   return names;
 };
 
-function count(text: string): number {
-  if (!/^[1-9]\d?$/.test(text)) throw new InvalidArgumentError('It must be a whole number from 1 to 99.');
-  return Number(text);
-}
+const upTo = (most: number) => (text: string) => {
+  if (/^[1-9]\d*$/.test(text) && Number(text) <= most) return Number(text);
+  throw new InvalidArgumentError(`It must be a whole number from 1 to ${most}.`);
+};
 
 function existingFile(path: string): string {
   if (!existsSync(path)) throw new InvalidArgumentError('There is no such file.');
@@ -39,7 +39,8 @@ const command = new Command('npm run bench --')
   .option('--only <rows>', `a comma list of ${choices(ROWS)}`, someOf(ROWS))
   .option('--subjects <names>', `a comma list of ${choices(SUBJECTS)}`, someOf(SUBJECTS))
   .option('--yurthub <file>', "YurtHub's binary; without it YurtHub is left out", existingFile)
-  .option('--samples <count>', 'samples of each timed figure', count, 5)
+  .option('--samples <count>', 'samples of each timed figure', upTo(99), 5)
+  .option('--window <seconds>', 'how long a real node idles for each sample of its day', upTo(86_400), 300)
   .option('--out <dir>', 'where the table, the JSON and the chart go', 'build/bench')
   .parse();
 const options = command.opts<{
@@ -47,6 +48,7 @@ const options = command.opts<{
   subjects?: string[];
   yurthub?: string;
   samples: number;
+  window: number;
   out: string;
 }>();
 
@@ -67,12 +69,14 @@ const removeDirs = deferCleanup(['rm', '-rf', diskDir, memoryDir]);
 // Only the subjects get the disk. etcd stalls for seconds on one that a hub keeps busy.
 process.env.TMPDIR = memoryDir;
 const world = await createWorld();
+const { samples, window: windowSeconds } = options;
+const plan = { launchers, samples, windowSeconds, yurtHubBinary: yurthub, diskDir, memoryDir };
 const results: RowResult[] = [];
 let table = '';
 try {
   for (const [name, row] of Object.entries(ROWS)) {
-    if (options.only?.includes(name) === false) continue;
-    const stage = new Stage(world, { launchers, samples: options.samples, diskDir, memoryDir });
+    if (options.only ? !options.only.includes(name) : ON_REQUEST.includes(name)) continue;
+    const stage = new Stage(world, plan);
     const start = performance.now();
     await row(stage);
     const seconds = Math.round((performance.now() - start) / 1000);

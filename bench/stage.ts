@@ -9,6 +9,8 @@ import type { World } from './world.js';
 
 /** A subject's time for one piece of work, per sample asked for. It sits out the rounds that would not fit. */
 const ALLOWANCE_MS = 3000;
+/** However slow a subject is, so that no ratio rests on one sample. */
+const FEWEST_ROUNDS = 3;
 
 export type Launcher = (setting: Setting) => Promise<Program>;
 export type Row = (stage: Stage) => Promise<void>;
@@ -18,6 +20,9 @@ export interface Plan {
   samples: number;
   diskDir: string;
   memoryDir: string;
+  /** How long a real node idles for one sample. */
+  windowSeconds: number;
+  yurtHubBinary: string | undefined;
 }
 
 /** What one row works with, and what it has found. */
@@ -28,7 +33,7 @@ export class Stage {
 
   constructor(
     readonly world: World,
-    private readonly plan: Plan,
+    readonly plan: Plan,
   ) {
     this.samples = plan.samples;
   }
@@ -53,7 +58,7 @@ export class Stage {
     for (let round = 0; round < rounds; round++) {
       for (const [name, launch] of this.plan.launchers) {
         const spent = spentMs.get(name) ?? 0;
-        const fits = round === 0 || spent + spent / round <= ALLOWANCE_MS * this.samples;
+        const fits = round < FEWEST_ROUNDS || spent + spent / round <= ALLOWANCE_MS * this.samples;
         if (!fits) playing.delete(name);
         if (!playing.has(name)) continue;
         const start = performance.now();
@@ -63,12 +68,17 @@ export class Stage {
           spentMs.set(name, spent + ms);
           console.error(`  ${SUBJECTS[name]}, round ${round + 1}: ${(ms / 1000).toFixed(1)} s`);
         } catch (error) {
-          console.error(`${SUBJECTS[name]} failed: ${inspect(error)}`);
-          this.failures.push({ subject: name, message: error instanceof Error ? error.message : String(error) });
+          this.#failed(name, error);
           playing.delete(name);
         }
       }
     }
+  }
+
+  /** For work whose figure does not depend on how busy the machine is. */
+  async sideBySide(only: SubjectName[], work: (name: SubjectName) => Promise<void>): Promise<void> {
+    const names = only.filter((name) => this.plan.launchers.has(name));
+    await Promise.all(names.map((name) => work(name).catch((error) => this.#failed(name, error))));
   }
 
   async withSubject<T>(
@@ -91,5 +101,10 @@ export class Stage {
     } finally {
       await subject.close();
     }
+  }
+
+  #failed(subject: SubjectName, error: unknown): void {
+    console.error(`${SUBJECTS[subject]} failed: ${inspect(error)}`);
+    this.failures.push({ subject, message: error instanceof Error ? error.message : String(error) });
   }
 }

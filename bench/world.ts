@@ -1,5 +1,6 @@
 import type { KeyPair } from '../test/support/real/authority.js';
 import { type Cluster, startCluster } from '../test/support/real/cluster.js';
+import { MAIN_VERSION } from '../test/support/real/versions.js';
 import type { Caller } from './client.js';
 import { Collection } from './data/collection.js';
 import { Etcd } from './data/etcd.js';
@@ -7,8 +8,7 @@ import { ENDPOINT_SLICE, NAMESPACE, SERVICE } from './data/templates.js';
 import { NODE_NAME } from './subjects/program.js';
 import { createUnsharedPool } from './subjects/yurthub.js';
 
-/** With etcd 3.4, what the published figures were measured on. */
-export const KUBERNETES = '1.34';
+export const KUBERNETES = MAIN_VERSION;
 
 const READ = [
   { apiGroups: [''], resources: ['services', 'configmaps', 'pods'], verbs: ['get', 'list', 'watch'] },
@@ -29,7 +29,7 @@ export interface World {
 }
 
 export async function createWorld(): Promise<World> {
-  const cluster = await startCluster({ version: KUBERNETES, etcdRelease: '3.4' });
+  const cluster = await startCluster({ version: KUBERNETES });
   const etcd = new Etcd(cluster.access.etcdUrl);
   await cluster.request('POST', '/api/v1/namespaces', { metadata: { name: NAMESPACE } });
   await cluster.request('POST', '/api/v1/nodes', { metadata: { name: NODE_NAME } });

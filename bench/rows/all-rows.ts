@@ -4,6 +4,7 @@ import { get } from './get.js';
 import { greedy } from './greedy.js';
 import { filtered, list } from './list.js';
 import { memory } from './memory.js';
+import { node } from './node.js';
 import { offline } from './offline.js';
 import { pods } from './pods.js';
 import { resume } from './resume.js';
@@ -12,7 +13,7 @@ import { share } from './share.js';
 import { start } from './start.js';
 import { watch } from './watch.js';
 
-/** In running order. `scale` is last because it leaves the API server with a large heap. */
+/** In running order. `scale` is late because it leaves the API server with a large heap. */
 export const ROWS: Record<string, Row> = {
   list,
   filtered,
@@ -27,4 +28,8 @@ export const ROWS: Record<string, Row> = {
   greedy,
   pods,
   scale,
+  node,
 };
+
+/** They take long and need root, so they run only when `--only` names them. */
+export const ON_REQUEST = ['node'];

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { reservePort } from '../../test/support/ports.js';
 import { issueCertificate, type KeyPair } from '../../test/support/real/authority.js';
 import type { ClusterClient } from '../../test/support/real/cluster-client.js';
+import { kubeconfigText } from '../../test/support/real/kubeconfig.js';
 import { Daemon } from '../../test/support/real/processes.js';
 import { NODE_NAME, type Program, type Setting } from './program.js';
 
@@ -32,31 +33,40 @@ export async function createUnsharedPool(cluster: ClusterClient): Promise<void> 
   });
 }
 
+/** Gives it certificates, so that it asks the cluster for none. Returns the flags that every setting needs. */
+export async function installYurtHub(authority: KeyPair, serverUrl: string, dir: string): Promise<string[]> {
+  const rootDir = join(dir, 'yurthub');
+  const bootstrapFile = join(dir, 'yurthub-bootstrap.conf');
+  const issue = (organizations: string[], hosts?: string[]) =>
+    issueCertificate(authority, { commonName: USER, organizations, hosts });
+  const place = (file: string, { cert, key }: KeyPair) => writeFile(join(rootDir, 'pki', file), cert + key);
+  const clientKeys = await issue(['system:nodes', 'openyurt:yurthub']);
+  await mkdir(join(rootDir, 'pki'), { recursive: true });
+  await place('yurthub-current.pem', clientKeys);
+  await place('yurthub-server-current.pem', await issue(['system:nodes'], SERVING_HOSTS));
+  await writeFile(bootstrapFile, kubeconfigText(serverUrl, authority.cert, clientKeys));
+  return [
+    `--server-addr=${serverUrl}`,
+    `--node-name=${NODE_NAME}`,
+    '--node-ip=127.0.0.1',
+    '--enable-dummy-if=false',
+    '--enable-node-pool=false',
+    `--bootstrap-file=${bootstrapFile}`,
+    '--discovery-token-unsafe-skip-ca-verification=true',
+    `--root-dir=${rootDir}`,
+    `--disk-cache-path=${join(dir, 'cache')}`,
+  ];
+}
+
 /** Clients use its plain HTTP port, as kubelet does. That is its cheapest path. */
 export async function yurtHub(binary: string, setting: Setting): Promise<Program> {
   const { cluster, serverUrl, dir, logFile, sharing } = setting;
-  const rootDir = join(dir, 'yurthub');
-  const clientKeys = await cluster.issue(USER, ['system:nodes', 'openyurt:yurthub']);
-  const serving = { commonName: USER, organizations: ['system:nodes'], hosts: SERVING_HOSTS };
-  const place = (file: string, { cert, key }: KeyPair) => writeFile(join(rootDir, 'pki', file), cert + key);
-  await mkdir(join(rootDir, 'pki'), { recursive: true });
-  await place('yurthub-current.pem', clientKeys);
-  await place('yurthub-server-current.pem', await issueCertificate(cluster.access.authority, serving));
-
   const [adminPort, proxyPort, securePort, multiplexerPort] = await Promise.all(
     Array.from({ length: 4 }, () => reservePort()),
   );
   const flags = [
-    `--server-addr=${serverUrl}`,
-    `--node-name=${NODE_NAME}`,
+    ...(await installYurtHub(cluster.access.authority, serverUrl, dir)),
     `--nodepool-name=${sharing ? 'shared' : UNSHARED_POOL}`,
-    '--node-ip=127.0.0.1',
-    '--enable-dummy-if=false',
-    '--enable-node-pool=false',
-    `--bootstrap-file=${await cluster.kubeconfig(clientKeys, serverUrl)}`,
-    '--discovery-token-unsafe-skip-ca-verification=true',
-    `--root-dir=${rootDir}`,
-    `--disk-cache-path=${join(dir, 'cache')}`,
     `--serve-port=${adminPort}`,
     `--proxy-port=${proxyPort}`,
     `--proxy-secure-port=${securePort}`,

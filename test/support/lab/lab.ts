@@ -23,9 +23,9 @@ export const SHORT_NODE_TIMERS = {
 } satisfies LabOptions;
 
 /** Starts a real one-node Kubernetes in two network namespaces, and returns once the node is Ready. Needs root. */
-export async function startLab(options: LabOptions = {}): Promise<Lab> {
+export async function startLab(options: LabOptions = {}, parentDir = tmpdir()): Promise<Lab> {
   const [kubectl, kubelet] = [await program('kubectl'), await program('kubelet')];
-  const dir = await mkdtemp(join(tmpdir(), 'holdfast-lab-'));
+  const dir = await mkdtemp(join(parentDir, 'holdfast-lab-'));
   const destroy = deferCleanup([...script('destroy'), dir]);
   await mkdir(join(dir, 'log'));
   const { authority } = await writeControlPlaneFiles(dir, 'https://127.0.0.1:6443', [CLOUD_ADDRESS]);
