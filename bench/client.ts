@@ -13,7 +13,10 @@ export interface Caller {
   token?: string;
 }
 
-type Options = Partial<Pick<Dispatcher.RequestOptions, 'method' | 'body' | 'signal'>> & { contentType?: string };
+type Options = Partial<Pick<Dispatcher.RequestOptions, 'method' | 'body' | 'signal'>> & {
+  contentType?: string;
+  raw?: boolean;
+};
 
 export const describeReply = (reply: Reply) =>
   `${reply.status}: ${reply.headers['content-type']?.startsWith(PROTOBUF) ? JSON.stringify(reply.object) : reply.text}`;
@@ -35,8 +38,8 @@ export class Client {
     });
   }
 
-  /** The body is already inflated. */
-  async open(path: string, encoding: Encoding, { contentType, ...options }: Options = {}) {
+  /** The body is already inflated, unless `raw` is set. */
+  async open(path: string, encoding: Encoding, { contentType, raw, ...options }: Options = {}) {
     const { userAgent, token } = this.caller;
     const reply = await this.#pool.request({
       method: 'GET',
@@ -52,7 +55,7 @@ export class Client {
     });
     const { 'content-encoding': compression, ...headers } = reply.headers;
     const inflate = () => pipeline(reply.body, createGunzip({ chunkSize: 256 * 1024 }), () => {});
-    const body: Readable = compression === 'gzip' ? inflate() : reply.body;
+    const body: Readable = compression === 'gzip' && !raw ? inflate() : reply.body;
     return { status: reply.statusCode, headers, body };
   }
 

@@ -7,9 +7,50 @@ import type { Change, Collection } from './data/collection.js';
 const RETRY_MS = 100;
 const PATIENCE_MS = 90_000;
 
+const STREAMING = 'watch=true&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan';
+
+interface Frame {
+  bytes: Buffer;
+  arrivedAt: number;
+}
+
+/** The protobuf events that each chunk of a watch completes. */
+async function* framesOf(body: AsyncIterable<Buffer>): AsyncGenerator<Frame[]> {
+  let pending: Buffer = Buffer.alloc(0);
+  for await (const chunk of body) {
+    const arrivedAt = performance.now();
+    const frames = [];
+    pending = Buffer.concat([pending, chunk]);
+    while (pending.length >= 4 && pending.length >= 4 + pending.readUInt32BE()) {
+      const end = 4 + pending.readUInt32BE();
+      frames.push({ bytes: pending.subarray(4, end), arrivedAt });
+      pending = pending.subarray(end);
+    }
+    yield frames;
+  }
+}
+
+/** Starts as client-go's informers do from 1.35, and returns the time to the closing bookmark. */
+export async function streamingList(client: Client, collection: Collection): Promise<number> {
+  const startedMs = performance.now();
+  const { status, body } = await client.open(`${collection.path}?${STREAMING}&timeoutSeconds=60`, 'protobuf');
+  if (status !== 200) throw new Error(`A streaming list got ${status}`);
+  const opening: Frame[] = [];
+  for await (const frames of framesOf(body.on('error', () => {}))) {
+    for (const frame of frames) {
+      if (!frame.bytes.includes('k8s.io/initial-events-end')) opening.push(frame);
+      else {
+        collection.checkItems(opening.map(({ bytes }) => decodeFrame(bytes).object));
+        return frame.arrivedAt - startedMs;
+      }
+    }
+  }
+  throw new Error('A streaming list ended with no closing bookmark');
+}
+
 /** Lists and watches in protobuf, and resumes a watch that ends. Events are timed on arrival and decoded later. */
 export class Informer {
-  readonly #frames: { bytes: Buffer; arrivedAt: number }[] = [];
+  readonly #frames: Frame[] = [];
   readonly #stop = new AbortController();
   #listVersion = '';
 
@@ -84,15 +125,6 @@ export class Informer {
   }
 
   async #read(body: AsyncIterable<Buffer>): Promise<void> {
-    let pending: Buffer = Buffer.alloc(0);
-    for await (const chunk of body) {
-      const arrivedAt = performance.now();
-      pending = Buffer.concat([pending, chunk]);
-      while (pending.length >= 4 && pending.length >= 4 + pending.readUInt32BE()) {
-        const end = 4 + pending.readUInt32BE();
-        this.#frames.push({ bytes: pending.subarray(4, end), arrivedAt });
-        pending = pending.subarray(end);
-      }
-    }
+    for await (const frames of framesOf(body)) for (const frame of frames) this.#frames.push(frame);
   }
 }

@@ -122,7 +122,8 @@ export class RealNode {
   /** A ready kube-proxy or flannel may not have read anything yet, so their work is looked for too. */
   async #allReady(former: string[]): Promise<void> {
     const { edge } = this.lab;
-    const allNew = async () => (await this.#readyContainers()).filter((id) => !former.includes(id)).length === POD_COUNT;
+    const allNew = async () =>
+      (await this.#readyContainers()).filter((id) => !former.includes(id)).length === POD_COUNT;
     await waitFor('every pod to be ready', allNew, PATIENCE_MS);
     const rules = () => edge.run(['iptables', '--wait', '--table', 'nat', '--list-rules', 'KUBE-SERVICES']);
     await waitFor("kube-proxy's rules", async () => (await rules()).split('\n').length > SERVICES, PATIENCE_MS);

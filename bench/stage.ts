@@ -30,12 +30,15 @@ export class Stage {
   readonly figures: Figure[] = [];
   readonly failures: { subject: SubjectName; message: string }[] = [];
   readonly samples: number;
+  /** For work that is slow, or whose figure varies little. */
+  readonly fewSamples: number;
 
   constructor(
     readonly world: World,
     readonly plan: Plan,
   ) {
     this.samples = plan.samples;
+    this.fewSamples = Math.min(FEWEST_ROUNDS, plan.samples);
   }
 
   figure(label: string, unit: Unit, ...targets: Target[]): Figure {
@@ -76,9 +79,9 @@ export class Stage {
   }
 
   /** For work whose figure does not depend on how busy the machine is. */
-  async sideBySide(only: SubjectName[], work: (name: SubjectName) => Promise<void>): Promise<void> {
-    const names = only.filter((name) => this.plan.launchers.has(name));
-    await Promise.all(names.map((name) => work(name).catch((error) => this.#failed(name, error))));
+  async sideBySide(only: SubjectName[], work: (name: SubjectName, launch: Launcher) => Promise<void>): Promise<void> {
+    const playing = [...this.plan.launchers].filter(([name]) => only.includes(name));
+    await Promise.all(playing.map(([name, launch]) => work(name, launch).catch((error) => this.#failed(name, error))));
   }
 
   async withSubject<T>(

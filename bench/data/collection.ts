@@ -88,8 +88,13 @@ export class Collection {
   checkList(reply: Reply): Listing {
     if (reply.status !== 200) throw new Error(`A list of ${this.path} got ${describeReply(reply)}`);
     const list = decodeListing(reply);
+    this.checkItems(list.items);
+    return list;
+  }
+
+  checkItems(items: Listing['items']): void {
     const missing = new Map(this.#versions);
-    for (const { metadata } of list.items) {
+    for (const { metadata } of items) {
       if (metadata.namespace !== NAMESPACE) continue;
       const expected = missing.get(metadata.name);
       if (metadata.resourceVersion !== expected)
@@ -97,7 +102,6 @@ export class Collection {
       missing.delete(metadata.name);
     }
     if (missing.size > 0) throw new Error(`A list of ${this.path} lacks ${missing.size} of ${this.size} objects`);
-    return list;
   }
 
   async #put(indexes: number[]): Promise<string> {

@@ -35,6 +35,8 @@ export function quantile(values: number[], fraction: number): number {
 export class Figure {
   /** Whether the chart shows it. */
   charted = false;
+  /** Whether the short table shows it. */
+  headlined = false;
   readonly #samples = new Map<SubjectName, number[]>();
 
   constructor(
@@ -45,6 +47,11 @@ export class Figure {
 
   chart(): this {
     this.charted = true;
+    return this.headline();
+  }
+
+  headline(): this {
+    this.headlined = true;
     return this;
   }
 

@@ -5,7 +5,7 @@ import { SUBJECTS, type SubjectName } from '../subjects/program.js';
 import { KUBERNETES } from '../world.js';
 import { svgChart } from './chart.js';
 import type { Figure } from './figure.js';
-import { markdownTable } from './table.js';
+import { headlineTable, markdownTable } from './table.js';
 import { describeTarget } from './wording.js';
 
 export interface RowResult {
@@ -30,7 +30,8 @@ function markdown(rows: RowResult[], subjects: SubjectName[]): string {
   );
   const figures = rows.flatMap((row) => row.figures);
   const setting = `${cores} cores of ${cpu}, ${memoryGiB} GiB, Node ${node}, Kubernetes ${kubernetes}.\n`;
-  return [markdownTable(figures, subjects), setting, ...failures].join('\n');
+  const times = `Seconds taken: ${rows.map(({ name, seconds }) => `${name} ${seconds}`).join(', ')}.\n`;
+  return [headlineTable(figures, subjects), markdownTable(figures, subjects), setting, times, ...failures].join('\n');
 }
 
 function json(rows: RowResult[], subjects: SubjectName[]): string {

@@ -1,4 +1,5 @@
 import type { Row } from '../stage.js';
+import { busy } from './busy.js';
 import { disk } from './disk.js';
 import { get } from './get.js';
 import { greedy } from './greedy.js';
@@ -10,10 +11,11 @@ import { pods } from './pods.js';
 import { resume } from './resume.js';
 import { scale } from './scale.js';
 import { share } from './share.js';
+import { slowLink } from './slow-link.js';
 import { start } from './start.js';
 import { watch } from './watch.js';
 
-/** In running order. `scale` is late because it leaves the API server with a large heap. */
+/** In running order. `scale` and `busy` are late because they leave the API server with a large heap. */
 export const ROWS: Record<string, Row> = {
   list,
   filtered,
@@ -22,12 +24,14 @@ export const ROWS: Record<string, Row> = {
   watch,
   share,
   resume,
+  slow: slowLink,
   disk,
   memory,
   start,
   greedy,
   pods,
   scale,
+  busy,
   node,
 };
 

@@ -9,7 +9,6 @@ const OBJECTS = 1000;
 const COMMIT_WAIT_MS = 1200;
 /** Four pages, for the list's new version. A dozen of the objects would not fit. */
 const RELIST_ALLOWANCE_KB = 16.384;
-const ROUNDS = 2;
 
 async function bytesWritten({ usage }: Subject, action: () => Promise<unknown>): Promise<number> {
   const before = usage?.writtenBytes ?? NaN;
@@ -24,7 +23,7 @@ export const disk: Row = async (stage) => {
   await world.hold({ slices: OBJECTS });
   const first = stage.figure('First list of 1,000: written', 'kB');
   const relist = stage.figure('Unchanged relist of 1,000: written', 'kB', { atMost: RELIST_ALLOWANCE_KB });
-  const day = stage.figure("A day of kubelet's steady state: written", 'MB', { atMost: 50 });
+  const day = stage.figure("A day of kubelet's steady state: written", 'MB', { atMost: 0.5, of: 'yurthub' }).chart();
 
   await stage.inTurn({ only: HUBS }, async (subject) => {
     const client = subject.client(world.callers.plain);
@@ -39,7 +38,7 @@ export const disk: Row = async (stage) => {
   await stage.inTurn({ only: HUBS, sharing: true }, async (subject) => {
     const kubelet = new Kubelet(subject.client(world.callers.kubelet), world.cluster);
     await bytesWritten(subject, () => kubelet.boot());
-    for (let round = 0; round < ROUNDS; round++) {
+    for (let round = 0; round < stage.fewSamples; round++) {
       let total = 0;
       for (const { perDay, act } of kubelet.routine) total += perDay * (await bytesWritten(subject, act));
       day.add(subject, total / 1e6);

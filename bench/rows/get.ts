@@ -1,4 +1,4 @@
-import { describeReply } from '../client.js';
+import { type Client, describeReply } from '../client.js';
 import { NAMESPACE, nameOf } from '../data/templates.js';
 import { quantile } from '../report/figure.js';
 import type { Row } from '../stage.js';
@@ -7,21 +7,26 @@ const OBJECTS = 20;
 const WARM_UP_REQUESTS = 1000;
 const REQUESTS_PER_SAMPLE = 300;
 
+/** Gets one of the first few EndpointSlices, by turns. */
+export async function timeSmallGet(client: Client, turn: number): Promise<number> {
+  const name = nameOf(turn % OBJECTS);
+  const path = `/apis/discovery.k8s.io/v1/namespaces/${NAMESPACE}/endpointslices/${name}`;
+  const { reply, ms } = await client.request(path, 'protobuf');
+  if (reply.object.metadata.name !== name) throw new Error(`GET ${path} got ${describeReply(reply)}`);
+  return ms;
+}
+
 export const get: Row = async (stage) => {
   await stage.world.hold({ slices: OBJECTS });
-  const time = stage.figure('Small GET: time', 'µs');
-  const cpu = stage.figure('Small GET: CPU', 'µs', { atMost: 2, of: 'kubectl-proxy' }).chart();
+  const time = stage.figure('Small GET: time', 'µs', { atMost: 1, of: 'yurthub' }).headline();
+  const cpu = stage.figure('Small GET: CPU', 'µs', { atMost: 1, of: 'yurthub' }).chart();
 
   await stage.inTurn({}, async (subject) => {
     const client = subject.client(stage.world.callers.plain);
     const getMany = async (count: number) => {
       const times = [];
       for (let request = 0; request < count; request++) {
-        const name = nameOf(request % OBJECTS);
-        const path = `/apis/discovery.k8s.io/v1/namespaces/${NAMESPACE}/endpointslices/${name}`;
-        const { reply, ms } = await client.request(path, 'protobuf');
-        if (reply.object.metadata.name !== name) throw new Error(`GET ${path} got ${describeReply(reply)}`);
-        times.push(ms);
+        times.push(await timeSmallGet(client, request));
       }
       return times;
     };

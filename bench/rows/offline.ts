@@ -10,8 +10,8 @@ export const offline: Row = async (stage) => {
     const time = stage.figure(
       `Offline list of 10,000, ${title}: time`,
       'ms',
-      { atMost: 0.5, of: 'direct' },
-      { atMost: 1 / 10, of: 'yurthub' },
+      { atMost: 0.4, of: 'direct' },
+      { atMost: 1 / 15, of: 'yurthub' },
     );
     if (encoding === 'protobuf') time.chart();
 

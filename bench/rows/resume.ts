@@ -12,7 +12,7 @@ export const resume: Row = async (stage) => {
   const restart = stage.figure("A client's restart: link", 'kB', target);
   const reconnect = stage.figure('Reconnect after 1% changed: link', 'kB', target);
 
-  await stage.inTurn({ sharing: true }, async (subject) => {
+  await stage.inTurn({ rounds: stage.fewSamples, sharing: true }, async (subject) => {
     let counted = 0;
     const kilobytesSinceLast = async () => {
       await subject.usage?.settle();

@@ -13,9 +13,10 @@ export const scale: Row = async (stage) => {
     const online = stage.figure(`${label}: recorded list`, 'ms', ...growth(11, smaller?.online));
     const offline = stage.figure(`${label}: offline list`, 'ms', ...growth(11, smaller?.offline));
     const memory = stage.figure(`${label}: peak memory`, 'MiB', ...growth(1.3, smaller?.memory));
+    if (smaller) memory.headline();
 
     await stage.world.hold({ slices: size });
-    await stage.inTurn({ rounds: Math.min(3, stage.samples), only: ['direct', 'holdfast'] }, async (subject) => {
+    await stage.inTurn({ rounds: stage.fewSamples, only: ['direct', 'holdfast'] }, async (subject) => {
       const client = subject.client(callers.plain);
       await client.expectOk('/version', 'json');
       online.add(subject, (await subject.listOnline(client, slices, 'protobuf')).ms);

@@ -11,7 +11,7 @@ export const share: Row = async (stage) => {
   const { services, callers } = stage.world;
   await stage.world.hold({ services: SERVICES });
   const follow = (figure: Figure, clients: Caller[], only?: SubjectName[]) =>
-    stage.inTurn({ sharing: true, only }, async (subject) => {
+    stage.inTurn({ rounds: stage.fewSamples, sharing: true, only }, async (subject) => {
       const informers = [];
       for (const caller of clients) informers.push(await subject.informer(caller, services));
       for (const informer of informers) await informer.watch();
@@ -27,5 +27,5 @@ export const share: Row = async (stage) => {
     in: { figure: one, called: 'one direct client' },
   });
   await follow(one, [callers.kubelet], ['direct', 'holdfast']);
-  await follow(three.chart(), [callers.kubelet, callers.kubeProxy, callers.coreDns]);
+  await follow(three.headline(), [callers.kubelet, callers.kubeProxy, callers.coreDns]);
 };

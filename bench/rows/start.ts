@@ -10,13 +10,13 @@ const COMMIT_WAIT_MS = 1200;
 export const start: Row = async (stage) => {
   const { slices, callers } = stage.world;
   await stage.world.hold({ slices: 10_000 });
-  const time = stage.figure('Start to an offline list of 10,000', 'ms', { atMost: 1000 }).chart();
+  const time = stage.figure('Start to an offline list of 10,000', 'ms', { atMost: 0.12, of: 'yurthub' }).chart();
 
   await stage.inTurn({ only: HUBS }, async (subject) => {
     await subject.listOnline(subject.client(callers.plain), slices, 'protobuf');
     await sleep(COMMIT_WAIT_MS);
     await subject.link.refuse();
-    for (let sample = 0; sample < Math.min(3, stage.samples); sample++) {
+    for (let sample = 0; sample < stage.fewSamples; sample++) {
       await subject.program.kill();
       const client = subject.client(callers.plain);
       const list = async () => ({ reply: await client.expectOk(slices.listPath, 'protobuf'), at: performance.now() });

@@ -21,7 +21,9 @@ async function addedDelay(stage: Stage): Promise<void> {
   const { slices, callers } = stage.world;
   // A busy machine may not keep the pace, and the delay then means less than it says.
   const made = stage.figure('1,000 events a second: pace kept', 'events/s', { atLeast: 950 });
-  const delay = stage.figure('1,000 events a second: delay added at p99', 'ms', { atMost: 5 });
+  const delay = stage
+    .figure('1,000 events a second: delay added at p99', 'ms', { atMost: 1, of: 'kubectl-proxy' })
+    .headline();
   await stage.inTurn({}, (subject) =>
     stage.withSubject('direct', direct, false, async (reference) => {
       const measured = await subject.informer(callers.plain, slices);
@@ -46,8 +48,8 @@ async function addedDelay(stage: Stage): Promise<void> {
 /** The changes are made first and the watch then catches up, so the rate is not that of the writer. */
 async function topRate(stage: Stage): Promise<void> {
   const { slices, callers } = stage.world;
-  const rate = stage.figure('Top watch rate', 'events/s', { atLeast: 5, of: 'yurthub' }).chart();
-  await stage.inTurn({ rounds: Math.min(3, stage.samples) }, async (subject) => {
+  const rate = stage.figure('Top watch rate', 'events/s', { atLeast: 0.5, of: 'direct' }).chart();
+  await stage.inTurn({ rounds: stage.fewSamples }, async (subject) => {
     const informer = await subject.informer(callers.plain, slices);
     const changes = await slices.change(BACKLOG);
     await subject.usage?.settle();
