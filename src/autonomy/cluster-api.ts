@@ -23,7 +23,7 @@ export class ClusterApi {
       this.upstream,
       AS_NODE,
       { scope, representation: { encoding: 'json', form: 'full' } },
-      PAGE_SIZE,
+      { pageSize: PAGE_SIZE },
     );
   }
 

@@ -11,6 +11,8 @@ import { watchForwarder } from '../proxy/backends/forward-watch.js';
 import { OutboxBackend } from '../proxy/backends/outbox.js';
 import { watchRelay } from '../proxy/backends/relay-watch.js';
 import { SharedFeedBackend } from '../proxy/backends/shared-feed.js';
+import { StoredViewBackend } from '../proxy/backends/stored-view.js';
+import { StreamingLists } from '../proxy/backends/streaming-list.js';
 import { Classifier } from '../proxy/classifier.js';
 import { NodeStatus } from '../proxy/node-status.js';
 import { PendingWrites } from '../proxy/pending-writes.js';
@@ -21,6 +23,7 @@ import { Responder } from '../proxy/respond/responder.js';
 import { Router } from '../proxy/router.js';
 import { memoryShares } from '../proxy/shares/memory-shares.js';
 import { Quotas } from '../proxy/shares/quota.js';
+import { CatchUp } from '../sync/catch-up.js';
 import { reviewAccess } from '../upstream/reviews.js';
 import type { ServeOptions } from './settings.js';
 import type { WiredHub } from './wire-hub.js';
@@ -36,14 +39,21 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   const filtering = new Filtering(hub.filters, filterInputs, store);
   const pendingWrites = new PendingWrites(outbox, authenticator, hub.cache.pods, rights, upstream, log);
 
+  const stored = new StoredViewBackend(
+    views,
+    viewLookups,
+    new CatchUp({ upstream, views, availability, clusterCheck }),
+  );
   const live = [
     new SharedFeedBackend({
       ...{ feeds, views: viewLookups, availability, feedAccess, clusterCheck, online },
       resources: new Set(options.sharedResources),
       reviewIntervalMs: options.reviewInterval,
     }),
+    stored,
     new ApiServerBackend({
       ...{ upstream, pendingWrites, replies },
+      streamingLists: new StreamingLists(upstream, stored, clusterCheck),
       noteStanding: callerStanding(tokens, rights, invalidation),
       forwardList: listForwarder(views, lists, quotas.turns),
       forwardWatch: watchForwarder({ upstream, views, lists, availability, refills, clusterCheck }),

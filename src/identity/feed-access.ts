@@ -2,7 +2,7 @@ import type { ListRequest, ObjectRequest, WatchRequest } from '../kube/request.j
 import type { Access } from '../kube/reviews.js';
 import { selectedName } from '../kube/scope.js';
 import type { Caller } from './authenticator.js';
-import type { KnownTokens } from './known-tokens.js';
+import { accountOfIdentity, type KnownTokens } from './known-tokens.js';
 import type { Rights } from './rights.js';
 
 type Read = ListRequest | WatchRequest | ObjectRequest;
@@ -24,18 +24,21 @@ export class FeedAccess {
     private readonly review: (caller: Caller, access: Access) => Promise<boolean | undefined>,
   ) {}
 
-  /**
-   * With the link up, the caller needs a valid token and the right to this very verb, as at the API server.
-   * @param reviewRight With false, only the token is reviewed, and the right is taken from memory.
-   */
-  async confirm(caller: Caller, identity: string, request: Read, reviewRight = true): Promise<boolean> {
+  /** With the link up, the caller needs a valid token and the right to this very verb, as at the API server. */
+  async confirm(caller: Caller, identity: string, request: Read): Promise<boolean> {
     const { tokens, rights } = this;
     if (request.impersonated) return false;
     if (caller.kind !== 'token') return caller.kind === 'node';
-    if (!(await tokens.confirm(caller.token)) || tokens.identityOf(caller.token) !== identity) return false;
     const access = accessFor(request.verb, request);
-    if (!reviewRight) return rights.remembers(identity, access);
-    return rights.confirm(identity, access, () => this.review(caller, access));
+    const ask = (): Promise<boolean | undefined> => this.review(caller, access);
+    // A service account's token always stands for the same user, so one question asked with it checks both.
+    const allowed = accountOfIdentity(identity) && !tokens.isConfirmed(caller.token) ? await ask() : undefined;
+    if (allowed !== undefined) {
+      tokens.confirmed(caller.token);
+      rights.record(identity, access, allowed);
+    }
+    if (!(await tokens.confirm(caller.token)) || tokens.identityOf(caller.token) !== identity) return false;
+    return rights.confirm(identity, access, ask);
   }
 
   /** With the link down, either verb will do. Each shows every object, and a client may have used only one so far. */

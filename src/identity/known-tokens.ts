@@ -110,11 +110,23 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     return this.identityOf(token) !== ownIdentity(token);
   }
 
-  /** Whether a recent review vouches for the token. Makes one if need be. */
-  async confirm(token: BearerToken): Promise<boolean> {
+  /** Whether a recent review vouches for the token. */
+  isConfirmed(token: BearerToken): boolean {
     const row = this.#rows.get(token.hash);
     const reviewedMs = (row && this.#reviewedMs.get(row)) ?? Number.NEGATIVE_INFINITY;
-    if (performance.now() - reviewedMs < this.options.reviewIntervalMs) return true;
+    return performance.now() - reviewedMs < this.options.reviewIntervalMs;
+  }
+
+  /** The API server has just answered another review that was asked with this token. */
+  confirmed(token: BearerToken): void {
+    const row = this.#rows.get(token.hash);
+    if (row) this.#reviewedMs.set(row, performance.now());
+  }
+
+  /** Makes a review, unless a recent one vouches for the token. */
+  async confirm(token: BearerToken): Promise<boolean> {
+    if (this.isConfirmed(token)) return true;
+    const row = this.#rows.get(token.hash);
     const crowded = !row && this.#reviews.size >= MAX_OPEN_REVIEWS && !this.#reviews.has(token.hash);
     return !crowded && !this.#failed.has(token.hash) && this.review(token);
   }

@@ -203,3 +203,28 @@ export function isWebSocketWatch({ verb, accept }: KubeRequest, upgrade: string 
   const readable = accept.representations.length > 0 || accept.prefersTable;
   return verb === 'watch' && upgrade?.toLowerCase() === 'websocket' && readable;
 }
+
+/** A list, and a watch from its version, that together say what a streaming list would. */
+export interface ListThenWatch {
+  readonly listUrl: string;
+  watchUrl(resourceVersion: string): string;
+}
+
+/** Undefined unless this is a streaming list as client-go words it. The server may refuse any other. */
+export function asListThenWatch({ url, start }: WatchRequest): ListThenWatch | undefined {
+  const [path] = url.split('?', 1);
+  const query = new URLSearchParams(url.slice(path?.length));
+  const usual = flag(query, 'watch') && query.get('resourceVersionMatch') === 'NotOlderThan' && !query.has('continue');
+  if (start !== 'streaming-list' || !usual || path?.includes('/watch/')) return undefined;
+  // With no limit, a list that names a version and no match is one that is not older.
+  for (const name of ['sendInitialEvents', 'resourceVersionMatch', 'limit']) query.delete(name);
+  const list = new URLSearchParams(query);
+  for (const name of ['watch', 'allowWatchBookmarks', 'timeout', 'timeoutSeconds']) list.delete(name);
+  return {
+    listUrl: list.size > 0 ? `${path}?${list}` : `${path}`,
+    watchUrl(resourceVersion) {
+      query.set('resourceVersion', resourceVersion);
+      return `${path}?${query}`;
+    },
+  };
+}

@@ -81,6 +81,7 @@ export function replayHeaders(
 /** For a refusal that is based on what the cache holds. */
 export const HIT_HEADERS: OutgoingHttpHeaders = { 'cache-status': 'holdfast; hit' };
 
-export function sharedHeaders(contentType: string): OutgoingHttpHeaders {
-  return { 'content-type': contentType, 'cache-status': 'holdfast; hit; detail=shared', age: '0' };
+/** For an answer from a view that is kept, or has just been brought, up to date. */
+export function currentHeaders(contentType: string, detail: 'shared' | 'caught-up'): OutgoingHttpHeaders {
+  return { 'content-type': contentType, 'cache-status': `holdfast; hit; detail=${detail}`, age: '0' };
 }

@@ -18,19 +18,26 @@ export interface Collection {
   readonly representation: Representation;
 }
 
+export interface ListWatchOptions {
+  /** With none, a list comes in one reply. */
+  readonly pageSize?: number;
+  /** The requests are small and a client waits for them, so they go on that client's connection. */
+  readonly foreground?: boolean;
+}
+
 /** The hub's own lists and watches of one collection. They fail with `ApiError`, `LinkError` or `WireError`. */
 export class ListWatch {
-  /** @param pageSize With none, a list comes in one reply. */
   constructor(
     private readonly upstream: Upstream,
     private readonly as: Principal,
     private readonly collection: Collection,
-    private readonly pageSize?: number,
+    private readonly options: ListWatchOptions = {},
   ) {}
 
-  /** @param resourceVersion "0" takes the server's watch cache. The default is a consistent read. */
-  async *list(resourceVersion?: '0', signal?: AbortSignal): AsyncGenerator<ListPart> {
+  /** @param resourceVersion The oldest that will do; "0" takes any. The default is a consistent read. */
+  async *list(resourceVersion?: string, signal?: AbortSignal): AsyncGenerator<ListPart> {
     const { encoding, form } = this.collection.representation;
+    const { pageSize } = this.options;
     const cancel = new AbortController();
     const abort = (): void => cancel.abort();
     const watchdog = setTimeout(abort, NO_PROGRESS_MS).unref();
@@ -39,7 +46,7 @@ export class ListWatch {
       let from: Record<string, string> = resourceVersion ? { resourceVersion } : {};
       for (;;) {
         const decoder = codecs[encoding].listDecoder();
-        const parameters = this.pageSize ? { ...from, limit: `${this.pageSize}` } : from;
+        const parameters = pageSize ? { ...from, limit: `${pageSize}` } : from;
         for await (const chunk of inflated(await this.#open('list', parameters, cancel.signal))) {
           watchdog.refresh();
           yield { items: decoder.push(chunk) };
@@ -78,7 +85,8 @@ export class ListWatch {
   async #open(verb: 'list' | 'watch', parameters: Record<string, string>, signal: AbortSignal): Promise<UpstreamReply> {
     const { scope, representation } = this.collection;
     const headers = { accept: acceptHeader(representation, verb), 'accept-encoding': 'gzip' };
-    const request = { method: 'GET', url: collectionUrl(scope, parameters), headers, signal, background: true };
+    const background = !this.options.foreground;
+    const request = { method: 'GET', url: collectionUrl(scope, parameters), headers, signal, background };
     const reply = await this.upstream.open(this.as, { ...request, longRunning: verb === 'watch' });
     if (reply.status !== 200) throw await failureOf(reply);
     if (encodingOf(reply.headers['content-type']) === representation.encoding) return reply;

@@ -16,6 +16,7 @@ import type { ListForwarder } from './forward-list.js';
 import { type ObjectForwarder, passThrough } from './forward-object.js';
 import type { WatchForwarder } from './forward-watch.js';
 import type { WatchRelay } from './relay-watch.js';
+import type { StreamingLists } from './streaming-list.js';
 
 export interface ApiServerOptions {
   readonly upstream: Upstream;
@@ -24,6 +25,7 @@ export interface ApiServerOptions {
   readonly forwardList: ListForwarder;
   readonly forwardWatch: WatchForwarder;
   readonly relayWatch: WatchRelay;
+  readonly streamingLists: StreamingLists;
   readonly replies: Pick<ReplyRecorder, 'lacks'>;
   readonly forwardObject: ObjectForwarder;
   /** The server says that a client is ahead of it, so etcd may have been restored. */
@@ -40,7 +42,8 @@ export class ApiServerBackend implements Backend {
     const { pendingWrites, noteStanding, forwardList, forwardWatch, relayWatch, forwardObject } = this.options;
     const { request, admission, filters } = exchange;
     await pendingWrites.deliverEarlier(exchange);
-    const reply = await this.#send(exchange, attempt.signal);
+    const cheaper = hasVerb(exchange, 'watch') ? await this.options.streamingLists.open(exchange, attempt) : undefined;
+    const reply = cheaper ?? (await this.#send(exchange, attempt.signal));
     attempt.quietMs = () => reply.quietMs();
     noteStanding(exchange, reply);
     pendingWrites.learnRights(exchange, reply.status);

@@ -14,13 +14,14 @@ import type { Feed } from '../../sync/feeds/feed.js';
 import type { Feeds } from '../../sync/feeds/feeds.js';
 import { type Answer, type Attempt, type Backend, type Declined, NOT_MINE } from '../answer.js';
 import type { Exchange } from '../exchange.js';
-import { sharedHeaders } from '../headers.js';
+import { currentHeaders } from '../headers.js';
 import { listFromView, type Origin, watchFromView } from './from-view.js';
+import { LONGEST_TIMER_MS } from './link-return.js';
 
-// The API server checks a watcher's rights only when it renews its watch, every five to ten minutes.
-const TOKEN_REVIEWS_PER_ACCESS_REVIEW = 5;
+// The API server checks a watcher only when it renews its watch, which client-go does within ten minutes.
+const REVIEW_INTERVALS_PER_WATCH = 10;
 const DISK_POLL_MS = 250;
-const SHARED: Origin = { source: 'shared', headersFor: sharedHeaders };
+const SHARED: Origin = { source: 'shared', headersFor: (type) => currentHeaders(type, 'shared') };
 // From this version a consistent list brings the server's watch cache up to date, which `Freshness` relies on.
 const CONSISTENT_CACHE = { major: 1, minor: 31 };
 
@@ -70,8 +71,7 @@ export class SharedFeedBackend implements Backend {
     if (admission.bypass) return { declined: admission.bypass };
     if (this.#needsServer(request)) return { declined: 'needs-server' };
     const { identity } = admission;
-    const mayRead = (reviewRight?: boolean): Promise<boolean> =>
-      feedAccess.confirm(caller, identity, request, reviewRight);
+    const mayRead = (): Promise<boolean> => feedAccess.confirm(caller, identity, request);
     const share = await this.#find(identity, request, mayRead, attempt);
     if ('declined' in share) return share;
     if (isConsistent(request) && !(await isFresh(share.feed, attempt))) return { declined: 'too-old' };
@@ -143,15 +143,17 @@ export class SharedFeedBackend implements Backend {
   }
 
   /** Ends a watch when its feed stops, or its caller loses its token or its right. Returns what undoes that. */
-  #whileAllowed(feed: Feed, mayRead: (reviewRight: boolean) => Promise<boolean>, end: () => void): () => void {
+  #whileAllowed(feed: Feed, mayRead: () => Promise<boolean>, end: () => void): () => void {
     const feedChanged = (): unknown => feed.state.is !== 'live' && feed.state.is !== 'starting' && end();
-    let reviews = 0;
     let over = false;
     const review = async (): Promise<void> => {
-      if (!(await mayRead(++reviews % TOKEN_REVIEWS_PER_ACCESS_REVIEW === 0))) end();
+      if (!(await mayRead())) end();
       else if (!over) timer.refresh();
     };
-    const timer = setTimeout(review, this.options.reviewIntervalMs);
+    const timer = setTimeout(
+      review,
+      Math.min(REVIEW_INTERVALS_PER_WATCH * this.options.reviewIntervalMs, LONGEST_TIMER_MS),
+    );
     const unfollow = feed.follow(feedChanged);
     feedChanged();
     return () => {

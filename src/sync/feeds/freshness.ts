@@ -8,7 +8,7 @@ import { ListWatch } from '../../upstream/list-watch.js';
 import { AS_NODE, type Upstream } from '../../upstream/upstream.js';
 
 // The API server sends a bookmark two seconds before a watch's timeout, so this one comes after about a second.
-const WATCH_SECONDS = 3;
+export const SHORT_WATCH_SECONDS = 3;
 const CHECK_TIMEOUT_MS = 6000;
 // It selects nothing, or at most an object for each namespace.
 const UNUSED_NAME = 'holdfast-freshness-check';
@@ -71,7 +71,7 @@ export class Freshness {
     const representation = { encoding: 'json', form: 'metadata' } as const;
     const source = new ListWatch(this.upstream, AS_NODE, { scope: this.view.key.scope, representation });
     let changedAt = from;
-    for await (const events of await source.watch(from, WATCH_SECONDS, signal)) {
+    for await (const events of await source.watch(from, SHORT_WATCH_SECONDS, signal)) {
       const { changes, resourceVersion } = changesIn(codecs.json, events);
       changedAt = changes.at(-1)?.resourceVersion ?? changedAt;
       if (resourceVersion && !isNewer(wanted, resourceVersion)) return { changedAt, resourceVersion };
