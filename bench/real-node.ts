@@ -1,5 +1,6 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { coreDns, deployed, kubeProxy } from '../test/support/lab/add-ons.js';
 import { type Lab, startLab } from '../test/support/lab/lab.js';
 import { API_SERVER_URL, HUB_POD_ADDRESS, NODE_NAME } from '../test/support/lab/layout.js';
@@ -14,6 +15,8 @@ const POD_NAMES = Array.from({ length: 10 }, (_, index) => `web-${index}`);
 /** With kube-proxy, flannel and CoreDNS. */
 const POD_COUNT = POD_NAMES.length + 3;
 const PATIENCE_MS = 600_000;
+/** An idle node uses less than half of this. */
+const QUIET = { ms: 15_000, bytes: 30_000 };
 
 /** With addresses, since kubelet and kube-proxy skip headless Services. With no selector, no controller touches them. */
 function servicesAndSlices(): string {
@@ -128,5 +131,12 @@ export class RealNode {
     const rules = () => edge.run(['iptables', '--wait', '--table', 'nat', '--list-rules', 'KUBE-SERVICES']);
     await waitFor("kube-proxy's rules", async () => (await rules()).split('\n').length > SERVICES, PATIENCE_MS);
     await edge.run(['test', '-f', '/run/flannel/subnet.env']);
+    // kubelet sends its last events and statuses after the pods are ready.
+    const isQuiet = async () => {
+      const before = await this.linkBytes();
+      await sleep(QUIET.ms);
+      return (await this.linkBytes()) - before < QUIET.bytes;
+    };
+    await waitFor('the link to go quiet', isQuiet, PATIENCE_MS);
   }
 }

@@ -3,8 +3,6 @@ import { RealNode } from '../real-node.js';
 import type { Row } from '../stage.js';
 import { HUBS } from '../subjects/program.js';
 
-/** kubelet sends its last events and statuses after the pods are ready. */
-const AFTER_BOOT_MS = 20_000;
 const DAY_SECONDS = 86_400;
 
 /** The figures are bytes, so the subjects run side by side, each on a real node of its own. */
@@ -17,10 +15,8 @@ export const node: Row = async (stage) => {
     const node = await RealNode.start(name, diskDir, yurtHubBinary);
     const note = (what: string, bytes: number) => console.error(`  ${name}, ${what}: ${bytes} bytes`);
     try {
-      await sleep(AFTER_BOOT_MS);
       for (let sample = 0; sample < samples; sample++) {
         await node.reboot();
-        await sleep(AFTER_BOOT_MS);
         const bytes = await node.linkBytes();
         reboot.add(node, bytes / 1000);
         note('reboot', bytes);
