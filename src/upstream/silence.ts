@@ -96,7 +96,8 @@ export class SilenceDetector {
     this.#clocks.set(connection, clocks);
     const { received } = connection.traffic;
     if (received !== clocks.received) {
-      Object.assign(clocks, { received, silentMs: 0, waitedMs: 0, pingedMs: undefined });
+      // A Lease's request comes and goes between two ticks, so only its bytes show that the connection is in use.
+      Object.assign(clocks, { received, silentMs: 0, waitedMs: 0, unusedMs: 0, pingedMs: undefined });
       this.reset();
     }
     clocks.silentMs += TICK_MS;

@@ -51,3 +51,13 @@ test('with no open connection, a new one gets as long as the resolver took befor
   while (detector.tick(connections) && ms < 60_000) ms += TICK_MS;
   expect(ms).toBe(8000);
 });
+
+test("a connection whose requests end between two ticks, as a Lease's do, is kept, and an unused one is closed", () => {
+  const detector = new SilenceDetector(TIMINGS, () => {});
+  const [leases, unused] = [0, 1].map(() => ({ ...connection(0), users: 0 }));
+  for (let ms = 0; ms < 3 * 60_000; ms += TICK_MS) {
+    if (ms % 10_000 === 0) leases.traffic.received++;
+    detector.tick(new Set([leases, unused]));
+  }
+  expect([leases.closed, unused.closed]).toEqual([undefined, 'unused']);
+});
