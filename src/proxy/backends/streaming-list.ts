@@ -1,4 +1,4 @@
-import { PassThrough, pipeline, Readable } from 'node:stream';
+import { Bell } from '../../base/bell.js';
 import { KIB } from '../../base/sizes.js';
 import type { Source } from '../../cache/lookup/lookup.js';
 import { Snapshot } from '../../cache/store/snapshot.js';
@@ -13,7 +13,8 @@ import { isBefore } from '../../kube/server-version.js';
 import type { ClusterCheck } from '../../sync/cluster-check.js';
 import { failureOf } from '../../upstream/api-error.js';
 import { inflated } from '../../upstream/body.js';
-import type { UpstreamReply, UpstreamRequest } from '../../upstream/exchange.js';
+import { LinkError, type UpstreamReply, type UpstreamRequest } from '../../upstream/exchange.js';
+import { ReplyBody } from '../../upstream/reply-body.js';
 import type { Upstream } from '../../upstream/upstream.js';
 import type { Attempt } from '../answer.js';
 import type { Exchange } from '../exchange.js';
@@ -62,7 +63,8 @@ export class StreamingLists {
       const url = urls.watchUrl(opening.meta.resourceVersion);
       const watch = await this.#send(exchange, accept, { url, longRunning: true, signal: attempt.signal });
       if (watch.status !== 200) return watch;
-      if (encodingOf(watch.headers['content-type']) === opening.representation.encoding) reply = joined(opening, watch);
+      if (encodingOf(watch.headers['content-type']) === opening.representation.encoding)
+        reply = joined(opening, watch, attempt.signal);
       else watch.body.destroy();
       return reply;
     } finally {
@@ -139,7 +141,11 @@ async function* itemsIn(reply: UpstreamReply, wire: Buffer[], { encoding }: Repr
 }
 
 /** The opening objects, their closing bookmark, and then the watch's own bytes. */
-function joined({ representation, meta, batches, release }: Opening, watch: UpstreamReply): UpstreamReply {
+function joined(
+  { representation, meta, batches, release }: Opening,
+  watch: UpstreamReply,
+  signal: AbortSignal,
+): UpstreamReply {
   const codec = codecs[representation.encoding];
   async function* bytes(): AsyncGenerator<Buffer> {
     let type = { apiVersion: meta.apiVersion, kind: meta.kind.replace(/List$/, '') };
@@ -156,11 +162,26 @@ function joined({ representation, meta, batches, release }: Opening, watch: Upst
     yield codec.bookmark(type, meta.resourceVersion, true).frame;
     yield* inflated(watch);
   }
-  const body = new PassThrough().on('close', () => {
-    release?.();
-    watch.body.destroy();
+  const room = new Bell();
+  const body = new ReplyBody({
+    resume: room.ring,
+    cancel() {
+      watch.body.destroy();
+      room.ring();
+    },
   });
-  pipeline(Readable.from(bytes(), { objectMode: false }), body, () => {});
+  async function pump(): Promise<void> {
+    for await (const chunk of bytes()) {
+      if (!body.open) return;
+      if (!body.push(chunk)) await room.wait();
+    }
+    body.end();
+  }
+  // The request may be over before anything has read the body.
+  signal.addEventListener('abort', () => body.destroy(new LinkError('the request was cancelled', true)));
+  pump()
+    .catch((error: Error) => body.destroy(error))
+    .finally(release);
   const { 'content-encoding': _, ...headers } = watch.headers;
   return { status: 200, headers, body, quietMs: () => watch.quietMs() };
 }
