@@ -14,6 +14,8 @@ const SERVICES = 2000;
 const POD_NAMES = Array.from({ length: 10 }, (_, index) => `web-${index}`);
 /** With kube-proxy, flannel and CoreDNS. */
 const POD_COUNT = POD_NAMES.length + 3;
+/** YurtHub's shared watch may never end a streaming list's opening, and kubelet then starts no container. */
+const NO_STREAMING_LISTS = { featureGates: { WatchListClient: false } };
 const PATIENCE_MS = 600_000;
 /** An idle node uses less than half of this. */
 const QUIET = { ms: 15_000, bytes: 30_000 };
@@ -43,7 +45,8 @@ export class RealNode {
   ) {}
 
   static async start(name: SubjectName, dir: string, yurtHubBinary = ''): Promise<RealNode> {
-    const options = name === 'holdfast' ? {} : ({ hub: false } as const);
+    const kubeletConfig = name === 'yurthub' ? NO_STREAMING_LISTS : {};
+    const options = name === 'holdfast' ? {} : ({ hub: false, kubeletConfig } as const);
     const node = new RealNode(name, await startLab({ flannel: true, ...options }, dir));
     try {
       if (name === 'yurthub') await node.#useYurtHub(yurtHubBinary);
@@ -89,7 +92,10 @@ export class RealNode {
     await lab.kubectl(['label', 'node', NODE_NAME, 'openyurt.io/is-edge-worker=true']);
     const create = ['create', '--validate=false', `--namespace=${NAMESPACE}`, '--filename=-'];
     await lab.kubectl(create, { input: servicesAndSlices(), timeoutMs: PATIENCE_MS });
-    await lab.apply(...(await kubeProxy()), ...(await coreDns()), ...POD_NAMES.flatMap(podWithConfig));
+    const plain = this.name === 'yurthub';
+    const proxy = await kubeProxy('iptables', plain ? NO_STREAMING_LISTS : {});
+    const dns = await coreDns(plain ? [{ name: 'KUBE_FEATURE_WatchListClient', value: 'false' }] : []);
+    await lab.apply(...proxy, ...dns, ...POD_NAMES.flatMap(podWithConfig));
     // flannel's first container was started before its route to the API server existed, and is waiting to try again.
     await lab.kubectl(['delete', 'pods', '--all', '--namespace=kube-flannel', '--grace-period=1']);
     await this.#allReady([]);

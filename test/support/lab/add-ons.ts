@@ -33,7 +33,7 @@ export const accountWith = (name: string, rules: object[]) => [
 export type ProxyMode = 'iptables' | 'nftables';
 
 /** kube-proxy as kubeadm sets it up, with a kubeconfig that names the API server itself. */
-export async function kubeProxy(mode: ProxyMode = 'iptables') {
+export async function kubeProxy(mode: ProxyMode = 'iptables', moreConfig: object = {}) {
   const metadata = { name: 'kube-proxy', namespace: 'kube-system' };
   const config = {
     apiVersion: 'kubeproxy.config.k8s.io/v1alpha1',
@@ -45,6 +45,7 @@ export async function kubeProxy(mode: ProxyMode = 'iptables') {
     conntrack: { maxPerCore: 0, tcpEstablishedTimeout: '0s', tcpCloseWaitTimeout: '0s' },
     iptables: { localhostNodePorts: false },
     oomScoreAdj: 0,
+    ...moreConfig,
   };
   const kubeconfig = {
     clusters: [{ name: 'a', cluster: { server: API_SERVER_URL, 'certificate-authority': `${ACCOUNT_FILES}/ca.crt` } }],
@@ -89,9 +90,10 @@ async function forTheLab(manifest: string, files: Record<string, string> = {}) {
 }
 
 /** deploy/coredns.yaml. */
-export async function coreDns() {
+export async function coreDns(env: object[] = []) {
   const { objects, spec } = await forTheLab(await deployed('coredns.yaml'));
   spec.containers[0].command = ['coredns'];
+  spec.containers[0].env.push(...env);
   return objects;
 }
 
