@@ -9,6 +9,8 @@ import { StoreError } from './store-error.js';
 
 const COMMIT = 'commit/';
 const COUNT_DIGITS = 15;
+// The witness costs a page, as a small commit does. So commits that nobody waits for are witnessed only this often.
+const WITNESS_EVERY_MS = 10 * 60_000;
 const SCAN_ROWS = 1000;
 const SCAN_BYTES = 512 * 1024;
 // When it opens, LevelDB copies its log, which grows to about 4 MiB, into a table file.
@@ -43,6 +45,9 @@ export class Database {
   // Set by `#open`, before anything else can run.
   #level!: Classic;
   #commits = 0;
+  #witnessed = 0;
+  #witnessedAtMs = Number.NEGATIVE_INFINITY;
+  #witnessing = Promise.resolve();
 
   private constructor(private readonly directory: string) {}
 
@@ -82,10 +87,11 @@ export class Database {
 
   async #checkCommits(witnessed: number): Promise<void> {
     const rows = await this.#level.keys({ gt: COMMIT, lt: `${COMMIT}\uffff` }).all();
-    this.#commits = Number(rows[0]?.slice(COMMIT.length) ?? 0);
-    if (rows.length > 1 || !Number.isInteger(this.#commits) || this.#commits < witnessed) {
+    const commits = Number(rows[0]?.slice(COMMIT.length) ?? 0);
+    if (rows.length > 1 || !Number.isInteger(commits) || commits < witnessed) {
       throw new StoreError('DAMAGED', 'the database has lost commits that it had confirmed');
     }
+    this.#commits = this.#witnessed = commits;
   }
 
   deleted(): Promise<boolean> {
@@ -104,10 +110,17 @@ export class Database {
     ]);
     await this.#level.batch([...rows, ...number].map(write), { sync: true });
     this.#commits++;
-    // The witness is not synced. If it lags after a power cut, it can miss a loss but never reports a false one.
+    if (performance.now() - this.#witnessedAtMs >= WITNESS_EVERY_MS) await this.witness();
+  }
+
+  /** Never rejects. The file is not synced. If it lags, it can miss a loss but never reports a false one. */
+  witness(): Promise<void> {
+    if (this.#witnessed === this.#commits) return this.#witnessing;
+    [this.#witnessed, this.#witnessedAtMs] = [this.#commits, performance.now()];
     const count = String(this.#commits).padStart(COUNT_DIGITS, '0');
-    const flag = constants.O_WRONLY | constants.O_CREAT;
-    await writeFile(witnessFile(this.directory), count, { flag }).catch(() => {});
+    const write = () => writeFile(witnessFile(this.directory), count, { flag: constants.O_WRONLY | constants.O_CREAT });
+    this.#witnessing = this.#witnessing.then(write).catch(() => {});
+    return this.#witnessing;
   }
 
   /** Merges the tables, which drops what was overwritten or deleted. */
@@ -141,7 +154,11 @@ export class Database {
   }
 
   async close(): Promise<void> {
+    // While the lock is still held. Afterwards the folder may be another store's.
+    await this.witness();
     await this.#level.close();
+    await this.#witnessing;
+    this.#witnessed = this.#commits;
     if (this.unwritable) await removeStandIns(levelDirectory(this.directory)).catch(() => {});
   }
 

@@ -197,9 +197,9 @@ export class GroupCommit {
     // Waits a tick, so that all the writes of one synchronous change land in the same group.
     await sleep(0);
     while (this.#queues.size > 0) {
-      await this.#write(this.#next());
-      if (this.#queues.size === 0) this.#draining = false;
+      // Also before the first, since one event is often recorded in several places, and each commit wears a page.
       await this.#rest(performance.now() + COMMIT_INTERVAL_MS);
+      await this.#write(this.#next());
     }
     this.#running = this.#draining = false;
   }

@@ -1,13 +1,14 @@
 import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:crypto';
-import { crc32 } from 'node:zlib';
+import { crc32, deflateRawSync, inflateRawSync } from 'node:zlib';
 
-// A stored value: 1 byte that says whether it is encrypted, a CRC-32 of the key and payload, then the payload.
+// A stored value: 1 byte that says how it is kept, a CRC-32 of the key and payload, then the payload.
 // An encrypted payload: a 12-byte nonce, the AES-256-GCM ciphertext and its 16-byte tag.
 const HEAD_BYTES = 5;
 const NONCE_BYTES = 12;
 const TAG_BYTES = 16;
-const PLAIN = 0;
-const ENCRYPTED = 1;
+const KINDS = { plain: 0, encrypted: 1, deflated: 2 };
+
+export type Sealing = keyof typeof KINDS;
 
 /** Whole, or in parts that are to be joined. */
 export type Value = Buffer | readonly Buffer[];
@@ -24,10 +25,12 @@ export class Sealer {
     this.keyCheck = derive('holdfast key check').toString('hex', 0, 8);
   }
 
-  seal(key: string, value: Value, secret: boolean): Buffer {
+  seal(key: string, value: Value, how: Sealing): Buffer {
     const parts = Buffer.isBuffer(value) ? [value] : value;
-    const kind = secret ? ENCRYPTED : PLAIN;
-    const payload = secret ? this.#encrypt(key, Buffer.concat(parts)) : parts;
+    const kind = KINDS[how];
+    let payload = parts;
+    if (how === 'encrypted') payload = this.#encrypt(key, Buffer.concat(parts));
+    if (how === 'deflated') payload = [deflateRawSync(Buffer.concat(parts))];
     const sealed = Buffer.allocUnsafe(payload.reduce((sum, part) => sum + part.length, HEAD_BYTES));
     let at = HEAD_BYTES;
     for (const part of payload) {
@@ -44,7 +47,12 @@ export class Sealer {
     if (sealed.length < HEAD_BYTES) return undefined;
     const payload = sealed.subarray(HEAD_BYTES);
     if (sealed.readUInt32BE(1) !== crc32(payload, crc32(key, sealed[0]))) return undefined;
-    return sealed[0] === PLAIN ? payload : this.#decrypt(key, payload);
+    if (sealed[0] === KINDS.plain) return payload;
+    try {
+      return sealed[0] === KINDS.deflated ? inflateRawSync(payload) : this.#decrypt(key, payload);
+    } catch {
+      return undefined;
+    }
   }
 
   #encrypt(key: string, value: Buffer): Buffer[] {
@@ -53,13 +61,9 @@ export class Sealer {
     return [nonce, cipher.update(value), cipher.final(), cipher.getAuthTag()];
   }
 
-  #decrypt(key: string, payload: Buffer): Buffer | undefined {
-    try {
-      const decipher = createDecipheriv('aes-256-gcm', this.#key, payload.subarray(0, NONCE_BYTES));
-      decipher.setAAD(Buffer.from(key)).setAuthTag(payload.subarray(-TAG_BYTES));
-      return Buffer.concat([decipher.update(payload.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]);
-    } catch {
-      return undefined;
-    }
+  #decrypt(key: string, payload: Buffer): Buffer {
+    const decipher = createDecipheriv('aes-256-gcm', this.#key, payload.subarray(0, NONCE_BYTES));
+    decipher.setAAD(Buffer.from(key)).setAuthTag(payload.subarray(-TAG_BYTES));
+    return Buffer.concat([decipher.update(payload.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()]);
   }
 }

@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import { type Holder, THE_NODE } from '../base/budget.js';
 import { isMissing } from '../base/files.js';
 import { Database, levelDirectory, type Rows } from './database.js';
+import { Deflation } from './deflation.js';
 import { type Contents, DiskSpace } from './disk-space.js';
 import { DiskWork } from './disk-work.js';
 import {
@@ -55,6 +56,7 @@ export class Store {
   readonly #clients: StoreClient[] = [];
   readonly #queue = new GroupCommit((rows, bytes) => this.#commit(rows, bytes));
   readonly #disk = new DiskWork(() => !this.canRefill());
+  readonly #deflation = new Deflation();
   #lifecycle: Promise<unknown> = Promise.resolve();
 
   /** @param canRefill Whether what the store holds could be had from elsewhere now. */
@@ -106,7 +108,8 @@ export class Store {
 
   /** All of one holder's writes in one synchronous run reach the disk together or not at all. */
   put(key: string, value: Value, secret = false, holder: Holder = THE_NODE): void {
-    if (this.#open) this.#queue.set(holder, key, this.#open.sealer.seal(key, value, secret));
+    const how = secret ? 'encrypted' : this.#deflation.takes(value) ? 'deflated' : 'plain';
+    if (this.#open) this.#queue.set(holder, key, this.#open.sealer.seal(key, value, how));
   }
 
   putJson(key: string, value: unknown, secret = false, holder: Holder = THE_NODE): void {
@@ -123,8 +126,12 @@ export class Store {
   }
 
   /** The same for the node's writes alone, which wait behind no caller's. */
-  nodeFlushed(): Promise<boolean> {
-    return this.#open ? this.#queue.nodeFlushed() : Promise.resolve(false);
+  async nodeFlushed(): Promise<boolean> {
+    const open = this.#open;
+    if (!open || !(await this.#queue.nodeFlushed())) return false;
+    // Someone is about to count on these writes, so their loss must not go unnoticed.
+    void open.database.witness();
+    return true;
   }
 
   /** The same for all but a caller that has a backlog. */

@@ -99,12 +99,13 @@ export class ListLayout {
     return true;
   }
 
-  /** The whole list's index, and the keys that the view has now and the list lacks. */
+  /** The whole list's index, which the view must take at once, and the keys that the view has and the list lacks. */
   finish(): { index: ViewIndex; removed: string[] } {
     this.#leaveRange(true);
     this.#endBlock();
     const { log } = this.#new;
-    const segments = [...this.#new.segments];
+    // The view holds them from now on.
+    const segments = this.#new.segments.splice(0);
     for (const [segment, unseen] of this.#unseen) {
       if (this.#replaced.has(segment) || unseen.size === segment.count) continue;
       segments.push(segment);

@@ -76,7 +76,9 @@ export class ViewDisk {
   }
 
   findSegment({ first, name }: Pick<Segment, 'first' | 'name'>): Segment | undefined {
-    for (const { segments } of [this.#index, ...this.#held]) {
+    const current = segmentFor(this.#index.segments, first);
+    if (current?.name === name) return current;
+    for (const { segments } of this.#held) {
       const segment = segmentFor(segments, first);
       if (segment?.name === name) return segment;
     }

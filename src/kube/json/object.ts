@@ -40,7 +40,14 @@ export function withResourceVersion(item: Buffer, resourceVersion: string): Buff
   return editMetadata(item, (metadata) => setMember(metadata, 'resourceVersion', quoted(resourceVersion)));
 }
 
+// How the API server opens an object of a built-in, namespaced type. Matching that is cheaper than walking it.
+const USUAL_OPENING =
+  /^\{"metadata":\{"name":"([\w.:-]*)",(?:"generateName":"[\w.:-]*",)?"namespace":"([\w-]*)","uid":"[\w-]*","resourceVersion":"(\d*)"/;
+const OPENING_BYTES = 320;
+
 export function meta(item: Buffer): ObjectMeta {
+  const usual = USUAL_OPENING.exec(item.toString('latin1', 0, OPENING_BYTES));
+  if (usual) return { namespace: usual[2] ?? '', name: usual[1] ?? '', resourceVersion: usual[3] ?? '' };
   let namespace: string | undefined;
   let name: string | undefined;
   let resourceVersion: string | undefined;

@@ -1,10 +1,10 @@
-import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
 import { eventually } from '../../support/eventually.js';
 import { configMap, node } from '../../support/fake/objects.js';
 import { useRig } from '../../support/use-rig.js';
+import { filesIn } from '../disk/scratch.js';
 import { metricsOf, startKubelet } from './operator.js';
 
 test('metrics count what happened under bounded labels, and a steady node writes and sends nothing', async () => {
@@ -17,7 +17,7 @@ test('metrics count what happened under bounded labels, and a steady node writes
 
   const activity = async () => [
     api.requests((request) => request.resource === 'nodes').length,
-    await readFile(join(hub.rootDir, 'store/commits'), 'utf8'),
+    [...(await filesIn(join(hub.rootDir, 'store'))).values()].map((bytes) => bytes.length),
   ];
   // The writes of the start take as long as the machine does. After them, a dozen verdicts must pass with none.
   await eventually(async () => {

@@ -98,7 +98,16 @@ const metadata = shuffled(
     ownerReferences: fc.array(fc.record({ kind: text, name: text }), { maxLength: 2 }),
   }),
 );
-const objects = shuffled(some({ metadata, spec: anyJson, data: map(anyJson) }));
+const label = fc.oneof({ weight: 4, arbitrary: fc.constantFrom('web', 'a.b-c', 'x'.repeat(250)) }, text);
+/** In the API server's own order. */
+const usualMetadata = fc.record(
+  { name: label, generateName: label, namespace: label, uid: label, resourceVersion: version },
+  { requiredKeys: ['name', 'uid', 'resourceVersion'], noNullPrototype: true },
+);
+const objects = fc.oneof(
+  { weight: 3, arbitrary: shuffled(some({ metadata, spec: anyJson, data: map(anyJson) })) },
+  fc.record({ metadata: usualMetadata, spec: anyJson }, { noNullPrototype: true }),
+);
 const entries = (record = {}) => Object.entries(record).map(([key, value]) => ({ key, value }));
 
 /** Sizes on either side of those at which a length takes another byte. */

@@ -56,10 +56,10 @@ test('Secrets and tokens are not on the disk in the clear, and come back after a
 
 test('an encrypted value opens only with its own key and under its own name', () => {
   const [sealer, other] = [new Sealer(randomBytes(32)), new Sealer(randomBytes(32))];
-  const sealed = sealer.seal('row', Buffer.from('value'), true);
+  const sealed = sealer.seal('row', Buffer.from('value'), 'encrypted');
   expect(String(sealer.unseal('row', sealed))).toBe('value');
   expect([other.unseal('row', sealed), sealer.unseal('wor', sealed)]).toEqual([undefined, undefined]);
-  expect(sealer.seal('row', Buffer.from('value'), true)).not.toEqual(sealed);
+  expect(sealer.seal('row', Buffer.from('value'), 'encrypted')).not.toEqual(sealed);
 });
 
 test("with the operator's key missing, short or wrong, the hub proxies and waits for the right one", async () => {
