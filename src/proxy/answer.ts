@@ -15,6 +15,8 @@ interface Common {
   readonly headers: OutgoingHttpHeaders;
   /** It would only send the client away, so it must not overtake an API server that may yet answer. */
   readonly lastResort?: boolean;
+  /** The memory that reading it takes, where that is known beforehand. */
+  workingBytes?(): number;
 }
 
 export interface ObjectAnswer extends Common {

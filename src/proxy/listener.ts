@@ -24,6 +24,7 @@ const LINGER_MS = 2000;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 const KEEPALIVE_MS = 60_000;
 const RETRY_MS = 1000;
+const WARN_EVERY_MS = 60_000;
 
 // A TLS socket does not expose the TCP socket under it, so the two are matched by their addresses.
 const endsOf = (socket: Socket): string => `${socket.localAddress} ${socket.remoteAddress} ${socket.remotePort}`;
@@ -41,6 +42,7 @@ export class Listener {
   readonly #peers = new WeakMap<object, Peer | undefined>();
   #retry: NodeJS.Timeout | undefined;
   #stopping = false;
+  #warnedMs = Number.NEGATIVE_INFINITY;
 
   constructor(
     context: SecureContextOptions,
@@ -173,8 +175,13 @@ export class Listener {
       this.#sockets.delete(socket);
       claim.release();
     });
+    if (claim.grow(COSTS.connection)) return;
     // It is closed once the HTTP layer has taken the socket, and before that has read a request.
-    if (!claim.grow(COSTS.connection)) process.nextTick(() => socket.destroy());
+    process.nextTick(() => socket.destroy());
+    // Nothing can tell the client why, so the log must.
+    if (performance.now() - this.#warnedMs < WARN_EVERY_MS) return;
+    this.#warnedMs = performance.now();
+    this.log.warn({ address: socket.remoteAddress }, 'closed a connection that --pod-memory has no room for');
   }
 }
 

@@ -1,7 +1,7 @@
 import { Bell } from '../../base/bell.js';
 import type { WatchEvent } from '../../kube/codec.js';
 import type { WatchRequest } from '../../kube/request.js';
-import { isNewer, newest } from '../../kube/resource-version.js';
+import { isNewer } from '../../kube/resource-version.js';
 import type { Change } from '../store/history.js';
 import { Snapshot } from '../store/snapshot.js';
 import type { Source } from './lookup.js';
@@ -10,7 +10,12 @@ export interface WatchBatch {
   readonly events: readonly WatchEvent[];
   /** Where the client would resume once it has these events. Undefined during a watch's initial events. */
   readonly resourceVersion: string | undefined;
+  /** If set, `events` are made only when they are first asked for, and take about this much memory. */
+  readonly bytes?: number;
 }
+
+// A watcher that is far behind catches up in batches of about this size.
+const BATCH_BYTES = 128 * 1024;
 
 /** A change as one watcher sees it: leaving its selectors is a deletion, and entering them an addition. */
 function seenThrough({ view, slice }: Source, change: Change): WatchEvent | [] {
@@ -22,6 +27,28 @@ function seenThrough({ view, slice }: Source, change: Change): WatchEvent | [] {
   if (is) return codec.watchEvent(was ? event : 'ADDED', { type, item });
   if (!was || !previous) return [];
   return codec.watchEvent('DELETED', { type, item: codec.withResourceVersion(previous, change.resourceVersion) });
+}
+
+function* batchesOf(source: Source, changes: readonly Change[], latest: string): Generator<WatchBatch> {
+  const batchOf = (some: readonly Change[], bytes: number, resourceVersion: string): WatchBatch => {
+    let events: WatchEvent[] | undefined;
+    return {
+      bytes,
+      resourceVersion,
+      get events() {
+        events ??= some.flatMap((change) => seenThrough(source, change));
+        return events;
+      },
+    };
+  };
+  let [from, bytes] = [0, 0];
+  for (const [at, change] of changes.entries()) {
+    if (source.slice.hasKey(change.key)) bytes += change.item.length;
+    if (bytes < BATCH_BYTES || at === changes.length - 1) continue;
+    yield batchOf(changes.slice(from, at + 1), bytes, change.resourceVersion);
+    [from, bytes] = [at + 1, 0];
+  }
+  yield batchOf(changes.slice(from), bytes, latest);
 }
 
 /** Serves a watch from a view, until `signal`, or until it can no longer be served and gets a 410. */
@@ -65,10 +92,10 @@ export async function* localWatch(
       }
       const latest = view.state.resourceVersion;
       if (!isNewer(latest, resourceVersion)) continue;
-      const events = changes.flatMap((change) => seenThrough(source, change));
-      if (changes.length === 0 && request.bookmarks) events.push(codec.bookmark(type, latest, false));
-      resourceVersion = newest(resourceVersion, latest);
-      yield { events, resourceVersion };
+      if (changes.length === 0 && request.bookmarks) {
+        yield { events: [codec.bookmark(type, latest, false)], resourceVersion: latest };
+      } else yield* batchesOf(source, changes, latest);
+      resourceVersion = latest;
     }
   } finally {
     unfollow();

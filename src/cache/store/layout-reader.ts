@@ -22,6 +22,14 @@ export interface Block {
   readonly framed: Buffer;
 }
 
+/** The most that one reader of the view has in memory: a batch that is being read, one that is sent, and its copy. */
+export function readingBytes({ bytes, index }: View): number {
+  let largest = 0;
+  for (const { blockBytes } of index.segments) largest = Math.max(largest, blockBytes);
+  for (const logged of index.log.values()) largest = Math.max(largest, logged?.size ?? 0);
+  return 3 * Math.min(bytes, BATCH_BYTES + largest);
+}
+
 /** Reads a layout's objects in key order. Their rows stay on disk until it is released. */
 export class LayoutReader {
   /** @param hasKey Undefined to read every object. Blocks that the log does not touch then come whole. */

@@ -1,6 +1,7 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import { localWatch, type WatchBatch } from '../../cache/lookup/local-watch.js';
 import type { Source } from '../../cache/lookup/lookup.js';
+import { readingBytes } from '../../cache/store/layout-reader.js';
 import { Snapshot } from '../../cache/store/snapshot.js';
 import type { WatchRequest } from '../../kube/request.js';
 import type { ListAnswer, ListChunk, WatchAnswer } from '../answer.js';
@@ -30,7 +31,17 @@ export function listFromView({ view, slice, reader }: Source, { source, headersF
     }
   }
   const headers = headersFor(codec.contentType);
-  return { kind: 'list', source, status: 200, headers, representation: key.representation, view, chunks: chunks() };
+  const workingBytes = (): number => readingBytes(view);
+  return {
+    kind: 'list',
+    source,
+    status: 200,
+    headers,
+    representation: key.representation,
+    view,
+    workingBytes,
+    chunks: chunks(),
+  };
 }
 
 /** @param until Arranges for the watch to be ended, and returns what undoes that. */
@@ -65,6 +76,7 @@ export function watchFromView(
     headers,
     representation: key.representation,
     objects,
+    workingBytes: () => (request.start === 'version' ? 0 : readingBytes(objects.view)),
     batches: batches(),
   };
 }

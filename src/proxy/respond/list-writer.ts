@@ -36,15 +36,16 @@ export async function writeList(
   let hidden: Shown['hidden'];
   for await (const chunk of answer.chunks) {
     if ('bytes' in chunk) {
-      if (verbatim) await write(chunk.bytes);
+      // Until an item is whole, the decoder holds what has come of it.
+      await (verbatim ? write(chunk.bytes) : quota.pass(sizeOf(chunk.bytes)));
     } else if ('items' in chunk) {
       gate?.listed(chunk.items);
       if (chunk.framed && chunk.head && !chain) {
         await framer?.addFramed(chunk.framed, chunk.head);
         continue;
       }
-      // What is written may be much less than what was decoded, if it is gzipped or filtered.
-      await quota.pass(chunk.items.reduce((sum, item) => sum + item.length, 0));
+      // A filter or a selector may leave little to write of what was read from the disk.
+      if (!answer.bytes) await quota.pass(sizeOf(chunk.items));
       await framer?.add(chunk.items, chunk.head);
     } else if ('unreadable' in chunk) {
       if (!verbatim) throw chunk.unreadable;
@@ -60,6 +61,8 @@ export async function writeList(
   rememberList(exchange, chain, hidden);
   out.end();
 }
+
+const sizeOf = (parts: readonly Buffer[]): number => parts.reduce((sum, part) => sum + part.length, 0);
 
 /** Filters a list's items and frames them again. */
 class ListFramer {

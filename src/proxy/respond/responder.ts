@@ -20,6 +20,7 @@ export class Responder {
 
   /** @param signal Once it has fired, nothing is written, because another answer may have taken this one's place. */
   async send(exchange: Exchange, out: Downstream, answer: Answer, signal: AbortSignal): Promise<void> {
+    if (answer.workingBytes && exchange.caller.kind !== 'node') await exchange.quota.hold(answer.workingBytes());
     signal.throwIfAborted();
     exchange.source = answer.source;
     const gate = PodGate.for(this.guard, exchange, answer);

@@ -117,6 +117,7 @@ export class WatchWriter {
   }
 
   async #send(batch: WatchBatch): Promise<void> {
+    if (batch.bytes) await this.exchange.quota.hold(batch.bytes);
     const { events, resourceVersion } = batch;
     if (this.gate) await this.gate.beforeBatch(this.codec, batch);
     const chain = this.#chain;

@@ -76,7 +76,10 @@ export class Quota {
 
   /** For bytes that stay in memory until the request is over, or rests. */
   hold(bytes: number): Promise<void> | undefined {
-    return this.#afterPassing(bytes) <= SHORT_BYTES ? this.#brief(bytes) : this.#take(bytes, bytes);
+    if (this.#afterPassing(bytes) > SHORT_BYTES) return this.#take(bytes, bytes);
+    // A request that is working has room for this much already. Hundreds of watches that wake together do not.
+    if (this.#phase === 'resting' && !this.#reply.grow(bytes)) return this.#take(bytes, bytes);
+    return this.#brief(bytes);
   }
 
   /** For bytes that only pass through. */

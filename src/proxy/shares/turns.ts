@@ -1,5 +1,6 @@
 import { Budget, type Claim, type Holder, THE_NODE } from '../../base/budget.js';
 import { KIB } from '../../base/sizes.js';
+import { Garbage } from './garbage.js';
 
 // About a millisecond of work. A request of kubelet's waits for no more than that at each of its steps.
 const TURN_BYTES = 64 * KIB;
@@ -9,6 +10,7 @@ const STAND_BACK_MS = 20;
 /** Shares out the hub's one thread. In each turn of the event loop, callers together get through only so many bytes. */
 export class Turns {
   readonly #budget = new Budget({ node: Number.POSITIVE_INFINITY, oneCaller: TURN_BYTES, allCallers: TURN_BYTES });
+  readonly #garbage = new Garbage();
   readonly #taken: Claim[] = [];
   /** The node's open requests, and when the latest of them came. */
   readonly #urgent = new Set<object>();
@@ -50,6 +52,7 @@ export class Turns {
   }
 
   readonly #end = (): void => {
+    this.#garbage.check();
     const leftMs = this.#urgent.size > 0 ? this.#latestMs + STAND_BACK_MS - performance.now() : 0;
     if (leftMs > 0) this.#standingBack = setTimeout(this.#next, leftMs);
     else this.#next();

@@ -109,7 +109,9 @@ export class Http2Transport implements Transport {
       cancel() {
         cancelled = true;
         if (stream.closed || performance.now() - dataMs >= LINGER_MS) return void reset();
-        stream.pause();
+        // What has come is thrown away at once, and no more is asked for.
+        stream._read = () => {};
+        stream.removeAllListeners('data').resume();
         return sleep(LINGER_MS, undefined, { ref: false }).then(reset);
       },
     };
