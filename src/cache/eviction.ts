@@ -9,7 +9,7 @@ import { type Entries, type Entry, type EntryContent, entryId } from './store/en
 import type { Allowance } from './store/staged-list.js';
 import type { View } from './store/view.js';
 import type { Views } from './store/views.js';
-import { type Usage, UsageLedger, usageOf } from './usage.js';
+import { type Usage, UsageLedger, usageOf, usageOfEntry } from './usage.js';
 
 // The part of the cache's size that one identity, other than the node, may fill.
 const CALLER_PART = 1 / 4;
@@ -125,7 +125,7 @@ export class Eviction implements StoreClient {
     const staysOut = holder !== THE_NODE && this.#staysOut(id, key.identity);
     const share = this.#shareOf(holder);
     const [bytes, memory] = [this.#staged.bytes.claim(holder), this.#staged.memory.claim(holder)];
-    let reached = usageOf(0, 0);
+    let reached = usageOf(0, 0, 0);
     return {
       take: (more) => unlimited || (bytes.grow(more.bytes) && memory.grow(more.memory)),
       fits: (whole) => {
@@ -211,7 +211,7 @@ export class Eviction implements StoreClient {
 
   #countEntry(entry: Entry): void {
     const held = this.entries.find(entry, entry.variant);
-    this.#count(entry.id, entry.identity, held && usageOf(held.size, 0));
+    this.#count(entry.id, entry.identity, held && usageOfEntry(held.size));
   }
 
   #count(id: string, identity: string, usage: Usage | undefined): void {
@@ -243,7 +243,7 @@ export class Eviction implements StoreClient {
       .map((entry): Tenant => {
         const { id, identity, used } = entry;
         const evict = (): void => this.entries.delete(entry);
-        return { ...usageOf(entry.size, 0), id, identity, topic: entry, rank: rankOf(identity), used, evict };
+        return { ...usageOfEntry(entry.size), id, identity, topic: entry, rank: rankOf(identity), used, evict };
       });
     return [...views, ...entries];
   }

@@ -2,9 +2,9 @@ import { type Holder, THE_NODE } from '../base/budget.js';
 import { Tally } from '../base/tally.js';
 import { holderOf } from './owner.js';
 
-// What the index holds in memory for each object of a view, what one in the view's log takes besides, and what it
-// holds for each view or entry.
-export const INDEX_BYTES = { object: 80, logged: 120, record: 1500 };
+// What the index holds in memory for each view or entry, for each object of a view, and besides for one in its log.
+// An object takes about 42 bytes and its key.
+const INDEX_BYTES = { view: 2400, entry: 1300, object: 80, logged: 140 };
 
 export interface Usage {
   /** Of objects, on disk. */
@@ -13,10 +13,12 @@ export interface Usage {
   memory: number;
 }
 
-export const usageOf = (bytes: number, objects = 0, logged = 0): Usage => ({
+export const usageOf = (bytes: number, objects: number, logged: number): Usage => ({
   bytes,
-  memory: INDEX_BYTES.record + objects * INDEX_BYTES.object + logged * INDEX_BYTES.logged,
+  memory: INDEX_BYTES.view + objects * INDEX_BYTES.object + logged * INDEX_BYTES.logged,
 });
+
+export const usageOfEntry = (bytes: number): Usage => ({ bytes, memory: INDEX_BYTES.entry });
 
 const nothing = (): Usage => ({ bytes: 0, memory: 0 });
 

@@ -73,7 +73,7 @@ test('replies that have not changed write nothing, even if there are more of the
 });
 
 test("a caller's index is held to its share of the memory, whoever it acts as", async () => {
-  const index = { node: KIB * KIB, oneCaller: 10 * KIB, allCallers: 20 * KIB };
+  const index = { node: KIB * KIB, oneCaller: 16 * KIB, allCallers: 32 * KIB };
   const { cache, fill, upkeep } = await byHand({ index });
   const modest = fill(viewKey('configmaps', { identity: 'modest' }), [configMap('c')]);
   for (let at = 0; at < 100; at++) {
