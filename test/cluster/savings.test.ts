@@ -9,13 +9,13 @@ import { sharedCluster } from '../support/real/shared-cluster.js';
 const STREAMING = 'watch=true&sendInitialEvents=true&allowWatchBookmarks=true&resourceVersionMatch=NotOlderThan';
 const NAMES = Array.from({ length: 100 }, (_, at) => `map-${`${at}`.padStart(3, '0')}`);
 // It gzips to about a tenth, as real objects do.
-const configMap = (name) => ({
-  metadata: { name },
-  data: { id: randomBytes(150).toString('hex'), text: 'text '.repeat(340) },
+const padded = (name) => ({
+  metadata: { name, annotations: { id: randomBytes(150).toString('hex'), text: 'text '.repeat(320) } },
+  spec: { clusterIP: 'None' },
 });
 const isClosing = ({ object }) => object.metadata.annotations?.['k8s.io/initial-events-end'] === 'true';
 const byName = (a, b) => a.object.metadata.name.localeCompare(b.object.metadata.name);
-const only = (...verbs) => ({ ...reading('', 'configmaps'), verbs });
+const only = (...verbs) => ({ ...reading('', 'services', 'configmaps'), verbs });
 
 let cluster: ClusterClient;
 let edge: Edge;
@@ -26,7 +26,7 @@ const caller = async (name, rule = only('list', 'watch')) =>
 
 /** The opening of a streaming list, with the closing bookmark's version set apart. */
 async function stream(client, url = path, accept = ACCEPT.protobuf) {
-  const watch = await client.watch(`${url}?${STREAMING}`, { accept, headers: { 'accept-encoding': 'gzip' } });
+  const watch = await client.watch(`${url}?${STREAMING}`, { accept });
   const events = (await watch.until(isClosing)).map(({ type, object }) => ({ type, object }));
   const { kind, apiVersion, metadata } = events.pop().object;
   const shown = { added: events.sort(byName), closing: { kind, apiVersion } };
@@ -48,11 +48,14 @@ async function costOf(work) {
 beforeAll(async () => {
   cluster = await sharedCluster();
   namespace = await cluster.createNamespace();
-  path = `/api/v1/namespaces/${namespace}/configmaps`;
-  await cluster.createAll(path, NAMES.map(configMap));
+  path = `/api/v1/namespaces/${namespace}/services`;
+  await cluster.createAll(path, NAMES.map(padded));
   // With no feed, whose bytes would depend on what other tests do to Services.
   edge = await startEdge(cluster, { args: ['--shared-resources=', '--enable-resource-filter=false'] });
-  return edge.close;
+  return async () => {
+    await edge.close();
+    await cluster.request('DELETE', path);
+  };
 });
 
 describe('a streaming list', () => {
@@ -65,12 +68,23 @@ describe('a streaming list', () => {
       expect(result.shown.added).toHaveLength(NAMES.length);
       // The gzipped list is 25 kB. The server's own streaming list is more than twice that.
       expect(bytes).toBeLessThan(35_000);
-      const { metadata } = await cluster.request('PATCH', `${path}/map-007`, { data: { encoding } });
+      const { metadata } = await cluster.request('PATCH', `${path}/map-007`, { metadata: { labels: { encoding } } });
       const next = (await result.watch.until(({ type }) => type !== 'BOOKMARK')).at(-1);
       expect([next.type, next.object.metadata.resourceVersion]).toEqual(['MODIFIED', metadata.resourceVersion]);
       result.watch.close();
     },
   );
+
+  test('of another resource is compressed too, though its client did not ask for that', async () => {
+    const configMaps = `/api/v1/namespaces/${namespace}/configmaps`;
+    const annotations = { text: 'text '.repeat(40_000) };
+    await cluster.request('POST', configMaps, { metadata: { name: 'large', annotations } });
+    const client = await caller('plain');
+    const { result, bytes } = await costOf(() => stream(client, configMaps));
+    result.watch.close();
+    expect(result.shown).toEqual(await fromServer(client, configMaps));
+    expect(bytes).toBeLessThan(20_000);
+  });
 
   test('needs the right to watch, and no other', async () => {
     const watcher = await caller('watcher', only('watch'));
@@ -129,8 +143,10 @@ test('after a reboot, only the changes cross the link, for those who still have 
   for (let round = 1; round <= 5 && !caughtUp; round++) {
     await edge.reboot();
     await cluster.request('DELETE', `${path}/map-01${round}`);
-    await cluster.request('POST', path, configMap(`map-new-${round}`));
-    const { metadata } = await cluster.request('PATCH', `${path}/map-002`, { data: { round: `${round}` } });
+    await cluster.request('POST', path, padded(`map-new-${round}`));
+    const { metadata } = await cluster.request('PATCH', `${path}/map-002`, {
+      metadata: { labels: { round: `${round}` } },
+    });
     const current = await edge.direct(lister).get(`${path}?resourceVersion=${metadata.resourceVersion}`, plain);
     expect((await demoted.get(any, plain)).status).toBe(403);
     expect(sourceOf(await edge.node.get(pods))).toBe('server');

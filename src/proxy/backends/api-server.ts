@@ -67,7 +67,8 @@ export class ApiServerBackend implements Backend {
     const headers = { ...exchange.headers };
     if (!admission.bypass || filters.concerned || request.verb === 'watch')
       headers.accept = filters.chain().idle ? accept.withoutCbor : accept.decodable;
-    if (request.verb === 'list') headers['accept-encoding'] = 'gzip';
+    const streamsList = request.verb === 'watch' && request.start === 'streaming-list' && !admission.bypass;
+    if (request.verb === 'list' || streamsList) headers['accept-encoding'] = 'gzip';
     // A 304 would leave nothing to store.
     if (request.verb === 'discovery' && !admission.bypass) {
       if (this.options.replies.lacks(admission.identity, request, headers['if-none-match']))

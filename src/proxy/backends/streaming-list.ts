@@ -8,7 +8,7 @@ import { checkSize } from '../../kube/limits.js';
 import { acceptHeader, encodingOf, formOf, type Representation } from '../../kube/media.js';
 import { asListThenWatch, type WatchRequest } from '../../kube/request.js';
 import { isExplicitVersion } from '../../kube/resource-version.js';
-import { selectedName } from '../../kube/scope.js';
+import { resourceName, selectedName } from '../../kube/scope.js';
 import { isBefore } from '../../kube/server-version.js';
 import type { ClusterCheck } from '../../sync/cluster-check.js';
 import { failureOf } from '../../upstream/api-error.js';
@@ -24,6 +24,9 @@ import type { StoredViewBackend } from './stored-view.js';
 const GZIP_FROM_BYTES = 128 * KIB;
 // An older server may refuse a streaming list, and its client must hear that.
 const SERVES_STREAMING_LISTS = { major: 1, minor: 34 };
+const GZIPS_STREAMING_LISTS = { major: 1, minor: 37 };
+// The server fills in defaults as it reads these, and so flushes after every event. Each flush starts gzip afresh.
+const GZIPPED_EVENT_BY_EVENT = new Set(['services', 'persistentvolumeclaims']);
 
 type StreamingList = Exchange<WatchRequest>;
 
@@ -36,8 +39,8 @@ interface Opening {
 }
 
 /**
- * Makes the reply to a streaming list out of a gzipped list, or a stored view, and a watch from its version. Up to
- * Kubernetes 1.36 the server does not compress a streaming list. 1.37 gzips each event by itself, which saves little.
+ * Makes the reply to a streaming list out of a gzipped list, or a stored view, and a watch from its version. That is
+ * for where the server compresses a streaming list badly, or not at all.
  */
 export class StreamingLists {
   constructor(
@@ -53,6 +56,7 @@ export class StreamingLists {
     const urls = !admission.bypass && !request.accept.prefersTable && asListThenWatch(request);
     if (!urls || (server && isBefore(server, SERVES_STREAMING_LISTS))) return undefined;
     const source = await this.stored.caughtUp(exchange, attempt);
+    if (!source && !this.#listCostsLess(exchange)) return undefined;
     const opening = source ? openingFrom(source) : await this.#list(exchange, urls.listUrl, attempt);
     if (!opening) return undefined;
 
@@ -72,12 +76,18 @@ export class StreamingLists {
     }
   }
 
+  #listCostsLess(exchange: StreamingList): boolean {
+    const { scope } = exchange.request;
+    const server = this.clusterCheck.serverVersion;
+    const known = this.stored.viewOf(exchange);
+    if (selectedName(scope) || (known && known.bytes < GZIP_FROM_BYTES)) return false;
+    return !server || isBefore(server, GZIPS_STREAMING_LISTS) || GZIPPED_EVENT_BY_EVENT.has(resourceName(scope));
+  }
+
   /** The list's version may stand at its end, so the list is kept as it came, and inflated again to be sent. */
   async #list(exchange: StreamingList, url: string, attempt: Attempt): Promise<Opening | undefined> {
     const { request, quota } = exchange;
     const { representations } = request.accept;
-    const known = this.stored.viewOf(exchange);
-    if (selectedName(request.scope) || (known && known.bytes < GZIP_FROM_BYTES)) return undefined;
     const accept = representations.map((one) => acceptHeader(one, 'list')).join(',');
     const reply = await this.#send(exchange, accept, { url, signal: attempt.signal });
     attempt.quietMs = () => reply.quietMs();
