@@ -84,6 +84,17 @@ export class Stage {
     await Promise.all(playing.map(([name, launch]) => work(name, launch).catch((error) => this.#failed(name, error))));
   }
 
+  /** As `inTurn`, but each round's subjects run at once. */
+  async atOnce(
+    options: { sharing?: boolean; only: SubjectName[] },
+    work: (subject: Subject) => Promise<void>,
+  ): Promise<void> {
+    const { sharing = false, only } = options;
+    for (let round = 0; round < this.fewSamples; round++) {
+      await this.sideBySide(only, (name, launch) => this.withSubject(name, launch, sharing, work));
+    }
+  }
+
   async withSubject<T>(
     name: SubjectName,
     launch: Launcher,

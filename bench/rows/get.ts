@@ -12,6 +12,7 @@ export async function timeSmallGet(client: Client, turn: number): Promise<number
   const name = nameOf(turn % OBJECTS);
   const path = `/apis/discovery.k8s.io/v1/namespaces/${NAMESPACE}/endpointslices/${name}`;
   const { reply, ms } = await client.request(path, 'protobuf');
+  if (reply.body.length === 0) throw new Error(`GET ${path} got ${reply.status} and no body, after ${ms} ms`);
   if (reply.object.metadata.name !== name) throw new Error(`GET ${path} got ${describeReply(reply)}`);
   return ms;
 }

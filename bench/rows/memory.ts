@@ -15,9 +15,8 @@ export const memory: Row = async (stage) => {
   const following = stage.figure('Resident memory, 10,000 Services', 'MiB', { atMost: 0.6, of: 'yurthub' }).chart();
   const recorded = stage.figure('Peak memory, 10,000 recorded', 'MiB', ...PEAK_TARGETS);
   const shared = stage.figure('Peak memory, 10,000 shared', 'MiB', ...PEAK_TARGETS);
-  const rounds = stage.fewSamples;
 
-  await stage.inTurn({ rounds, only: ['kubectl-proxy', ...HUBS] }, async (subject) => {
+  await stage.atOnce({ only: ['kubectl-proxy', ...HUBS] }, async (subject) => {
     const client = subject.client(callers.plain);
     await client.expectOk('/version', 'json');
     await sleep(IDLE_MS);
@@ -28,7 +27,7 @@ export const memory: Row = async (stage) => {
     recorded.add(subject, subject.usage?.peakResidentMiB);
   });
 
-  await stage.inTurn({ rounds, sharing: true, only: HUBS }, async (subject) => {
+  await stage.atOnce({ sharing: true, only: HUBS }, async (subject) => {
     for (let client = 0; client < 3; client++) await (await subject.informer(callers.plain, slices)).watch();
     await subject.usage?.settle();
     shared.add(subject, subject.usage?.peakResidentMiB);
@@ -36,7 +35,7 @@ export const memory: Row = async (stage) => {
 
   // Both hubs follow Services for their filters, with no client.
   await stage.world.hold({ services: 10_000 });
-  await stage.inTurn({ rounds, sharing: true, only: HUBS }, async (subject) => {
+  await stage.atOnce({ sharing: true, only: HUBS }, async (subject) => {
     await eventually(() => subject.linkBytes > SERVICES_LIST_BYTES, { what: 'the hub to list Services' });
     await subject.usage?.settle();
     await sleep(IDLE_MS);

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Row } from '../stage.js';
+import { HUBS } from '../subjects/program.js';
 
 const SERVICES = 10_000;
 const OUTAGE_MS = 2000;
@@ -12,7 +13,7 @@ export const resume: Row = async (stage) => {
   const restart = stage.figure("A client's restart: link", 'kB', target);
   const reconnect = stage.figure('Reconnect after 1% changed: link', 'kB', target);
 
-  await stage.inTurn({ rounds: stage.fewSamples, sharing: true }, async (subject) => {
+  await stage.inTurn({ rounds: stage.fewSamples, sharing: true, only: ['direct', ...HUBS] }, async (subject) => {
     let counted = 0;
     const kilobytesSinceLast = async () => {
       await subject.usage?.settle();
