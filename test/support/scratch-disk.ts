@@ -5,6 +5,7 @@ import { mkdir, mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { basename, join } from 'node:path';
 import { promisify } from 'node:util';
+import { eventually } from './eventually.js';
 import { deferCleanup } from './real/processes.js';
 
 const PATH = '/usr/sbin:/usr/bin:/sbin:/bin';
@@ -54,7 +55,9 @@ export async function scratchDisk(kind: 'tmpfs' | 'ext4', mebibytes = kind === '
       process.kill(pid, 'SIGSTOP');
       await sh(SHUT_DOWN);
       await kill();
-      await run(`umount disk; ${MOUNT}`);
+      // A child of that process may still have its files open for a moment.
+      await eventually(() => run('umount disk'));
+      await run(MOUNT);
     },
 
     /** Has the kernel limit how fast this process reads and writes the device, until the next power cut. */
