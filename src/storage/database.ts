@@ -20,6 +20,8 @@ const SPACE_TO_REOPEN_BYTES = 5 * 1024 * 1024;
 interface Classic extends Level<string, Buffer> {
   approximateSize(start: string, end: string): Promise<number>;
   compactRange(start: string, end: string): Promise<void>;
+  /** What every abstract-level store implements for `batch`. It takes keys and values as they are. */
+  _batch(operations: object[], options: { sync: boolean }): Promise<void>;
 }
 
 // Values are read in key order, so the block cache need only keep a block until its last value has been read. LevelDB
@@ -108,7 +110,9 @@ export class Database {
       [`${COMMIT}${this.#commits}`, undefined],
       [`${COMMIT}${this.#commits + 1}`, Buffer.alloc(1)],
     ]);
-    await this.#level.batch([...rows, ...number].map(write), { sync: true });
+    if (this.#level.status !== 'open') throw new StoreError('UNAVAILABLE', 'the database is not open');
+    // `batch` would copy each row's description twice more, which takes longer than LevelDB takes to write it.
+    await this.#level._batch([...rows, ...number].map(write), { sync: true });
     this.#commits++;
     if (performance.now() - this.#witnessedAtMs >= WITNESS_EVERY_MS) await this.witness();
   }
