@@ -42,5 +42,7 @@ test(`with a greedy pod and a slow disk, ${CUTS} power cuts each leave a node th
   if (process.env.HOLDFAST_MODEL_CUTS) console.log(model.counts);
   expect(model.counts['power cut']).toBe(CUTS);
   expect(model.counts['pods booted']).toBeGreaterThan(0);
+  // A few cuts may all come before any pod has started.
+  expect(model.counts['tokens booted']).toBeGreaterThanOrEqual(Math.floor(CUTS / 10));
   expect(model.edge.hub.logs.filter(({ level }) => level === 'error')).toEqual([]);
 });

@@ -14,8 +14,10 @@ export class Informer {
   objects = new Map<string, KubeObject>();
   /** The version to resume from; undefined while it has to list. */
   version: string | undefined;
-  /** The version of its last list or change. */
+  /** The version of the last list or change that the hub sent it. */
   newestSent = 0n;
+  /** The uids of the objects that it has from the hub, and not only from a list that went round it. */
+  sentByHub = new Set<string>();
   watch: Watch | undefined;
   stopped = false;
   #restart: Promise<Client> | undefined;
@@ -51,7 +53,9 @@ export class Informer {
     this.count(`${list.source} lists`);
     this.objects = new Map(list.items.map((item) => [keyOf(item), item]));
     this.version = list.version;
+    if (client !== this.collection.client) return;
     this.newestSent = BigInt(list.version);
+    this.sentByHub = new Set(list.items.map(({ metadata }) => metadata.uid));
   }
 
   async #follow(): Promise<void> {
@@ -96,6 +100,7 @@ export class Informer {
     if (type === 'BOOKMARK') return;
     ok(this.objects.has(keyOf(object)) === (type !== 'ADDED'), about);
     if (this.version) this.newestSent = BigInt(resourceVersion);
+    this.sentByHub.add(object.metadata.uid);
     if (type === 'DELETED') this.objects.delete(keyOf(object));
     else this.objects.set(keyOf(object), object);
   }

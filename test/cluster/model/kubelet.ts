@@ -32,6 +32,8 @@ export class Kubelet {
       this.#tokens.set(uid, undefined);
       const reply = await this.#askForToken(pod).catch(unlessAborted);
       const madeBefore = this.made();
+      // The pod may have gone meanwhile.
+      ok(!reply || [201, 403, 404, 409, 503].includes(reply.status), reply?.text);
       if (reply?.status === 201 && madeBefore) this.#tokens.set(uid, { madeBefore });
       else this.#tokens.delete(uid);
     }
@@ -44,7 +46,8 @@ export class Kubelet {
 
   /** Returns a check of a list that is asked for after now: it may be behind, but never by a pod. */
   expectation(): (list: List) => void {
-    const { newestSent, items } = this.informer;
+    const { newestSent, sentByHub } = this.informer;
+    const items = this.informer.items.filter(({ metadata }) => sentByHub.has(metadata.uid));
     return ({ version, items: listed }) => {
       const uids = new Set(listed.map(({ metadata }) => metadata.uid));
       const lacking = BigInt(version) >= newestSent ? [] : items.filter(({ metadata }) => !uids.has(metadata.uid));

@@ -35,6 +35,7 @@ interface Greed {
   food: { path: string; count: number };
 }
 
+const TOKEN = { name: 'token', projected: { sources: [{ serviceAccountToken: { path: 'token' } }] } };
 const APPETITE: Appetite = { lists: 2, gets: 1 };
 
 /** Text that gzip cannot shrink to nothing. */
@@ -265,12 +266,15 @@ export class Model {
   async #cutPower(afterMs: number): Promise<void> {
     const { hub, link } = this.edge;
     const kubelet = this.#kubelet;
-    await eventually(() => kubelet.informer.version !== undefined, CONVERGE);
+    const { informer } = kubelet;
+    await eventually(() => informer.watch?.state === 'open' && sourceOf(informer.watch) === 'server', CONVERGE);
+    await kubelet.startPods();
     const [pick, padding] = [2 * this.#taken, 2000];
     if (this.#alive.pods.length >= MAX_OBJECTS_PER_RESOURCE)
       await this.#write({ act: 'delete', resource: 'pods', pick, padding });
     await this.#write({ act: 'create', resource: 'pods', pick, padding });
     await sleep(afterMs);
+    this.#meanwhile(kubelet.startPods());
     await this.options.disk.cutPowerUnder(hub.pid, () => hub.kill());
     await link.set('refuse');
     kubelet.forgetUnsaved();
@@ -297,7 +301,7 @@ export class Model {
       if (alive.includes(`${collection}/${name}`)) return;
       const spec = {
         services: { clusterIP: 'None' },
-        pods: { nodeName, serviceAccountName: ACCOUNT, containers: [{ name: 'c', image: 'none' }] },
+        pods: { nodeName, serviceAccountName: ACCOUNT, volumes: [TOKEN], containers: [{ name: 'c', image: 'none' }] },
       };
       this.#makingPod = resource === 'pods';
       const made = await cluster.request('POST', collection, { metadata: { name, ...metadata }, spec: spec[resource] });
