@@ -16,6 +16,26 @@ import { checkMagic, ENVELOPE, MAGIC } from './object.js';
 const MAX_HEADER_BYTES = 2 * MAX_VARINT_BYTES;
 const NOTHING = Buffer.alloc(0);
 
+const ITEM_TAG = ITEMS * 8 + LENGTH_DELIMITED;
+
+/**
+ * Takes the items of less than 16 KiB that lie whole before `limit`, and returns where they end. Those are nearly all
+ * of a long list, and in a process that has just started, compiling the general path would cost more than running it.
+ */
+function cutWholeItems(chunk: Buffer, from: number, limit: number, items: Buffer[]): number {
+  let at = from;
+  while (at + 2 < limit && chunk[at] === ITEM_TAG) {
+    const low = chunk[at + 1] as number;
+    const high = low < 0x80 ? 0 : (chunk[at + 2] as number);
+    const start = at + (low < 0x80 ? 2 : 3);
+    const end = start + (low & 0x7f) + (high << 7);
+    if (high >= 0x80 || end > limit) break;
+    items.push(chunk.subarray(start, end));
+    at = end;
+  }
+  return at;
+}
+
 /** Cuts the items out of a list as it arrives: the envelope's fields, and the list's own inside one of them. */
 export class ProtobufListDecoder extends StrictDecoder<Buffer, ListMeta> implements ListDecoder {
   private readonly item = new BoundedBuffer('a list item', MAX_ITEM_BYTES);
@@ -43,6 +63,12 @@ export class ProtobufListDecoder extends StrictDecoder<Buffer, ListMeta> impleme
       at = magic.length;
     }
     while (at < chunk.length) {
+      if (this.payloadLeft === 0 && this.partialHeader.length === 0) {
+        const end = cutWholeItems(chunk, at, Math.min(chunk.length, at + this.listLeft), items);
+        this.listLeft -= end - at;
+        at = end;
+        if (at === chunk.length) break;
+      }
       if (this.payloadLeft === 0) at = this.readHeader(chunk, at);
       const payload = chunk.subarray(at, at + this.payloadLeft);
       at += payload.length;
