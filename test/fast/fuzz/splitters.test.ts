@@ -1,11 +1,12 @@
 import fc from 'fast-check';
 import { expect } from 'vitest';
 import { codecs } from '../../../src/kube/codecs.js';
-import { chunkings, decode, lists, mutated, outcome, plain, verdict } from '../kube/codec-samples.js';
+import { chunkings, decode, lists, mutated, oracle, outcome, plain, verdict } from '../kube/codec-samples.js';
 import { fuzz } from './fuzz.js';
 
 const { json, protobuf } = codecs;
 const INPUTS = 300;
+const ESCAPE_IN_KEY = /\\.[^"]*"\s*:/;
 const KEYS = ['namespace', 'name', 'resourceVersion'];
 
 /** Lists as they were written, and with a few bytes changed. */
@@ -36,7 +37,9 @@ const hasNoTwins = (bytes, value) => keysIn(`${bytes}`) === keysIn(JSON.stringif
 fuzz('the JSON splitter agrees with JSON.parse', 1, (seed) => {
   const property = fc.property(bodies('json'), chunkings, ({ body, harmed }, sizes) => {
     const { code, out, shell } = verdict(json.listDecoder(), body, sizes);
-    const list = attempt(() => JSON.parse(`${body}`));
+    // JSON.parse always says what is valid, but see `oracle` for why it does not read keys that have escapes.
+    const parse = (bytes) => (ESCAPE_IN_KEY.test(`${body}`) ? oracle(bytes)[0] : JSON.parse(bytes));
+    const list = attempt(() => JSON.parse(body)) === undefined ? undefined : parse(body);
     if (!harmed) expect(code).toBe('ok');
     if (list === undefined) {
       // It leaves an item's grammar to whoever reads the item, and compacting one may join two numbers into one.
@@ -54,8 +57,8 @@ fuzz('the JSON splitter agrees with JSON.parse', 1, (seed) => {
     if (isList) expect(code).toBe('ok');
     if (code !== 'ok') return;
     const items = list.items ?? [];
-    expect(out.map((item) => JSON.parse(item))).toEqual(items);
-    expect(JSON.parse(shell.bytes)).toEqual({ ...list, items: list.items && [] });
+    expect(out.map(parse)).toEqual(items);
+    expect(parse(shell.bytes)).toEqual({ ...list, items: list.items && [] });
     expect(shell.resourceVersion).toBe(list.metadata?.resourceVersion ?? '');
     for (const [at, item] of items.entries()) {
       if (hasTexts(item.metadata ?? {}, KEYS)) expect(json.meta(out[at])).toEqual(metaOf(item));

@@ -11,7 +11,10 @@ export const runs = (usual) => ({
   numRuns: Math.max(usual, Number(process.env.HOLDFAST_FUZZ_RUNS ?? 0)),
 });
 
-/** The values in a JSON stream, as stream-json reads them. Throws if it is not valid. */
+/**
+ * The values in a JSON stream, as stream-json reads them. Throws if it is not valid. Node 24.16's JSON.parse can take
+ * a key that has an escape for an earlier object's key that has a backslash.
+ */
 export function oracle(bytes) {
   const parse = jsonParser({ jsonStreaming: true, streamValues: false });
   const assembler = new Assembler();
@@ -157,7 +160,7 @@ export const lists = {
 
 export function frameOf(encoding, event, item, indent = '') {
   if (encoding === 'json') {
-    const object = { kind: POD.kind, apiVersion: POD.apiVersion, ...JSON.parse(item) };
+    const object = { kind: POD.kind, apiVersion: POD.apiVersion, ...oracle(item)[0] };
     return Buffer.from(`${JSON.stringify({ type: event, object }, null, indent)}\n`);
   }
   const message = encode('Event', { type: event, object: { raw: enveloped(POD, item) } });
