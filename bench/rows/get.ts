@@ -1,4 +1,4 @@
-import { type Client, describeReply } from '../client.js';
+import type { Client } from '../client.js';
 import { NAMESPACE, nameOf } from '../data/templates.js';
 import { quantile } from '../report/figure.js';
 import type { Row } from '../stage.js';
@@ -12,8 +12,10 @@ export async function timeSmallGet(client: Client, turn: number): Promise<number
   const name = nameOf(turn % OBJECTS);
   const path = `/apis/discovery.k8s.io/v1/namespaces/${NAMESPACE}/endpointslices/${name}`;
   const { reply, ms } = await client.request(path, 'protobuf');
-  if (reply.body.length === 0) throw new Error(`GET ${path} got ${reply.status} and no body, after ${ms} ms`);
-  if (reply.object.metadata.name !== name) throw new Error(`GET ${path} got ${describeReply(reply)}`);
+  if (reply.status !== 200 || !reply.body.includes(name) || reply.object.metadata.name !== name) {
+    const { status, headers, text } = reply;
+    throw new Error(`GET ${path} got ${status} after ${ms} ms: ${JSON.stringify({ headers, text })}`);
+  }
   return ms;
 }
 
