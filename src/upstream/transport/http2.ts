@@ -93,8 +93,9 @@ export class Http2Transport implements Transport {
       .on('response', (headers) => {
         answered = true;
         handler.head(Number(headers[':status']), headers);
+        // Node puts this event off to the next tick, but not data. A listener added earlier could hear data first.
+        if (!cancelled) stream.on('data', (chunk: Buffer) => handler.data(chunk) || stream.pause());
       })
-      .on('data', (chunk: Buffer) => handler.data(chunk) || stream.pause())
       .on('end', () => (whole && answered ? handler.end() : cutShort()))
       .on('frameError', (type) => handler.fail('a frame could not be sent', type === HEADERS_FRAME))
       .on('error', (error: Error) => (stream.rstCode ? cutShort() : handler.fail(error.message)))
