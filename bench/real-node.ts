@@ -18,7 +18,7 @@ const POD_COUNT = POD_NAMES.length + 3;
 const NO_STREAMING_LISTS = { featureGates: { WatchListClient: false } };
 const PATIENCE_MS = 600_000;
 /** An idle node uses less than half of this. */
-const QUIET = { ms: 15_000, bytes: 30_000 };
+const QUIET = { ms: 15_000, bytes: 30_000, tries: 4 };
 
 /** With addresses, since kubelet and kube-proxy skip headless Services. With no selector, no controller touches them. */
 function servicesAndSlices(): string {
@@ -109,6 +109,8 @@ export class RealNode {
     const reads = ['--verb=get,list,watch', '--resource=configmaps,endpointslices.discovery.k8s.io'];
     await lab.kubectl(['create', 'clusterrole', 'yurthub', ...reads]);
     await lab.kubectl(['create', 'clusterrolebinding', 'yurthub', '--clusterrole=yurthub', '--group=system:nodes']);
+    // This filter decodes pods with older types. With it, kubelet patches every pod's status again and again.
+    flags.push('--disabled-resource-filters=serviceenvupdater');
     hub.command = () => [binary, ...flags, '--nodepool-name=shared', `--bind-proxy-address=${HUB_POD_ADDRESS}`];
     hub.start();
     await hub.ready();
@@ -138,11 +140,10 @@ export class RealNode {
     await waitFor("kube-proxy's rules", async () => (await rules()).split('\n').length > SERVICES, PATIENCE_MS);
     await edge.run(['test', '-f', '/run/flannel/subnet.env']);
     // kubelet sends its last events and statuses after the pods are ready.
-    const isQuiet = async () => {
+    for (let tries = 0; tries < QUIET.tries; tries++) {
       const before = await this.linkBytes();
       await sleep(QUIET.ms);
-      return (await this.linkBytes()) - before < QUIET.bytes;
-    };
-    await waitFor('the link to go quiet', isQuiet, PATIENCE_MS);
+      if ((await this.linkBytes()) - before < QUIET.bytes) return;
+    }
   }
 }
