@@ -1,12 +1,17 @@
 /** Stands for the node where a budget expects a caller's identity. */
 export const THE_NODE = Symbol('the node');
 
+/** Stands for all callers that the API server has never accepted. Any pod can be one of them, as well as itself. */
+export const STRANGERS = 'unknown';
+
 export type Holder = string | typeof THE_NODE;
 
 export interface Shares {
   /** The node's use is counted apart, so no number of pods can take any of it. */
   readonly node: number;
   readonly oneCaller: number;
+  /** If it is less than `oneCaller`. */
+  readonly strangers?: number;
   readonly allCallers: number;
 }
 
@@ -19,8 +24,9 @@ export interface Claim {
   /**
    * Takes it as soon as there is room. Returns undefined if that is now, as it always is for the node.
    * One wait at a time; `release` makes it reject.
+   * @param spare How much room must be left over, for the work that has begun to grow into.
    */
-  wait(amount: number): Promise<void> | undefined;
+  wait(amount: number, spare?: number): Promise<void> | undefined;
   /** Gives back all that was taken. It may be called more than once, and the claim may be used again. */
   release(): void;
 }
@@ -28,7 +34,9 @@ export interface Claim {
 interface Account {
   readonly holder: Holder;
   taken: number;
-  waiting?: { readonly amount: number; resolve(): void; reject(error: Error): void } | undefined;
+  waiting?:
+    | { readonly amount: number; readonly spare: number; resolve(): void; reject(error: Error): void }
+    | undefined;
 }
 
 const GIVEN_UP = new Error('the work was given up while it waited');
@@ -46,11 +54,13 @@ export class Budget {
   // Claims that each hold a part and wait for more would wait for ever. So one at a time may go on beyond the limits,
   // and what it takes then is not counted.
   #overdrawn: Account | undefined;
+  #releasingAll = false;
 
   constructor(readonly shares: Shares) {}
 
   limitOf(holder: Holder): number {
-    return holder === THE_NODE ? this.shares.node : this.shares.oneCaller;
+    const { node, oneCaller, strangers = oneCaller } = this.shares;
+    return holder === THE_NODE ? node : holder === STRANGERS ? strangers : oneCaller;
   }
 
   heldBy(holder: Holder): number {
@@ -71,9 +81,17 @@ export class Budget {
     return {
       grow: (amount) => this.#tryAdd(account, amount),
       force: (amount) => this.#add(account, amount),
-      wait: (amount) => this.#wait(account, amount),
+      wait: (amount, spare = 0) => this.#wait(account, amount, spare),
       release: () => this.#release(account),
     };
+  }
+
+  /** Freed one by one, their room would go to small waiters as it came, and a large one would never fit. */
+  releaseAll(claims: readonly Claim[]): void {
+    this.#releasingAll = true;
+    for (const claim of claims) claim.release();
+    this.#releasingAll = false;
+    this.#serve();
   }
 
   /** Takes one. Returns the function that gives it back, or undefined at a limit. */
@@ -82,14 +100,14 @@ export class Budget {
     return claim.grow(1) ? claim.release : undefined;
   }
 
-  #wait(account: Account, amount: number): Promise<void> | undefined {
+  #wait(account: Account, amount: number, spare: number): Promise<void> | undefined {
     const { holder, taken } = account;
     if (holder === THE_NODE) return void this.#add(account, amount);
     // Work that has begun goes before work that has not, because its end makes room.
     const begun = taken > 0 || account === this.#overdrawn;
-    if ((begun || !this.#queues.has(holder)) && this.#grant(account, amount)) return undefined;
+    if ((begun || !this.#queues.has(holder)) && this.#grant(account, amount, spare)) return undefined;
     return new Promise((resolve, reject) => {
-      account.waiting = { amount, resolve, reject };
+      account.waiting = { amount, spare, resolve, reject };
       const queue = this.#queues.get(holder) ?? [];
       this.#queues.set(holder, queue);
       if (begun) queue.unshift(account);
@@ -97,9 +115,10 @@ export class Budget {
     });
   }
 
-  #grant(account: Account, amount: number): boolean {
-    if (account === this.#overdrawn || this.#tryAdd(account, amount)) return true;
-    if (this.#overdrawn || (account.taken === 0 && amount <= this.shares.oneCaller)) return false;
+  #grant(account: Account, amount: number, spare: number): boolean {
+    if (account === this.#overdrawn) return true;
+    if (this.hasRoom(account.holder, amount + spare)) return this.#tryAdd(account, amount);
+    if (this.#overdrawn || (account.taken === 0 && amount + spare <= this.limitOf(account.holder))) return false;
     this.#overdrawn = account;
     return true;
   }
@@ -108,10 +127,14 @@ export class Budget {
     if (account.waiting) this.#leaveQueue(account)?.reject(GIVEN_UP);
     if (account === this.#overdrawn) this.#overdrawn = undefined;
     this.#add(account, -account.taken);
+    if (!this.#releasingAll) this.#serve();
+  }
+
+  #serve(): void {
     // A queue that has been served goes to the end of the map, where this loop comes to it again.
     for (const [holder, queue] of this.#queues) {
       const [first] = queue;
-      if (!first?.waiting || !this.#grant(first, first.waiting.amount)) continue;
+      if (!first?.waiting || !this.#grant(first, first.waiting.amount, first.waiting.spare)) continue;
       this.#leaveQueue(first)?.resolve();
       if (this.#queues.delete(holder)) this.#queues.set(holder, queue);
     }

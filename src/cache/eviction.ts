@@ -156,9 +156,12 @@ export class Eviction implements StoreClient {
       this.#evictWhile('bytes', its, () => own.bytes > share.bytes);
       if (this.#callersGrew) this.#evictWhile('memory', its, () => own.memory > share.memory);
     }
-    const isCaller = (identity: string): boolean => holderOf(identity) !== THE_NODE;
-    if (this.#callersGrew) this.#evictWhile('memory', isCaller, () => callers.memory > index.allCallers);
-    const isNode = (identity: string): boolean => !isCaller(identity);
+    // Many small replies take as much memory as one large list, so whoever has the most pays first.
+    const crowded = (): boolean => this.#callersGrew && callers.memory > index.allCallers;
+    for (const [holder] of crowded() ? [...byCaller].sort(([, a], [, b]) => b.memory - a.memory) : []) {
+      this.#evictWhile('memory', (identity) => holderOf(identity) === holder, crowded);
+    }
+    const isNode = (identity: string): boolean => holderOf(identity) === THE_NODE;
     this.#evictWhile('memory', isNode, () => total.memory - callers.memory > index.node);
     const anyone = (): boolean => true;
     this.#evictWhile('bytes', anyone, () => total.bytes > maxBytes);

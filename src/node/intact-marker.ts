@@ -29,6 +29,7 @@ export class IntactMarker {
   #present: boolean | undefined;
   #syncing: Promise<void> | undefined;
   #removal: Promise<true> | undefined;
+  #retracting: Promise<void> | undefined;
 
   /** @param wanted Whether the file should exist now. Undefined leaves it as it is. */
   constructor(
@@ -37,6 +38,10 @@ export class IntactMarker {
   ) {
     this.#path = join(rootDir, 'pods-intact');
     this.#retraction = kubeletRootDir && join(kubeletRootDir, 'holdfast', 'pods-behind');
+  }
+
+  get present(): boolean {
+    return this.#present === true;
   }
 
   async read(): Promise<boolean> {
@@ -71,8 +76,8 @@ export class IntactMarker {
   }
 
   async #write(): Promise<void> {
-    // A removal that was stalled must not end after this.
-    await this.#removal?.catch(() => {});
+    // Whichever of the two was the slower must not end after this.
+    await Promise.allSettled([this.#removal, this.#retracting]);
     await writeFile(this.#path, '');
     await syncDirectory(dirname(this.#path));
     const retraction = await this.#standingRetraction();
@@ -86,6 +91,10 @@ export class IntactMarker {
     const removal = this.#removal;
     const removed = await within(REMOVAL_TIMEOUT_MS, removal).catch(() => false);
     if (removed === true) return;
-    await Promise.any([removal, ...(this.#retraction ? [replaceFile(this.#retraction, '', 0o600)] : [])]);
+    if (!this.#retraction) return void (await removal);
+    this.#retracting ??= replaceFile(this.#retraction, '', 0o600).finally(() => {
+      this.#retracting = undefined;
+    });
+    await Promise.any([removal, this.#retracting]);
   }
 }

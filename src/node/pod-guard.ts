@@ -64,6 +64,12 @@ export class PodGuard implements StoreClient, Guard {
     return this.#behind.size === 0 && this.#unrecordedAnswers === 0;
   }
 
+  /** False if the pod list is whole, but the next start would not know that. */
+  async isMarked(): Promise<boolean> {
+    await this.#marker.sync();
+    return !this.intact || this.#marker.present;
+  }
+
   withholds(identity: string, scope: Scope): boolean {
     return (!this.intact || this.#droppedAtLoad) && isPodView({ identity, scope }, this.node);
   }

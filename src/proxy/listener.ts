@@ -4,11 +4,12 @@ import { createSecureServer, type Http2SecureServer, type Http2ServerRequest, ty
 import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import type { Logger } from 'pino';
-import { THE_NODE } from '../base/budget.js';
 import { type Authenticator, type Peer, peerOf } from '../identity/authenticator.js';
+import { Refusal } from '../kube/status.js';
 import { MAX_REPLY_HEADER_BYTES } from '../upstream/exchange.js';
 import type { Pipeline } from './pipeline.js';
-import { COSTS } from './shares/memory-shares.js';
+import { Downstream } from './respond/downstream.js';
+import { ConnectionPlaces, endsOf } from './shares/connection-places.js';
 import type { Quotas } from './shares/quota.js';
 
 const MAX_HEADER_BYTES = 64 * 1024;
@@ -24,10 +25,11 @@ const LINGER_MS = 2000;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 const KEEPALIVE_MS = 60_000;
 const RETRY_MS = 1000;
-const WARN_EVERY_MS = 60_000;
 
-// A TLS socket does not expose the TCP socket under it, so the two are matched by their addresses.
-const endsOf = (socket: Socket): string => `${socket.localAddress} ${socket.remoteAddress} ${socket.remotePort}`;
+const NO_ROOM = new Refusal(
+  429,
+  "this address has more connections open than its share of holdfast's --pod-memory allows",
+);
 
 /** The HTTPS listeners: one for the node, and one for pods whose address may come and go. */
 export class Listener {
@@ -35,6 +37,7 @@ export class Listener {
   problem: string | undefined;
   readonly #servers: Server[] = [];
   readonly #https: Http2SecureServer;
+  readonly #places: ConnectionPlaces;
   readonly #waiting = new Set<Socket>();
   readonly #sockets = new Set<TLSSocket>();
   readonly #sessions = new Set<Http2Session>();
@@ -42,7 +45,6 @@ export class Listener {
   readonly #peers = new WeakMap<object, Peer | undefined>();
   #retry: NodeJS.Timeout | undefined;
   #stopping = false;
-  #warnedMs = Number.NEGATIVE_INFINITY;
 
   constructor(
     context: SecureContextOptions,
@@ -51,6 +53,7 @@ export class Listener {
     private readonly authenticator: Authenticator,
     private readonly log: Logger,
   ) {
+    this.#places = new ConnectionPlaces(quotas.connections);
     this.#https = this.#create(context);
   }
 
@@ -133,12 +136,27 @@ export class Listener {
       // A session that has gone must not be taken for one with no certificate.
       if (!connection || !this.#peers.has(connection)) return void request.destroy();
       if (this.#stopping && !('stream' in request)) return void request.destroy();
-      void this.pipeline.handle(request as IncomingMessage, response as ServerResponse, this.#peers.get(connection));
+      void this.#serve(request as IncomingMessage, response as ServerResponse, this.#peers.get(connection));
     });
-    server.on('upgrade', (request: IncomingMessage, socket: TLSSocket, head: Buffer) => {
-      void this.pipeline.upgrade(request, socket, head, this.#peers.get(socket));
+    server.on('upgrade', async (request: IncomingMessage, socket: TLSSocket, head: Buffer) => {
+      const peer = this.#peers.get(socket);
+      if (this.#places.isSpare(socket) && !(await this.#findsPlace(request, peer))) socket.destroy();
+      else await this.pipeline.upgrade(request, socket, head, peer);
     });
     return server;
+  }
+
+  async #serve(request: IncomingMessage, response: ServerResponse, peer: Peer | undefined): Promise<void> {
+    if (!this.#places.isSpare(request.socket) || (await this.#findsPlace(request, peer))) {
+      return this.pipeline.handle(request, response, peer);
+    }
+    new Downstream(response).refuse(NO_ROOM);
+  }
+
+  /** It waits for no I/O, so the connection cannot close meanwhile. A certificate has been judged already. */
+  async #findsPlace({ socket, headers }: IncomingMessage, peer: Peer | undefined): Promise<boolean> {
+    const caller = peer ? undefined : await this.authenticator.authenticate(undefined, headers.authorization);
+    return this.#places.settle(socket, caller?.kind === 'node');
   }
 
   /** Handshakes take turns by address, so that a pod which does nothing but connect cannot keep the hub busy. */
@@ -165,23 +183,9 @@ export class Listener {
   #admit(socket: TLSSocket): void {
     this.#handshakes.delete(endsOf(socket));
     const peer = peerOf(socket);
-    // Connections that show the node's certificate are counted apart, so no pod can lock kubelet out.
-    const claim = this.quotas.connections.claim(
-      peer && this.authenticator.isNode(peer) ? THE_NODE : (socket.remoteAddress ?? ''),
-    );
     this.#peers.set(socket, peer);
-    this.#sockets.add(socket);
-    socket.once('close', () => {
-      this.#sockets.delete(socket);
-      claim.release();
-    });
-    if (claim.grow(COSTS.connection)) return;
-    // It is closed once the HTTP layer has taken the socket, and before that has read a request.
-    process.nextTick(() => socket.destroy());
-    // Nothing can tell the client why, so the log must.
-    if (performance.now() - this.#warnedMs < WARN_EVERY_MS) return;
-    this.#warnedMs = performance.now();
-    this.log.warn({ address: socket.remoteAddress }, 'closed a connection that --pod-memory has no room for');
+    this.#sockets.add(socket.once('close', () => this.#sockets.delete(socket)));
+    this.#places.admit(socket, peer !== undefined && this.authenticator.isNode(peer));
   }
 }
 

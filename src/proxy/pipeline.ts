@@ -2,7 +2,7 @@ import { EventEmitter } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
-import { type Holder, THE_NODE } from '../base/budget.js';
+import { type Holder, STRANGERS, THE_NODE } from '../base/budget.js';
 import type { Authenticator, Caller, Peer } from '../identity/authenticator.js';
 import type { KnownTokens } from '../identity/known-tokens.js';
 import { WireError } from '../kube/codec.js';
@@ -75,7 +75,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
       const caller = await this.#authenticate(message, peer);
       const quota = new Quota(quotas, this.#holderOf(caller), openBytes(message, request));
       out.charge(quota);
-      await quota.admit();
+      await quota.admit(isHeartbeat(request));
       exchange = await nodeStatus.prepare(await classifier.classify(message, request, caller, quota));
       if (caller.kind === 'token') tokens.presented(caller.token);
       notePodStatus(exchange);
@@ -151,7 +151,7 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
   /** Callers that the API server has never accepted share one quota, since anyone can make up tokens. */
   #holderOf(caller: Caller): Holder {
     if (caller.kind === 'node') return THE_NODE;
-    return (caller.kind === 'token' && this.options.tokens.known(caller.token)) || 'unknown';
+    return (caller.kind === 'token' && this.options.tokens.known(caller.token)) || STRANGERS;
   }
 
   /** The one place where an error becomes a Status. */
@@ -170,6 +170,9 @@ export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
     return new Refusal(500, 'holdfast failed unexpectedly; see its log');
   }
 }
+
+/** A leader that renews its Lease too late must step down, so that waits behind none of its other requests. */
+const isHeartbeat = (request: KubeRequest): boolean => 'name' in request && request.scope.resource === 'leases';
 
 function openBytes({ url = '', rawHeaders }: IncomingMessage, request: KubeRequest): number {
   // Beside a watch of a Table, the hub keeps one of the objects.

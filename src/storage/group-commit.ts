@@ -14,6 +14,8 @@ const FULL_BYTES = { node: 16 * MIB, oneCaller: 6 * MIB, allCallers: 8 * MIB };
 // After a burst, callers get this part of the disk's time. LevelDB needs several times as much again to compact it.
 const CALLERS_PART = 1 / 5;
 const CALLERS_BURST_MS = 3000;
+// A busy feed always has something to write. After this many commits of the node's, callers join the next.
+const MOST_PASSED_OVER = 2;
 
 class Group {
   readonly rows = new Map<string, Buffer | undefined>();
@@ -42,6 +44,7 @@ export class GroupCommit {
   #running = false;
   #nodeWaits = false;
   #draining = false;
+  #passedOver = 0;
   #credit = { ms: CALLERS_BURST_MS, atMs: performance.now() };
   #wake: (() => void) | undefined;
 
@@ -146,12 +149,13 @@ export class GroupCommit {
   #next(): Group[] {
     this.#nodeWaits = false;
     const own = this.#queues.get(THE_NODE);
-    if (own) return [...own];
-    if (this.#creditMs < 0 && !this.#draining) return [];
-    const groups: Group[] = [];
+    const groups = [...(own ?? [])];
+    const callersWait = this.#queues.size > (own ? 1 : 0) && (this.#creditMs >= 0 || this.#draining);
+    if (!callersWait || (own && ++this.#passedOver <= MOST_PASSED_OVER)) return groups;
+    this.#passedOver = 0;
     let bytes = 0;
-    for (const [first] of this.#queues.values()) {
-      if (!first || bytes >= GROUP_BYTES) break;
+    for (const [holder, [first]] of this.#queues) {
+      if (holder === THE_NODE || !first || bytes >= GROUP_BYTES) continue;
       groups.push(first);
       bytes += first.bytes;
     }
@@ -166,7 +170,7 @@ export class GroupCommit {
     const bytes = groups.reduce((sum, group) => sum + group.bytes, 0);
     const [creditMs, startedMs] = [this.#creditMs, performance.now()];
     const durable = await this.commit(rows, bytes);
-    if (first.holder !== THE_NODE) {
+    if (groups.at(-1)?.holder !== THE_NODE) {
       // A disk that has failed for an hour is no debt of theirs.
       const tookMs = Math.min(performance.now() - startedMs, CALLERS_BURST_MS);
       this.#credit = { ms: creditMs - tookMs * (1 - CALLERS_PART), atMs: performance.now() };

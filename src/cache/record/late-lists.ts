@@ -107,7 +107,8 @@ export class LateLists {
 class Copy<Part> {
   /** No client waits for it any longer. */
   unhurried = false;
-  readonly #parts: { readonly part: Part; readonly claim: Claim; taken?(): void }[] = [];
+  readonly #parts: { readonly part: Part; readonly claim: Claim }[] = [];
+  #partTaken: (() => void) | undefined;
   readonly #bell = new Bell();
   readonly #releaseView: () => void;
   #state: 'arriving' | 'whole' | 'given up' = 'arriving';
@@ -128,9 +129,12 @@ class Copy<Part> {
     if (claim.grow(bytes)) return void this.#parts.push({ part, claim });
     claim.force(bytes);
     this.#parts.push({ part, claim });
-    this.#record().catch(() => {});
     // One part out for each part in.
-    return new Promise((resolve) => Object.assign(this.#parts[0] ?? {}, { taken: resolve }));
+    const taken = new Promise<void>((resolve) => {
+      this.#partTaken = resolve;
+    });
+    this.#record().catch(() => {});
+    return taken;
   }
 
   recordRest(): Promise<void> {
@@ -142,10 +146,8 @@ class Copy<Part> {
 
   giveUp(): void {
     this.#state = 'given up';
-    for (const { claim, taken } of this.#parts.splice(0)) {
-      claim.release();
-      taken?.();
-    }
+    for (const { claim } of this.#parts.splice(0)) claim.release();
+    this.#partTaken?.();
     this.#bell.ring();
     this.#releaseView();
   }
@@ -183,7 +185,7 @@ class Copy<Part> {
         continue;
       }
       next.claim.release();
-      next.taken?.();
+      this.#partTaken?.();
       yield next.part;
     }
   }

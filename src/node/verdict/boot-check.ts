@@ -121,7 +121,7 @@ export class BootCheck {
       ...(await this.options.podRequests(kubelet, kept.pods, thorough)),
     ];
     // What was read may have come from the queue of writes, which a power cut would lose.
-    if (!(await this.options.flushed()))
+    if (!(await this.options.flushed()) || !(await guard.isMarked()))
       findings.push(finding('CheckFailed', 'the disk has not taken the latest changes'));
     return verdictFrom(findings, kept.pods.length);
   }

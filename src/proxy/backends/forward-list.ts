@@ -27,9 +27,13 @@ export type ListForwarder = (
 /** Sends a list on at the speed of the link, and has a copy recorded. Only kubelet's pods are recorded first. */
 export function listForwarder(views: Views, lists: ListRecorder, turns: Turns): ListForwarder {
   async function* inTurns(decoded: AsyncIterable<Decoded>): AsyncGenerator<Decoded> {
+    let bytes = 0;
     for await (const one of decoded) {
       yield one;
-      if ('items' in one) await turns.take(RECORDING, sizeOf(one.items));
+      const size = 'items' in one ? sizeOf(one.items) : 0;
+      bytes += size;
+      // The client of a small list is still waiting for its end.
+      if (bytes > SMALL_BYTES.plain) await turns.take(RECORDING, size);
     }
   }
 

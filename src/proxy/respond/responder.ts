@@ -40,7 +40,7 @@ export class Responder {
 }
 
 async function writeOpaque(exchange: Exchange, out: Downstream, answer: OpaqueAnswer, gate?: PodGate): Promise<void> {
-  out.patient = exchange.request.verb !== 'watch';
+  out.patient = isLongRunning(exchange.request) && exchange.request.verb !== 'watch';
   out.head(answer.status, answer.headers);
   // A long body that is never quiet, such as a large Table, keeps its room.
   const rest = (): unknown => isLongRunning(exchange.request) && exchange.quota.rest();

@@ -17,15 +17,16 @@ export const COSTS = {
 
 export type MemoryShares = Record<'connections' | 'open' | 'replies' | 'index', Shares>;
 
-/** Divides `--pod-memory`. No caller may have all of any part, so one greedy pod cannot shut out the others. */
+/** Divides `--pod-memory`. One caller and the strangers together never have all of a part, so one pod cannot shut out the rest. */
 export function memoryShares(podMemory: number): MemoryShares {
   const part = (all: number, one: number, node: number): Shares => ({
     node,
     allCallers: podMemory * all,
     oneCaller: podMemory * all * one,
+    strangers: podMemory / 16,
   });
   return {
-    connections: part(3 / 16, 1 / 2, 512 * MIB),
+    connections: part(3 / 16, 2 / 3, 512 * MIB),
     open: part(6 / 16, 2 / 3, 1024 * MIB),
     replies: part(4 / 16, 1 / 2, Number.POSITIVE_INFINITY),
     index: part(3 / 16, 5 / 6, 128 * MIB),

@@ -63,10 +63,13 @@ export class Quota {
     return this.holder === THE_NODE ? NODE_SPOOL_BYTES : this.quotas.replies.shares.allCallers;
   }
 
-  /** Call it before any work is done. It is here that a caller with too many replies under way is held back. */
-  admit(): Promise<void> | undefined {
+  /**
+   * Call it before any work is done. It is here that a caller with too many replies under way is held back.
+   * @param small Its reply will be short, so it needs no room until that proves wrong.
+   */
+  admit(small = false): Promise<void> | undefined {
     if (this.holder === THE_NODE) this.#endUrgency = this.quotas.turns.urgent();
-    const waiting = this.#take(COSTS.reply, REQUEST_WORK_BYTES);
+    const waiting = this.#take(small ? 0 : COSTS.reply, REQUEST_WORK_BYTES, 'admission');
     if (!waiting) return undefined;
     return new Promise((resolve, reject) => {
       const timer = setTimeout(() => reject(tooMuch('replies under way')), LONGEST_WAIT_MS);
@@ -85,7 +88,7 @@ export class Quota {
   /** For bytes that only pass through. */
   pass(bytes: number): Promise<void> | undefined {
     if (this.#afterPassing(bytes) <= SHORT_BYTES) return this.#brief(bytes);
-    return this.#take(this.#phase === 'streaming' ? 0 : COSTS.stream, bytes, true);
+    return this.#take(this.#phase === 'streaming' ? 0 : COSTS.stream, bytes, 'stream');
   }
 
   /** A stream has sent all that it had. */
@@ -126,14 +129,17 @@ export class Quota {
     this.quotas.turns.debit(this.holder, bytes);
   }
 
-  #take(memory: number, work: number, streaming = false): Promise<void> | undefined {
+  #take(memory: number, work: number, purpose?: 'admission' | 'stream'): Promise<void> | undefined {
     if (this.holder === THE_NODE) return undefined;
-    if (this.#waiting) return this.#waiting.then(() => this.#take(memory, work, streaming));
+    if (this.#waiting) return this.#waiting.then(() => this.#take(memory, work, purpose));
     if (this.#phase === 'over') return Promise.reject(OVER);
     const woken = this.#phase === 'resting';
-    if (streaming || woken) this.#phase = streaming ? 'streaming' : 'working';
+    if (purpose === 'stream') this.#phase = 'streaming';
+    else if (woken) this.#phase = 'working';
+    // However many requests are let in, one of them can always become a stream.
+    const spare = purpose === 'admission' ? Math.min(COSTS.stream, this.quotas.replies.limitOf(this.holder) / 2) : 0;
     const turn = (): Promise<void> | undefined => this.quotas.turns.take(this.holder, work);
-    const room = memory > 0 || woken ? this.#reply.wait(memory + (woken ? COSTS.reply : 0)) : undefined;
+    const room = memory > 0 || woken ? this.#reply.wait(memory + (woken ? COSTS.reply : 0), spare) : undefined;
     const waiting = (room && woken ? this.#whileParked(room) : room)?.then(turn) ?? turn();
     this.#waiting = waiting?.finally(() => {
       this.#waiting = undefined;

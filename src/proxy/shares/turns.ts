@@ -60,6 +60,6 @@ export class Turns {
 
   readonly #next = (): void => {
     this.#standingBack = undefined;
-    for (const claim of this.#taken.splice(0)) claim.release();
+    this.#budget.releaseAll(this.#taken.splice(0));
   };
 }

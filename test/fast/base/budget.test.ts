@@ -75,6 +75,19 @@ test('each turn of the event loop does a little of what callers ask, and all tha
   expect(seen).toEqual([2, 3, 4]);
 });
 
+test("one caller's many small requests do not keep another's handshake from its turn", async () => {
+  const turns = new Turns();
+  let [served, shaken] = [0, false];
+  const loop = async () => {
+    for (; !shaken && served < 1000; served++) await turns.take('greedy', 32 * 1024);
+  };
+  const loops = Array.from({ length: 20 }, loop);
+  await turns.take('kubelet', 64 * 1024);
+  shaken = true;
+  expect(served).toBeLessThan(10);
+  await Promise.all(loops);
+});
+
 test('first pages that pods abandon cost neither the node nor a modest pod its paged list', async () => {
   const { cache } = await byHand();
   const page = async (identity, name, continueToken, next) => {

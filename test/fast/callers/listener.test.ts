@@ -10,7 +10,10 @@ import { createCa } from '../../support/pki.js';
 test.each([false, true])('past its limit an address is shut out, but never the node (HTTP/1.1 %s)', async (http1) => {
   const ca = await createCa();
   const pipeline = { handle: (_, response) => response.end('served') };
-  const authenticator = { isNode: ({ subject }) => subject.includes('system:node:n1') };
+  const authenticator = {
+    isNode: ({ subject }) => subject.includes('system:node:n1'),
+    authenticate: async (_, authorization) => ({ kind: authorization === 'Bearer node' ? 'node' : 'token' }),
+  };
   const shares = memoryShares(2 ** 26);
   const quotas = new Quotas({ ...shares, connections: { ...shares.connections, oneCaller: 2 * COSTS.connection } });
   const listener = new Listener(await ca.server(), pipeline, quotas, authenticator, pino({ enabled: false }));
@@ -22,9 +25,13 @@ test.each([false, true])('past its limit an address is shut out, but never the n
   });
   const [first, second] = [clients.with({}), clients.with({})];
   for (const client of [first, second]) expect((await client.get('/')).text).toBe('served');
-  await expect(clients.with({}).get('/')).rejects.toThrow();
-  await expect(clients.with(await ca.node('n2')).get('/')).rejects.toThrow();
-  for (const client of [clients.with(await ca.node('n1')), second]) expect((await client.get('/')).text).toBe('served');
+  for (const options of [{}, await ca.node('n2')]) {
+    const refused = await clients.with(options).get('/');
+    expect(refused.object).toMatchObject({ code: 429, message: expect.stringContaining('--pod-memory') });
+  }
+  for (const client of [clients.with(await ca.node('n1')), clients.with({ token: 'node' }), second]) {
+    expect((await client.get('/')).text).toBe('served');
+  }
   first.close();
-  await eventually(() => clients.with({}).get('/'));
+  await eventually(async () => (await clients.with({}).get('/')).status === 200);
 });

@@ -1,7 +1,8 @@
 import { expect, test } from 'vitest';
-import { THE_NODE } from '../../../src/base/budget.js';
+import { STRANGERS, THE_NODE } from '../../../src/base/budget.js';
 import { COSTS, memoryShares } from '../../../src/proxy/shares/memory-shares.js';
 import { Quota, Quotas } from '../../../src/proxy/shares/quota.js';
+import { eventually } from '../../support/eventually.js';
 
 const MIB = 2 ** 20;
 const SHARES = memoryShares(64 * MIB);
@@ -14,9 +15,22 @@ test('no number of callers uses up the share of the node, and one cannot use up 
       new Quota(quotas, holder, COSTS.request);
     }
   };
-  expect(['a', 'b', 'c'].map(openAll)).toEqual([546, 273, 0]);
+  expect(['a', STRANGERS, 'b', 'c'].map(openAll)).toEqual([546, 136, 137, 0]);
   expect(() => new Quota(quotas, 'c', COSTS.request)).toThrow('--pod-memory');
   expect(new Quota(quotas, THE_NODE, COSTS.request).admit()).toBeUndefined();
+});
+
+test('slow requests leave room for a stream and a Lease of their own caller, and for other callers', async () => {
+  const quotas = new Quotas(SHARES);
+  const admitted = [];
+  const all = ['a', STRANGERS].flatMap((holder) => Array.from({ length: 40 }, () => new Quota(quotas, holder, 0)));
+  for (const quota of all) Promise.resolve(quota.admit()).then(() => admitted.push(quota), Object);
+  await eventually(() => admitted.length === 28 + 12);
+  // Someone else is beyond the shares, and reads slowly.
+  await new Quota(quotas, 'b', 0).hold(64 * MIB);
+  await Promise.all([admitted[0].pass(MIB), new Quota(quotas, 'a', 0).admit(true), new Quota(quotas, 'c', 0).admit()]);
+  expect(admitted).toHaveLength(28 + 12);
+  for (const quota of all) quota.release();
 });
 
 test('150 replies of 2 MiB all end, and are never held all at once', async () => {

@@ -74,11 +74,11 @@ test('made-up tokens share one quota, wait their turn, and cause few reviews at 
   ];
   const ask = (at) =>
     client.get('/api/v1/namespaces/slow/secrets', { headers: { authorization: `Bearer made-${at}` } });
-  for (const reply of times(210, ask)) reply.catch(() => {});
-  await eventually(() => expect([reviews.length, rig.api.requests('/slow/').length >= 16]).toEqual([16, true]));
+  for (const reply of times(100, ask)) reply.catch(() => {});
+  // 3 of their 4 MiB of the default --pod-memory, at 256 KiB each.
+  await eventually(() => expect(reviews).toHaveLength(12));
   await expectOthersServed();
-  // 8 MiB of the default --pod-memory, at 256 KiB each.
-  expect(rig.api.requests('/slow/').length).toBeLessThanOrEqual(32);
+  expect(reviews).toHaveLength(12);
   for (const remove of removals) remove();
   client.close();
   for (const proceed of reviews) proceed();
@@ -118,7 +118,7 @@ test('an answer that has not been read still counts as a request under way', asy
   onTestFinished(() => session.destroy());
   await once(session, 'localSettings');
   const ask = () => session.request({ ':path': '/version', authorization: `Bearer ${token}` }).on('error', () => {});
-  await Promise.all(times(32, () => once(ask(), 'response')));
+  await Promise.all(times(28, () => once(ask(), 'response')));
   const asked = rig.api.requests('/version').length;
   const waiting = other.get('/version');
   await expectOthersServed();

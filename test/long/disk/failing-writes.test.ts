@@ -148,6 +148,18 @@ test("a pod's backlog delays kubelet's commit by one group, and another pod's by
   expect(commits).toEqual(['greedy', 'b', 'modest', ...Array(5).fill('greedy')]);
 });
 
+test("a node that always has something to write does not keep a pod's reply from the disk", async () => {
+  const { cache, rootDir } = await started();
+  const commits = [];
+  interceptDisk(rootDir, 'commit', (rows) => {
+    if (commits.push(rows.has('of a pod')) < 10) cache.store.put(`row ${commits.length}`, Buffer.alloc(1));
+  });
+  cache.store.put('row', Buffer.alloc(1));
+  cache.store.put('of a pod', Buffer.alloc(1), false, 'a pod');
+  await cache.store.modestFlushed();
+  expect(commits.indexOf(true)).toBe(2);
+});
+
 test("kubelet's reads do not wait behind a pod's", async () => {
   const { cache, rootDir } = await started();
   await listPods(cache, ['a']);

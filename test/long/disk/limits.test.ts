@@ -72,6 +72,20 @@ test('replies that have not changed write nothing, even if there are more of the
   expect([commits, cache.entries.all.length, cache.views.all.length]).toEqual([[], 3, 3]);
 });
 
+test("when the index is full, one caller's many small replies go before another's list", async () => {
+  const index = { node: KIB * KIB, oneCaller: 200 * KIB, allCallers: 240 * KIB };
+  const { cache, fill, upkeep } = await byHand({ index });
+  const names = (length) => Array.from({ length }, (_, at) => `c${1000 + at}`);
+  const list = fill(
+    viewKey('configmaps', { identity: 'modest' }),
+    names(1000).map((name) => configMap(name)),
+  );
+  for (const name of names(150))
+    reply(cache, 'greedy', `/api/v1/namespaces/default/configmaps/${name}`, configMap(name));
+  upkeep();
+  expect([list.index.size, cache.entries.all.length < 150]).toEqual([1000, true]);
+});
+
 test("a caller's index is held to its share of the memory, whoever it acts as", async () => {
   const index = { node: KIB * KIB, oneCaller: 16 * KIB, allCallers: 32 * KIB };
   const { cache, fill, upkeep } = await byHand({ index });

@@ -53,6 +53,19 @@ test('a copy that outgrows its memory holds its client back, and is still record
   expect(view.index.size).toBe(3);
 });
 
+test('a list whose very first part finds no memory is recorded as it passes', async () => {
+  const { cache } = await byHand();
+  heldList(cache, 'a').add('b', 3 * MIB - 1);
+  const view = cache.views.open(viewKey('secrets', { identity: 'reader' }));
+  const list = cache.lists.late.begin(view, {}, async function* (parts) {
+    for await (const item of parts) yield { items: [item] };
+    yield { meta: shellAt(5) };
+  });
+  await list.add(bytesOf(configMap('c')), 100);
+  await list.finishNow();
+  expect(view.index.size).toBe(1);
+});
+
 test.each([
   ['a 403', (cache) => cache.invalidation.forbid('reader', parseRequest('GET', MAPS, {}))],
   ['the departure of its caller', (cache) => cache.invalidation.forgetIdentity('reader')],
