@@ -59,6 +59,7 @@ test('a 503, the log and a metric all name the reason why nothing could answer',
 
 test('the manual explains every reason', async () => {
   const manual = await readFile(join(import.meta.dirname, '../../../docs/troubleshooting.md'), 'utf8');
-  const rows = Array.from(manual.matchAll(/^\| `([a-z-]+)` +\|/gm), ([, reason]) => reason);
+  const tables = manual.match(/^\| Reason .*\n(?:\|.*\n)+/gm).join('');
+  const rows = Array.from(tables.matchAll(/^\| `([a-z-]+)` +\|/gm), ([, reason]) => reason);
   expect(rows.sort()).toEqual(Object.keys(REASONS).sort());
 });
