@@ -15,7 +15,7 @@ test('no number of callers uses up the share of the node, and one cannot use up 
       new Quota(quotas, holder, COSTS.request);
     }
   };
-  expect(['a', STRANGERS, 'b', 'c'].map(openAll)).toEqual([546, 136, 137, 0]);
+  expect(['a', STRANGERS, 'b', 'c'].map(openAll)).toEqual([602, 120, 121, 0]);
   expect(() => new Quota(quotas, 'c', COSTS.request)).toThrow('--pod-memory');
   expect(new Quota(quotas, THE_NODE, COSTS.request).admit()).toBeUndefined();
 });
@@ -61,7 +61,7 @@ test('of 400 watches that get a large event at once, some go on, some wait, and 
     quota.rest();
   };
   const outcomes = await Promise.allSettled(watches.map(send));
-  // Six fit in the 8 MiB for replies, and eleven may wait in what is left of the 16 MiB for open requests.
-  expect(outcomes.filter(({ status }) => status === 'fulfilled')).toHaveLength(17);
+  // Six fit in the 8 MiB for replies, and 17 may wait in what is left of the 20 MiB for open requests.
+  expect(outcomes.filter(({ status }) => status === 'fulfilled')).toHaveLength(23);
   expect(outcomes.at(-1).reason.code).toBe(429);
 });

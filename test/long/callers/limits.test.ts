@@ -44,7 +44,7 @@ test('a watch beyond the memory of its caller is refused, and those that are aba
   const greedy = account('greedy');
   await greedy.get(CONFIG_MAPS);
   const path = `${CONFIG_MAPS}?watch=true&resourceVersion=${rig.api.resourceVersion}`;
-  const all = await Promise.all(times(600, () => greedy.open(path)));
+  const all = await Promise.all(times(650, () => greedy.open(path)));
   const open = all.filter(({ status }) => status === 200);
   expect(open.length).toBeGreaterThan(500);
   expect(new Set(all.map(({ status }) => status))).toEqual(new Set([200, 429]));
@@ -100,8 +100,8 @@ test('a reader that has stopped holds the server back, and too many of them are 
   const remove = rig.api.intercept('/log', endless);
   const stalled = account('stalled');
   await stalled.get('/version');
-  await Promise.all(times(50, () => stalled.open('/api/v1/namespaces/default/pods/a/log?follow=true')));
-  await eventually(() => rig.api.requests('/log').filter(({ open }) => open).length <= 40);
+  await Promise.all(times(60, () => stalled.open('/api/v1/namespaces/default/pods/a/log?follow=true')));
+  await eventually(() => rig.api.requests('/log').filter(({ open }) => open).length <= 50);
   expect(rig.api.requests('/log').filter(({ open }) => open).length).toBeGreaterThan(30);
   await expectOthersServed();
   expect(Math.max(...written)).toBeLessThan(2 << 20);
