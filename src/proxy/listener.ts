@@ -140,8 +140,9 @@ export class Listener {
     });
     server.on('upgrade', async (request: IncomingMessage, socket: TLSSocket, head: Buffer) => {
       const peer = this.#peers.get(socket);
-      if (this.#places.isSpare(socket) && !(await this.#findsPlace(request, peer))) socket.destroy();
-      else await this.pipeline.upgrade(request, socket, head, peer);
+      const placed = !this.#places.isSpare(socket) || (await this.#findsPlace(request, peer));
+      if (placed) await this.pipeline.upgrade(request, socket, head, peer);
+      else endWith(socket, '429 Too Many Requests');
     });
     return server;
   }
@@ -198,7 +199,11 @@ function refuseMalformed({ code }: NodeJS.ErrnoException, socket: Socket): void 
     socket.destroy();
     return;
   }
-  const status = code === 'HPE_HEADER_OVERFLOW' ? '431 Request Header Fields Too Large' : '400 Bad Request';
+  endWith(socket, code === 'HPE_HEADER_OVERFLOW' ? '431 Request Header Fields Too Large' : '400 Bad Request');
+}
+
+function endWith(socket: Socket, status: string): void {
+  socket.on('error', () => socket.destroy());
   socket.end(`HTTP/1.1 ${status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n`);
   setTimeout(() => socket.destroy(), LINGER_MS).unref();
 }

@@ -29,6 +29,7 @@ test.each([false, true])('past its limit an address is shut out, but never the n
     const refused = await clients.with(options).get('/');
     expect(refused.object).toMatchObject({ code: 429, message: expect.stringContaining('--pod-memory') });
   }
+  expect((await clients.with({}).upgrade('/', 'SPDY/3.1')).reply.status).toBe(429);
   for (const client of [clients.with(await ca.node('n1')), clients.with({ token: 'node' }), second]) {
     expect((await client.get('/')).text).toBe('served');
   }

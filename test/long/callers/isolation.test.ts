@@ -92,7 +92,10 @@ async function attempts(client) {
 async function expectRefusals(allowed) {
   for (const [who, client] of Object.entries(strangers)) {
     // HTTP/1.1 comes second, so that it also tries a resumed TLS session.
-    const outcomes = [...(await attempts(client)), ...(await attempts(client.with({ http1: true })))];
+    const http1 = client.with({ http1: true });
+    const outcomes = [...(await attempts(client)), ...(await attempts(http1))];
+    // Every stranger has the same address, and so one share of connections.
+    http1.close();
     expect(
       outcomes.filter((outcome) => !allowed.includes(outcome)),
       who,
@@ -151,7 +154,7 @@ describe('online', () => {
   });
 
   test('a Secret that cannot be decoded is not quoted', async () => {
-    const broken = `{"kind":"SecretList","metadata":{},"items":[{"data":${ENCODED}}]}`;
+    const broken = `{"kind":"SecretList","metadata":{"resourceVersion":${ENCODED}},"items":[{"data":${ENCODED}}]}`;
     const remove = rig.api.intercept('/namespaces/broken/', (exchange) => exchange.sendBytes(200, broken));
     for (const path of ['secrets', 'secrets/key', 'secrets?watch=true']) {
       for (const accept of [ACCEPT.json, ACCEPT.table]) {

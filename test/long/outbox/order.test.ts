@@ -47,7 +47,7 @@ async function setUp(rows = new Map()) {
     attach: (client) => clients.push(client),
     putJson: (key, value) => rows.set(key, bytes(value)),
     delete: (key) => rows.delete(key),
-    flushed: async () => true,
+    nodeFlushed: async () => true,
     scan: async (prefix, visit) => {
       for (const [key, value] of rows) visit(key.slice(prefix.length), value);
     },
