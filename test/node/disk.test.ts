@@ -63,8 +63,8 @@ async function rigOn(kind, { onTestFinished, onTestFailed }, { before = '', mebi
 }
 
 const large = (name, kib) => configMap(name, { data: { a: randomBytes(kib * 512).toString('hex') } });
-// Larger than the room that a log's last page has left.
-const newPod = (name) => pod(name, { metadata: { annotations: { a: 'x'.repeat(8192) } } });
+// Larger than the room that a log's last page has left, even when compressed.
+const newPod = (name) => pod(name, { metadata: { annotations: { a: randomBytes(8192).toString('hex') } } });
 const residentMib = async (pid) =>
   Number(/RssAnon:\s*(\d+)/.exec(await readFile(`/proc/${pid}/status`, 'utf8'))[1]) / 1024;
 
