@@ -8,6 +8,7 @@ import { buffer } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Level } from 'level';
 import { describe, expect, test } from 'vitest';
+import { removeStandIns } from '../../src/storage/stand-in.js';
 import { listAndWatch, PODS } from '../fast/disk/scratch.js';
 import { ACCEPT, Reply } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
@@ -43,7 +44,12 @@ async function rigOn(kind, { onTestFinished, onTestFailed }, { before = '', mebi
   const disk = await scratchDisk(kind, mebibytes);
   let rig: Awaited<ReturnType<typeof startRig>> | undefined;
   // The disk first: a process that waits on a frozen one cannot be killed.
-  onTestFinished(() => disk.close().then(() => rig?.close()));
+  onTestFinished(async () => {
+    await disk.close();
+    await rig?.close();
+    // A hub that is killed on a disk that it cannot write leaves these in memory.
+    if (rig) await removeStandIns(join(rig.hub.rootDir, 'store/db'));
+  });
   onTestFailed(() => console.error(rig?.hub.output ?? ''));
   if (before) await disk.sh(before);
   rig = await startRig({
