@@ -104,6 +104,9 @@ test('after a power cut with a silent link, at a new address, a pod reaches anot
   const { podIP } = (await lab.get('pod', 'web')).status;
   await statusSaysYes();
   await lab.site.dropLink();
+  // As when the power goes within half a minute of a pod's start: nothing syncs these files.
+  await shell('truncate --no-create --size=0 /var/lib/cni/results/cbr0-* /var/lib/cni/flannel/* && sync');
+  expect(await shell('find /var/lib/cni/results -type f -empty')).toContain('cbr0-');
   await lab.guest.cutPower();
   await lab.site.lease(NEW_ADDRESS);
   await lab.guest.powerOn();
