@@ -120,12 +120,13 @@ describe('a damaged store', () => {
     }
   });
 
-  test('never gives wrong bytes, wherever a byte is flipped', { timeout: FLIPS * 2000 }, async () => {
+  test('never gives wrong bytes, wherever a byte is flipped', { timeout: (FLIPS + 40) * 2000 }, async () => {
     const from = join(await scratch(), 'root');
     const store = { from, versions: await filledStore(from) };
     const random = seeded(SEED);
     let harmful = 0;
-    for (let round = 0; round < FLIPS; round++) {
+    // Many flips hit nothing that is read, so a short run goes on until enough have.
+    for (let round = 0; round < FLIPS || (harmful <= FLIPS / 4 && round < FLIPS + 40); round++) {
       const harm = async (rootDir) => {
         const files = await named(rootDir, /\.ldb$|\.log$|MANIFEST/);
         // A table's own index is at its end, and the store's index rows are at its start.
