@@ -60,6 +60,11 @@ export class Kubelet {
     });
   }
 
+  /** Later rows put pods of their own on this node. */
+  static async removePods(cluster: ClusterClient): Promise<void> {
+    await cluster.request('DELETE', `${CORE}/pods?gracePeriodSeconds=0`);
+  }
+
   async boot(): Promise<void> {
     for (const path of COLLECTIONS) {
       const list = await this.client.expectOk(`${path}&limit=500&resourceVersion=0`, 'protobuf');

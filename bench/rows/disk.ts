@@ -44,4 +44,5 @@ export const disk: Row = async (stage) => {
       day.add(subject, total / 1e6);
     }
   });
+  await Kubelet.removePods(world.cluster);
 };
