@@ -74,6 +74,8 @@ stop_waiting() {
 }
 
 trap stand_down EXIT
+# With only the trap above, bash can lose a SIGTERM that comes as a timed read ends.
+trap 'exit 0' TERM
 # The kernel announces no end of a route that goes with its address, so addresses are watched too.
 exec 3< <(ip -4 -oneline monitor address route)
 had_route=yes
