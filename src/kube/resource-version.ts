@@ -18,3 +18,7 @@ export function isNewer(version: string, than: string): boolean {
 export function newest(a: string, b: string): string {
   return isNewer(a, b) ? a : b;
 }
+
+/** Empty if it names no version, as in the replies of some aggregated APIs. */
+export const explicitVersionOf = ({ resourceVersion }: { readonly resourceVersion: string }): string =>
+  isExplicitVersion(resourceVersion) ? resourceVersion : '';

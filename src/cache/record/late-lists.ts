@@ -4,7 +4,7 @@ import { MIB } from '../../base/sizes.js';
 import { within } from '../../base/timeout.js';
 import { type ListMeta, WireError } from '../../kube/codec.js';
 import type { KubeRequest } from '../../kube/request.js';
-import type { GroupResource } from '../../kube/scope.js';
+import { type GroupResource, sameResource } from '../../kube/scope.js';
 import type { Store } from '../../storage/store.js';
 import type { View } from '../store/view.js';
 import type { ViewKey } from '../store/view-rows.js';
@@ -34,9 +34,9 @@ export interface LateList<Part> {
 }
 
 export const isAbout =
-  (identity: string, { group, resource }: GroupResource) =>
+  (identity: string, resource: GroupResource) =>
   (key: ViewKey): boolean =>
-    key.identity === identity && key.scope.resource === resource && key.scope.group === group;
+    key.identity === identity && sameResource(key.scope, resource);
 
 /** The lists that clients have been sent and the cache has yet to take. */
 export class LateLists {

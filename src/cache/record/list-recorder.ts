@@ -2,7 +2,7 @@ import { EventEmitter } from 'node:events';
 import { TIMED_OUT, within } from '../../base/timeout.js';
 import type { ListMeta } from '../../kube/codec.js';
 import { formOf } from '../../kube/media.js';
-import { isExplicitVersion, isNewer } from '../../kube/resource-version.js';
+import { explicitVersionOf, isNewer } from '../../kube/resource-version.js';
 import type { Store } from '../../storage/store.js';
 import type { Availability } from '../availability.js';
 import { type Allowance, StagedList } from '../store/staged-list.js';
@@ -19,9 +19,6 @@ const DISK_WAITS = {
 
 // A list that has written less than this adds too little to the disk's queue to wait for it.
 const SMALL_BYTES = 256 * 1024;
-
-const versionOf = ({ resourceVersion }: ListMeta): string =>
-  isExplicitVersion(resourceVersion) ? resourceVersion : '';
 
 export interface ListRecorderOptions {
   readonly store: Store;
@@ -93,7 +90,7 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
         staged = undefined;
         const sinceMs = list && this.#consistentAtMs.get(list);
         if (sinceMs !== undefined && !meta.continue && this.versionSince(view, sinceMs) === undefined) {
-          this.#latest.set(view, { sinceMs, resourceVersion: versionOf(meta) });
+          this.#latest.set(view, { sinceMs, resourceVersion: explicitVersionOf(meta) });
         }
         if (this.#finish(view, list, meta) && sinceMs !== undefined) this.emit('consistentList', view, sinceMs);
         release();
@@ -112,7 +109,7 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
       else list?.discard();
       return false;
     }
-    const resourceVersion = versionOf(meta);
+    const resourceVersion = explicitVersionOf(meta);
     if (resourceVersion && isNewer(view.state?.resourceVersion ?? '', resourceVersion)) this.emit('olderList');
     if (list?.commit(meta)) return true;
     // Nothing will ever bring such a view up to what its client has now been sent.

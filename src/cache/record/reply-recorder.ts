@@ -12,7 +12,7 @@ import {
   type ObjectRequest,
   type WatchRequest,
 } from '../../kube/request.js';
-import { isExplicitVersion, isNewer } from '../../kube/resource-version.js';
+import { explicitVersionOf, isExplicitVersion, isNewer } from '../../kube/resource-version.js';
 import type { SelfReview } from '../../kube/reviews.js';
 import { objectKey, sameScope, selectedName } from '../../kube/scope.js';
 import { notServed } from '../../kube/status.js';
@@ -184,7 +184,7 @@ export class ReplyRecorder {
     const { type, item } = codecs[encoding].unwrap(reply.body);
     const meta = codecs[encoding].meta(item);
     const form = formOf(type.kind);
-    const resourceVersion = isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '';
+    const resourceVersion = explicitVersionOf(meta);
     // An aggregated API may answer a get with an object that has another name, or none.
     const name = request.name || meta.name;
     // A create that states no resourceVersion has stored nothing.

@@ -1,5 +1,5 @@
 import type { ListMeta } from '../../kube/codec.js';
-import { isExplicitVersion, newest } from '../../kube/resource-version.js';
+import { explicitVersionOf, newest } from '../../kube/resource-version.js';
 import { objectKey } from '../../kube/scope.js';
 import { type Usage, usageOf } from '../usage.js';
 import { ListLayout } from './list-layout.js';
@@ -51,7 +51,7 @@ export class StagedList {
 
   commit(meta: ListMeta): boolean {
     // Some aggregated APIs state no version. Their lists cannot be ordered, so the latest wins.
-    const resourceVersion = isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '';
+    const resourceVersion = explicitVersionOf(meta);
     const commits = this.open && !this.view.isPast(resourceVersion);
     if (commits) {
       this.view.replace({ ...this.#layout.finish(), newestVersion: this.#newestVersion }, { ...meta, resourceVersion });
@@ -85,7 +85,7 @@ export class StagedList {
 
   #addOne(bytes: Buffer): boolean {
     const meta = this.view.codec.meta(bytes);
-    const resourceVersion = isExplicitVersion(meta.resourceVersion) ? meta.resourceVersion : '';
+    const resourceVersion = explicitVersionOf(meta);
     this.#newestVersion = newest(resourceVersion, this.#newestVersion);
     return this.#layout.add({ key: objectKey(meta), stored: describe(resourceVersion, bytes), bytes });
   }

@@ -1,3 +1,4 @@
+import { sizeOf } from '../../base/sizes.js';
 import type { Decode, Decoded, LateList } from '../../cache/record/late-lists.js';
 import type { ListRecorder } from '../../cache/record/list-recorder.js';
 import type { ListRecording } from '../../cache/record/list-recording.js';
@@ -74,8 +75,6 @@ export function listForwarder(views: Views, lists: ListRecorder, turns: Turns): 
     };
   };
 }
-
-const sizeOf = (items: readonly Buffer[]): number => items.reduce((sum, item) => sum + item.length, 0);
 
 async function* decodeList(plain: AsyncIterable<Buffer>, decoder: ListDecoder): AsyncGenerator<Decoded> {
   for await (const chunk of plain) yield { items: decoder.push(chunk) };

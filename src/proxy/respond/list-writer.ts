@@ -1,3 +1,4 @@
+import { sizeOf } from '../../base/sizes.js';
 import type { FilterChain } from '../../filters/filter.js';
 import type { Codec, ListMeta } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
@@ -61,8 +62,6 @@ export async function writeList(
   rememberList(exchange, chain, hidden);
   out.end();
 }
-
-const sizeOf = (parts: readonly Buffer[]): number => parts.reduce((sum, part) => sum + part.length, 0);
 
 /** Filters a list's items and frames them again. */
 class ListFramer {
