@@ -10,6 +10,7 @@ import { BearerToken } from '../identity/bearer-token.js';
 import { accountOfIdentity, KnownTokens } from '../identity/known-tokens.js';
 import { Rights } from '../identity/rights.js';
 import { parseRequest } from '../kube/request.js';
+import { EventLog } from '../outbox/events/event-log.js';
 import { Outbox } from '../outbox/outbox.js';
 import { type CredentialSource, nodeNameOf } from '../pki/credential.js';
 import type { Login } from '../pki/login.js';
@@ -143,6 +144,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     replies.record(asked, { status, contentType: 'application/json', body });
   });
   clusterCheck.on('clusterChanged', () => outbox.abandon('it was made for another cluster'));
+  const events = new EventLog(store);
   const ownName = new OwnName({
     upstream,
     file: join(rootDir, 'user'),
@@ -170,6 +172,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     refills,
     needRefills,
     outbox,
+    events,
     filters,
     filterInputs,
     addresses,
