@@ -10,6 +10,7 @@ import { BearerToken } from '../identity/bearer-token.js';
 import { accountOfIdentity, KnownTokens } from '../identity/known-tokens.js';
 import { Rights } from '../identity/rights.js';
 import { parseRequest } from '../kube/request.js';
+import { ReportedStatuses } from '../node/reported-statuses.js';
 import { EventLog } from '../outbox/events/event-log.js';
 import { Outbox } from '../outbox/outbox.js';
 import { type CredentialSource, nodeNameOf } from '../pki/credential.js';
@@ -125,6 +126,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     enabled: filters.needs('nodeAddresses'),
     handoverMs: options.endpointHandover,
   });
+  const statuses = new ReportedStatuses(store, pods, log);
   const needRefills = new NeedRefills({
     ...{ upstream, availability, node, pods, needs, replies, log, replayAs, issued },
     serverVersion: () => clusterCheck.serverVersion,
@@ -176,6 +178,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     filters,
     filterInputs,
     addresses,
+    statuses,
     issued,
     issuedTo,
   };

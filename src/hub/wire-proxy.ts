@@ -17,7 +17,7 @@ import { Classifier } from '../proxy/classifier.js';
 import { NodeStatus } from '../proxy/node-status.js';
 import { PendingWrites } from '../proxy/pending-writes.js';
 import { Pipeline } from '../proxy/pipeline.js';
-import { podStatusObserver } from '../proxy/pod-status.js';
+import { PodStatusObserver } from '../proxy/pod-status.js';
 import { Filtering } from '../proxy/request-filters.js';
 import { Responder } from '../proxy/respond/responder.js';
 import { Router } from '../proxy/router.js';
@@ -92,14 +92,16 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   });
 
   const serverConfirmed = (): boolean => upstream.confirmed;
+  const podStatus = new PodStatusObserver(hub.statuses, filterInputs, log);
   const pipeline = new Pipeline({
     ...{ quotas, authenticator, tokens, upstream, guard, log },
     classifier: new Classifier({ node: authenticator, tokens, filtering, pendingWrites, online }),
     router: new Router({ live, fallback, responder, readTimeoutMs: options.readTimeout, serverConfirmed }),
     nodeStatus: new NodeStatus(hub.addresses, authenticator, log),
     requests: requests.recorder,
-    notePodStatus: podStatusObserver(filterInputs, log),
+    notePodStatus: podStatus.note,
   });
+  pipeline.on('answered', podStatus.answered);
   return { pipeline, quotas, watches, requestCheck: requests.check };
 }
 

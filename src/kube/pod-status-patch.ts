@@ -1,51 +1,92 @@
 import { isIP } from 'node:net';
 import { WireError } from './codec.js';
 import { type PodAddress, withPrimary } from './pod.js';
+import type { PodStatus } from './pod-status.js';
 
 type JsonObject = Readonly<Record<string, unknown>>;
 
-/**
- * Applies kubelet's strategic merge patch of a pod's status. kubelet reads the pod and sends what differs, so
- * `before` is the address in the pod that it was given, not the result of an earlier patch that was refused.
- */
-export function addressAfterPatch(before: PodAddress, patch: Buffer): PodAddress {
-  const { status } = asObject(parse(patch), 'the body');
-  if (status === undefined) return before;
-  const nothing = { ips: [], ready: false };
-  if (status === null) return nothing;
-  const changes = asObject(status, 'status');
-  if (changes.$patch === 'delete') return nothing;
-  const base = changes.$patch === 'replace' ? nothing : before;
-  return { ips: ipsAfter(base.ips, changes), ready: readyAfter(base.ready, changes.conditions) };
+/** The lists of a status that a patch merges, each with the field that names an element. It replaces any other. */
+const MERGE_KEYS = new Map([
+  ['conditions', 'type'],
+  ['podIPs', 'ip'],
+  ['hostIPs', 'ip'],
+  ['resourceClaimStatuses', 'name'],
+  ['nodeAllocatableResourceClaimStatuses', 'resourceClaimName'],
+]);
+const ORDER = '$setElementOrder/';
+const MAX_DEPTH = 16;
+
+/** kubelet's strategic merge patch of a pod's status. */
+export interface StatusPatch {
+  /** The pod that it is meant for, if it says so. */
+  readonly uid: string | undefined;
+  /**
+   * kubelet reads the pod and sends what differs, so `before` is the status in the pod that it was given, not the
+   * result of an earlier patch that was refused.
+   */
+  applyTo(before: PodStatus): PodStatus;
 }
 
-function ipsAfter(before: readonly string[], status: JsonObject): readonly string[] {
-  const { podIP, podIPs, '$setElementOrder/podIPs': order } = status;
-  let ips = before;
-  if (podIPs === null) {
-    ips = podIP === undefined ? before.slice(0, 1) : [];
-  } else if (podIPs !== undefined) {
-    const entries = asList(podIPs, 'podIPs');
-    const marked = (directive: unknown) => entries.filter((entry) => entry.$patch === directive);
-    const deleted = marked('delete').map((entry) => asIp(entry.ip));
-    const kept = marked('replace').length > 0 ? [] : before.filter((ip) => !deleted.includes(ip));
-    ips = [...new Set([...marked(undefined).map((entry) => asIp(entry.ip)), ...kept])];
+/** It and `applyTo` throw on a malformed patch. */
+export function readStatusPatch(patch: Buffer): StatusPatch {
+  const { metadata, status } = asObject(parse(patch), 'the body');
+  const { uid } = asObject(metadata ?? {}, 'metadata');
+  return {
+    uid: typeof uid === 'string' ? uid : undefined,
+    applyTo(before) {
+      if (status === undefined) return before;
+      return status === null ? {} : merged({ ...before }, asObject(status, 'status'), 0);
+    },
+  };
+}
+
+/** Throws on an address that is none. */
+export function addressIn({ podIP, podIPs = [], conditions = [] }: PodStatus): PodAddress {
+  const ips = podIPs.map(({ ip }) => asIp(ip));
+  return {
+    ips: withPrimary(ips, podIP ? asIp(podIP) : ''),
+    ready: conditions.some(({ type, status }) => type === 'Ready' && status === 'True'),
+  };
+}
+
+/** The part of a patch's effect that endpoints depend on, for which the pod need not be read from the disk. */
+export function addressAfterPatch({ ips, ready }: PodAddress, patch: Buffer): PodAddress {
+  const conditions = [{ type: 'Ready', status: ready ? 'True' : 'False' }];
+  return addressIn(readStatusPatch(patch).applyTo({ podIPs: ips.map((ip) => ({ ip })), conditions }));
+}
+
+function merged(before: JsonObject, patch: JsonObject, depth: number): JsonObject {
+  if (depth > MAX_DEPTH) throw malformed(`it is nested deeper than ${MAX_DEPTH} levels`);
+  if (patch.$patch === 'delete') return {};
+  const result = new Map(Object.entries(patch.$patch === 'replace' ? {} : before));
+  for (const [name, value] of Object.entries(patch)) {
+    if (name.startsWith('$')) continue;
+    const [old, key] = [result.get(name), MERGE_KEYS.get(name)];
+    if (value === null) result.delete(name);
+    else if (key) result.set(name, mergedList(asList(old ?? [], name), asList(value, name), key, depth));
+    else result.set(name, isObject(value) ? merged(isObject(old) ? old : {}, value, depth + 1) : value);
   }
-  // The order names every element of the list that kubelet wants, changed or not.
-  if (order !== undefined) ips = asList(order, '$setElementOrder/podIPs').map((entry) => asIp(entry.ip));
-  return withPrimary(ips, (podIP ?? '') === '' ? '' : asIp(podIP));
+  for (const [name, key] of MERGE_KEYS) {
+    if (patch[ORDER + name] === undefined) continue;
+    // The order names every element of the list that kubelet wants, changed or not.
+    const elements = new Map(asList(result.get(name) ?? [], name).map((one) => [one[key], one]));
+    const order = asList(patch[ORDER + name], ORDER + name);
+    result.set(
+      name,
+      order.map((one) => elements.get(one[key]) ?? one),
+    );
+  }
+  return Object.fromEntries(result);
 }
 
-function readyAfter(before: boolean, conditions: unknown): boolean {
-  if (conditions === undefined) return before;
-  if (conditions === null) return false;
-  const entries = asList(conditions, 'conditions');
-  const ready = entries.find((entry) => entry.type === 'Ready');
-  if (ready?.$patch === 'delete') return false;
-  // An entry without a status changes only the condition's times or reason.
-  if (ready?.status === undefined) return before && !entries.some((entry) => entry.$patch === 'replace');
-  if (ready.status !== null && typeof ready.status !== 'string') throw malformed('the Ready status is not a string');
-  return ready.status === 'True';
+function mergedList(before: JsonObject[], patch: JsonObject[], key: string, depth: number): JsonObject[] {
+  const replaces = patch.some((entry) => entry.$patch === 'replace');
+  const elements = new Map(replaces ? [] : before.map((one) => [one[key], one]));
+  for (const entry of patch) {
+    if (entry.$patch === 'delete') elements.delete(entry[key]);
+    else if (!entry.$patch) elements.set(entry[key], merged(elements.get(entry[key]) ?? {}, entry, depth + 1));
+  }
+  return [...elements.values()];
 }
 
 const malformed = (why: string): WireError => new WireError('MALFORMED', `malformed pod status patch: ${why}`);
@@ -58,9 +99,12 @@ function parse(patch: Buffer): unknown {
   }
 }
 
+const isObject = (value: unknown): value is JsonObject =>
+  typeof value === 'object' && value !== null && !Array.isArray(value);
+
 function asObject(value: unknown, what: string): JsonObject {
-  if (typeof value !== 'object' || value === null || Array.isArray(value)) throw malformed(`${what} is not an object`);
-  return value as JsonObject;
+  if (!isObject(value)) throw malformed(`${what} is not an object`);
+  return value;
 }
 
 function asList(value: unknown, what: string): JsonObject[] {

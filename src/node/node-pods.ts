@@ -2,10 +2,13 @@ import { EventEmitter } from 'node:events';
 import { Tally } from '../base/tally.js';
 import type { NodeIdentity } from '../cache/owner.js';
 import { Projection } from '../cache/store/projection.js';
+import { readObject } from '../cache/store/snapshot.js';
 import type { View } from '../cache/store/view.js';
 import type { Views } from '../cache/store/views.js';
 import { accountOf, type Pod, readPod } from '../kube/pod.js';
+import { objectKey } from '../kube/scope.js';
 import type { StoreClient } from '../storage/store.js';
+import type { CachedObject } from './need.js';
 import { isPodView } from './pod-list.js';
 
 interface Events {
@@ -57,6 +60,13 @@ export class NodePods extends EventEmitter<Events> implements StoreClient {
 
   withUid(uid: string): Pod | undefined {
     return this.#byUid.get(uid);
+  }
+
+  /** The whole object, from the disk. */
+  async read(pod: Pod): Promise<CachedObject | undefined> {
+    const { view } = this;
+    const item = view?.state && (await readObject(view, objectKey(pod)));
+    return item && { encoding: view.codec.encoding, item };
   }
 
   /** @param account NAMESPACE/NAME. */

@@ -34,6 +34,11 @@ export class Document<S extends Schema> {
     readonly bytes: Buffer = EMPTY[encoding],
   ) {}
 
+  /** The fields of its schema. */
+  get names(): string[] {
+    return Object.keys(this.schema);
+  }
+
   /** As in Go, an absent field reads as its zero value, and an absent message as an empty one. */
   get<K extends keyof S & string>(name: K): ValueOf<S[K]> {
     const [field, place] = this.#find(name);
@@ -55,7 +60,7 @@ export class Document<S extends Schema> {
       if (value instanceof Document) return value.plain();
       return Array.isArray(value) ? value.map(plainValue) : value;
     };
-    return Object.fromEntries(Object.keys(this.schema).map((name) => [name, plainValue(this.get(name))]));
+    return Object.fromEntries(this.names.map((name) => [name, plainValue(this.get(name))]));
   }
 
   /** A changed copy, or this very document if nothing differs. */
