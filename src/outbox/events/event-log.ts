@@ -1,6 +1,6 @@
-import type { CoreEvent } from '../../kube/event.js';
 import type { Store } from '../../storage/store.js';
 import { Table } from '../../storage/table.js';
+import type { CoreEvent } from './event.js';
 
 const MAX_EVENTS = 2000;
 
