@@ -13,6 +13,8 @@ await build({
   platform: 'node',
   target: 'node20.20',
   external: EXTERNAL,
+  // The tarball has each of those as one CommonJS file, in which import() would find no named export.
+  supported: { 'dynamic-import': false },
   define: { 'import.meta.url': 'bundleUrl' },
   banner: { js: "'use strict';\nconst bundleUrl = require('node:url').pathToFileURL(__filename).href;" },
   // V8 keeps the source in memory. Names and lines stay, so that a stack trace can still be read.

@@ -24,7 +24,8 @@ const MAY_IMPORT: Record<string, string[]> = {
   autonomy: withBasics('upstream'),
   admin: withBasics(...BELOW_PROXY, 'proxy', 'tunnel'),
   hub: withBasics(...BELOW_HUB),
-  cli: withBasics(...BELOW_HUB, 'hub', 'autonomy'),
+  install: withBasics(...BELOW_HUB, 'hub'),
+  cli: withBasics(...BELOW_HUB, 'hub', 'install', 'autonomy'),
 };
 
 const forbidden: IForbiddenRuleType[] = [

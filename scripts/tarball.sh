@@ -64,12 +64,9 @@ case $arch in
   *) fail "There is no tarball for $arch. Name x64 or arm64 after the folder." ;;
 esac
 
-cp -r dist deploy docs package.json package-lock.json README.md LICENSE "$root"
-(cd "$root" && npm ci --omit=dev --ignore-scripts --prefer-offline --no-audit --no-fund --loglevel=error >&2)
-# LevelDB comes built for every platform, and with its sources.
-level=$root/node_modules/classic-level
-find "$level/prebuilds" -mindepth 1 -maxdepth 1 ! -name "linux-$arch" -exec rm -r {} +
-find "$level/deps" -type f ! -name LICENSE ! -name COPYING -delete
+cp -r deploy docs package.json README.md LICENSE "$root"
+# npm's own Node.js goes with the esbuild that it installed. The one on the PATH may be another architecture's, emulated.
+"${npm_node_execpath:-node}" --import tsx scripts/pack.ts "$root" "$arch"
 
 cat >"$root/bin/holdfast" <<'LAUNCHER'
 #!/bin/sh

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { Command } from 'commander';
 import { InputError } from '../base/input-error.js';
+import { unitSettings } from '../install/settings.js';
 import { addCacheCommand } from './cache.js';
 import { addCloudCommand } from './cloud.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
@@ -8,6 +9,12 @@ import { addServeCommand } from './serve.js';
 import { addStatusCommand } from './status.js';
 
 const { version, description } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8'));
+
+// These are not about this node, and the hub's --kubeconfig would be the wrong one for them.
+const CLUSTER_COMMANDS = ['cloud', 'fleet'];
+if (!CLUSTER_COMMANDS.includes(process.argv[2] ?? '')) {
+  for (const [name, value] of Object.entries(unitSettings())) process.env[name] ??= value;
+}
 
 const program = new Command('holdfast').description(description).version(version);
 const oneLine = (text: string): string => text.trim().replace(/\p{Cc}+/gu, ' ');

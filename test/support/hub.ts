@@ -42,6 +42,7 @@ function spawnHoldfast(
     env: {
       ...process.env,
       ...NO_PROXIES,
+      HOLDFAST_UNIT: '/dev/null',
       HOLDFAST_KUBELET_ROOT_DIR: '/nonexistent',
       HOLDFAST_KUBELET_CERT_DIR: '/nonexistent',
       ...env,

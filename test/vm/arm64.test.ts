@@ -26,12 +26,12 @@ test('the arm64 tarball signs its certificates, and serves a list from LevelDB a
   await mkdir(join(dir, 'bin'));
   await emulate(join(dir, 'package/bin/node'), join(dir, 'bin/node'));
 
-  const env = { PATH: `${dir}/bin:${process.env.PATH}` };
+  const env = { PATH: `${dir}/bin:${process.env.PATH}`, npm_node_execpath: process.execPath };
   const tarball = (await run(join(import.meta.dirname, '../../scripts/tarball.sh'), [dir], { env, ...SLOW })).trim();
   expect(tarball).toMatch(/-linux-arm64\.tar\.gz$/);
   await run('tar', ['-xzf', tarball, '-C', dir]);
   const root = join(dir, 'holdfast');
-  expect(await readdir(join(root, 'node_modules/classic-level/prebuilds'))).toEqual(['linux-arm64']);
+  expect(await readdir(join(root, 'node_modules/level/prebuilds'))).toEqual(['linux-arm64']);
   await rename(join(root, 'runtime/node'), join(root, 'runtime/node-arm64'));
   await emulate(join(root, 'runtime/node-arm64'), join(root, 'runtime/node'));
 
