@@ -3,7 +3,7 @@ import { cruise, type ICruiseResult, type IForbiddenRuleType } from 'dependency-
 
 const MAX_FILES_IN_A_FOLDER = 19;
 const BELOW_PROXY = ['storage', 'pki', 'identity', 'upstream', 'filters', 'cache', 'node', 'sync', 'outbox'];
-const BELOW_HUB = [...BELOW_PROXY, 'proxy', 'tunnel', 'admin'];
+const BELOW_HUB = [...BELOW_PROXY, 'proxy', 'tunnel', 'membership', 'admin'];
 const withBasics = (...folders: string[]): string[] => ['base', 'kube', ...folders];
 
 /** What each folder of src/ may import. docs/design.md says why. */
@@ -20,9 +20,10 @@ const MAY_IMPORT: Record<string, string[]> = {
   sync: withBasics('storage', 'cache', 'node', 'upstream', 'filters'),
   outbox: withBasics('storage', 'upstream'),
   proxy: withBasics(...BELOW_PROXY),
+  membership: withBasics('pki', 'upstream'),
   tunnel: withBasics('pki', 'upstream'),
   autonomy: withBasics('upstream'),
-  admin: withBasics(...BELOW_PROXY, 'proxy', 'tunnel'),
+  admin: withBasics(...BELOW_PROXY, 'proxy', 'tunnel', 'membership'),
   hub: withBasics(...BELOW_HUB),
   install: withBasics(...BELOW_HUB, 'hub'),
   cli: withBasics(...BELOW_HUB, 'hub', 'install', 'autonomy'),

@@ -5,6 +5,7 @@ import type { Entries } from '../cache/store/entries.js';
 import type { Views } from '../cache/store/views.js';
 import type { FilterReport } from '../filters/filter-set.js';
 import { resourceName } from '../kube/scope.js';
+import type { Renewal } from '../membership/renewal.js';
 import type { NodePods } from '../node/node-pods.js';
 import type { PodGuard } from '../node/pod-guard.js';
 import type { Certificate } from '../node/verdict/boot-check.js';
@@ -23,6 +24,7 @@ export interface StatusSources {
   readonly tunnels: readonly Pick<TunnelClient, 'status'>[];
   readonly feeds: Pick<Feeds, 'all'>;
   readonly outbox: Pick<Outbox, 'report'>;
+  readonly renewal: Pick<Renewal, 'report'>;
   readonly cache: {
     readonly store: Pick<Store, 'problem' | 'damage' | 'space'>;
     readonly views: Pick<Views, 'all'>;
@@ -44,12 +46,14 @@ export type Status = ReturnType<typeof statusOf>;
 export function statusOf(hub: StatusSources, verdict: Verdict) {
   const { upstream, cache, feeds } = hub;
   const { store } = cache;
+  const rejoin = hub.renewal.report;
   const problems = [
     store.problem ?? store.space.problem,
     cache.availability.withheld
       ? "the cache may be another cluster's, and is withheld until the API server has answered"
       : undefined,
     cache.guard.intact ? undefined : 'the cached pod list is behind kubelet',
+    rejoin?.problem && `the node's certificate is not being extended: ${rejoin.problem}`,
     ...hub.otherProblems(),
   ].filter((problem) => problem !== undefined);
   return {
@@ -73,6 +77,7 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
       damage: store.damage,
     },
     certificates: hub.certificates(),
+    rejoin,
     feeds: feeds.all.map(({ view: { key }, state }) => ({
       resource: resourceName(key.scope),
       ...key.representation,

@@ -5,6 +5,7 @@ import { unitSettings } from '../install/settings.js';
 import { addCacheCommand } from './cache.js';
 import { addCloudCommand } from './cloud.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
+import { addRejoinCommand } from './rejoin.js';
 import { addServeCommand } from './serve.js';
 import { addStatusCommand } from './status.js';
 
@@ -25,6 +26,7 @@ program.configureOutput({
 addServeCommand(program);
 addKubeconfigCommand(program);
 addStatusCommand(program);
+addRejoinCommand(program);
 addCacheCommand(program);
 addCloudCommand(program);
 

@@ -2,6 +2,8 @@ import { type Command, InvalidArgumentError, type Option } from 'commander';
 import type { ServeOptions } from '../hub/settings.js';
 import {
   adminFlags,
+  certDirFlag,
+  serverAddrFlag,
   directory,
   duration,
   flag,
@@ -17,7 +19,6 @@ import {
   size,
   socket,
   toggle,
-  urls,
 } from './flags.js';
 import { refuseYurtHubFlags } from './yurthub-flags.js';
 
@@ -40,7 +41,7 @@ function podMemory(text: string): number {
 
 const serveFlags = (): Option[] => [
   kubeconfigFlag(),
-  flag('--server-addr <urls>', "the API servers, in place of the kubeconfig's", urls),
+  serverAddrFlag(),
   flag('--lb-mode <mode>', 'how to choose among several servers', undefined, 'rr').choices(['rr', 'priority']),
   flag('--node-name <name>', "this node's name, if neither its certificate nor the API server says"),
   rootDirFlag(),
@@ -82,12 +83,8 @@ const serveFlags = (): Option[] => [
   toggle('--node-condition', 'whether the Node shows if it would come back offline', 'true'),
   flag('--verdict-interval <time>', 'how often the answer for that condition is worked out', duration, '30s'),
   flag('--kubelet-root-dir <dir>', "kubelet's --root-dir, which the verdict reads", directory, '/var/lib/kubelet'),
-  flag(
-    '--kubelet-cert-dir <dir>',
-    "kubelet's --cert-dir, where it rotates its certificate",
-    directory,
-    '/var/lib/kubelet/pki',
-  ),
+  certDirFlag(),
+  toggle('--renew-certificate', 'whether the hub renews the certificate there', 'true'),
   flag('--kubelet-config <paths>', "kubelet's --config and any --config-dir, if not config.yaml there", list),
   flag('--container-runtime-endpoint <url>', "the runtime's socket, if kubelet's configuration does not say", socket),
   logLevelFlag(),

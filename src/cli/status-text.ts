@@ -1,10 +1,9 @@
 import type { Status } from '../admin/status.js';
-import { ageOf, bytesText, counted, span, table } from './terminal.js';
+import { ageOf, bytesText, counted, span, table, timeText } from './terminal.js';
 
 type Rows = string[][];
 type Link = { state: string; sinceMs: number; reason?: string; proxy?: string | undefined };
 
-const timeText = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+/, '');
 const headed = (head: string[], rows: Rows): Rows => (rows.length > 0 ? [head, ...rows] : []);
 
 /** The verdict first, then the hub's own state. */
@@ -55,7 +54,7 @@ function advice({ servers, tunnels }: Status): Rows {
   return [...new Map(rows.map((row) => [row[1], row])).values()];
 }
 
-function summary({ version, serverVersion, cache, certificates, feeds, outbox }: Status): Rows {
+function summary({ version, serverVersion, cache, certificates, rejoin, feeds, outbox }: Status): Rows {
   const { confirmedAtMs, damage } = cache;
   const held = `${counted(cache.views, 'list')} and ${counted(cache.entries, 'single reply', 'single replies')}`;
   const rows = [
@@ -74,7 +73,14 @@ function summary({ version, serverVersion, cache, certificates, feeds, outbox }:
     const left = expiresAtMs > Date.now() ? `in ${span(expiresAtMs - Date.now())}` : `${ageOf(expiresAtMs)} ago`;
     rows.push(['Certificate:', `${name}, valid until ${timeText(expiresAtMs)} (${left})`]);
   }
+  if (rejoin) rows.push(['Rejoin:', rejoinText(rejoin)]);
   const oldest = outbox.oldestMs === undefined ? '' : `, the oldest for ${ageOf(outbox.oldestMs)}`;
   const done = `${outbox.delivered} delivered, ${outbox.refused} refused${outbox.problem ? `; ${outbox.problem}` : ''}`;
   return [...rows, ['Outbox:', `${counted(outbox.pending, 'write')} waiting${oldest}; ${done}`]];
+}
+
+function rejoinText({ untilMs, renewsAtMs }: NonNullable<Status['rejoin']>): string {
+  if (untilMs <= Date.now()) return `needs "holdfast rejoin" since ${timeText(untilMs)}, if this node's clock is right`;
+  const renewal = renewsAtMs ? `renews its certificate from ${timeText(renewsAtMs)}` : 'does not renew its certificate';
+  return `by itself until ${timeText(untilMs)}; the hub ${renewal}`;
 }

@@ -43,6 +43,8 @@ export function span(ms: number): string {
   return `${Math.floor(seconds / length)}${unit}`;
 }
 
+export const timeText = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+/, '');
+
 export const ageOf = (atMs: number): string => span(Date.now() - atMs);
 
 export function bytesText(bytes: number): string {

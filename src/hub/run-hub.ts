@@ -1,4 +1,4 @@
-import { join, resolve } from 'node:path';
+import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { SecureContextOptions } from 'node:tls';
 import type { Logger } from 'pino';
@@ -6,6 +6,7 @@ import { InputError } from '../base/input-error.js';
 import { openLog } from '../base/open-log.js';
 import { exitOnSignal } from '../base/stop-signal.js';
 import { within } from '../base/timeout.js';
+import { Renewal } from '../membership/renewal.js';
 import { pkiPath } from '../pki/authority.js';
 import { clusterCaOf } from '../pki/credential.js';
 import { CredentialFiles } from '../pki/credential-files.js';
@@ -35,7 +36,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   const { bindProxyAddress, podAddress } = options;
   const log = openLog(options.logLevel);
   const credentials = await CredentialFiles.open(options.kubeconfig, log, {
-    rotatedPair: join(options.kubeletCertDir, 'kubelet-client-current.pem'),
+    certDir: options.kubeletCertDir,
     kubeletToken: pkiPath(options.rootDir, 'kubelet.token'),
   });
   const login = new Login(credentials, log);
@@ -107,12 +108,16 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
     login.onChange(() => tunnel.retry());
   }
 
+  const nodeRenewal = new Renewal({ credentials, upstream, log, enabled: options.renewCertificate });
+  nodeRenewal.start();
+
   // This is the largest thing left to load, so it waits until the proxy listens: kubelet is waiting.
   const { wireAdmin } = await import('./wire-admin.js');
   const running = {
     version,
     log,
     credentials,
+    renewal: nodeRenewal,
     loginProblem: () => login.problem,
     tunnels,
     certificate: () => certificate,

@@ -4,6 +4,7 @@ import type { Address } from '../base/address.js';
 export interface ServeOptions {
   readonly kubeconfig: string;
   readonly kubeletCertDir: string;
+  readonly renewCertificate: boolean;
   readonly serverAddr?: URL[];
   readonly lbMode: 'rr' | 'priority';
   readonly nodeName?: string;

@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import { RequestTally } from '../admin/request-tally.js';
 import { type Admin, createAdmin } from '../admin/server.js';
 import { type StatusSources, statusOf } from '../admin/status.js';
+import type { Renewal } from '../membership/renewal.js';
 import { checkMachine } from '../node/machine/machine-check.js';
 import { BootCheck, type Certificate } from '../node/verdict/boot-check.js';
 import type { Verdict } from '../node/verdict/findings.js';
@@ -22,6 +23,7 @@ export interface Running {
   readonly version: string;
   readonly log: Logger;
   readonly credentials: CredentialSource;
+  readonly renewal: Renewal;
   readonly tunnels: readonly TunnelClient[];
   certificate(): ServingCertificate | undefined;
   listenerProblem(): string | undefined;
@@ -43,7 +45,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
     if (outcome.caller === 'node') presence.answered(outcome, outcome.status);
   });
 
-  // `node` is the one that kubelet shows, and `serving` the one that it checks.
+  // `node` is the one that the cluster knows the node by, and `serving` the one that kubelet checks.
   const certificates = (): Certificate[] =>
     Object.entries({ node: credentials.current.certificate, serving: certificate() }).flatMap(([name, one]) =>
       one ? { name, expiresAtMs: one.expiresAtMs } : [],
@@ -66,6 +68,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
 
   const sources: StatusSources = {
     ...{ version, node, upstream, tunnels, feeds, outbox, certificates },
+    renewal: running.renewal,
     cache: { store, views, entries, availability, pods, guard, eviction },
     otherProblems: () => [...keyProblems(), running.listenerProblem(), running.loginProblem()],
     serverVersion: () => clusterCheck.facts?.gitVersion,

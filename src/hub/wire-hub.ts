@@ -12,6 +12,7 @@ import { Rights } from '../identity/rights.js';
 import { parseRequest } from '../kube/request.js';
 import { ReportedStatuses } from '../node/reported-statuses.js';
 import { EventLog } from '../outbox/events/event-log.js';
+import { lockOut } from '../membership/lock-out.js';
 import { Outbox } from '../outbox/outbox.js';
 import { type CredentialSource, nodeNameOf } from '../pki/credential.js';
 import type { Login } from '../pki/login.js';
@@ -58,6 +59,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     log,
     identity: () => login.current,
     login,
+    lockOut: (date) => lockOut(credentials.current, date),
   });
   upstream.on('reconnect', () => login.retrySoon());
 

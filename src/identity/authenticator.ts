@@ -8,16 +8,18 @@ import { BearerToken } from './bearer-token.js';
 
 // A credential file on a stalled disk must not hold up the answer.
 const REFRESH_TIMEOUT_MS = 1000;
+const NO_CREDENTIAL = "holdfast has no credential yet: the node's certificate is not there";
 
 /** Who is calling. `lane` picks the upstream connections: only the node's requests use the node's certificate. */
 export type Caller =
-  | { readonly kind: 'node'; readonly lane: 'node'; readonly authorization?: undefined }
+  | { readonly kind: 'node'; readonly lane: 'node'; readonly authorization?: undefined; readonly byToken?: true }
   | { readonly kind: 'token'; readonly lane: 'caller'; readonly authorization: string; readonly token: BearerToken }
   | { readonly kind: 'anonymous'; readonly lane: 'caller'; readonly authorization?: undefined }
   /** An Authorization header that the hub cannot read, so nothing is cached for it. */
   | { readonly kind: 'opaque'; readonly lane: 'caller'; readonly authorization: string };
 
 const NODE: Caller = { kind: 'node', lane: 'node' };
+const NODE_BY_TOKEN: Caller = { ...NODE, byToken: true };
 const ANONYMOUS: Caller = { kind: 'anonymous', lane: 'caller' };
 
 /** The certificate that a client proved it holds. */
@@ -28,6 +30,11 @@ export interface Peer {
   readonly validUntilMs: number;
   /** Set once the peer has shown the hub's own key, so that its open connection survives a certificate rotation. */
   heldNodeKey?: boolean;
+}
+
+function tokenIn(authorization = ''): BearerToken | undefined {
+  const text = /^bearer ([!-~]+)$/i.exec(authorization)?.[1];
+  return text === undefined ? undefined : new BearerToken(text);
 }
 
 export function peerOf(socket: TLSSocket): Peer | undefined {
@@ -78,26 +85,39 @@ export class Authenticator {
     return peer.subject === own.subject && (peer.heldNodeKey || peer.validUntilMs > Date.now());
   }
 
-  /** A certificate outranks a token, as it does at the API server. */
+  /** What an exec plugin gives is not the node's here: a kubelet that ran the plugin would not survive its failure. */
+  isNodeToken(authorization: string | undefined): boolean {
+    return this.#isOwn(tokenIn(authorization));
+  }
+
+  /**
+   * A certificate outranks a token, as it does at the API server. The node's own token is the exception, since the
+   * certificate that kubelet shows beside it may be one that has expired.
+   */
   async authenticate(peer: Peer | undefined, authorization: string | undefined): Promise<Caller> {
+    const token = tokenIn(authorization);
+    if (this.#isOwn(token)) {
+      if (!this.identity) throw new Refusal(503, NO_CREDENTIAL);
+      return NODE_BY_TOKEN;
+    }
     if (peer) return this.isNode(peer) ? NODE : this.#afterRefresh(peer);
     if (authorization === undefined) return ANONYMOUS;
-    const text = /^bearer ([!-~]+)$/i.exec(authorization)?.[1];
-    if (text === undefined) return { kind: 'opaque', lane: 'caller', authorization };
-    const token = new BearerToken(text);
-    // What an exec plugin gives is not the node's here: a kubelet that ran the plugin would not survive its failure.
-    const { certificate, token: configured, kubeletToken } = this.credentials.current;
-    const own = configured ?? kubeletToken;
-    // Compared by hash, so that timing says nothing about the node's token.
-    if (!certificate && own !== undefined && token.hash === new BearerToken(own).hash) return NODE;
+    if (token === undefined) return { kind: 'opaque', lane: 'caller', authorization };
     return { kind: 'token', lane: 'caller', authorization, token };
+  }
+
+  #isOwn(token: BearerToken | undefined): boolean {
+    const { certificate, token: configured, kubeletToken } = this.credentials.current;
+    const own = [kubeletToken, certificate ? undefined : configured];
+    // Compared by hash, so that timing says nothing about the node's token.
+    return token !== undefined && own.some((text) => text !== undefined && new BearerToken(text).hash === token.hash);
   }
 
   /** Reads the credential files again before refusing, because kubelet may have just rotated its certificate. */
   async #afterRefresh(peer: Peer): Promise<Caller> {
     await within(REFRESH_TIMEOUT_MS, this.credentials.refresh());
     if (this.isNode(peer)) return NODE;
-    if (!this.identity) throw new Refusal(503, "holdfast has no credential yet: the node's certificate is not there");
+    if (!this.identity) throw new Refusal(503, NO_CREDENTIAL);
     if (this.credentials.current.exec) {
       throw new Refusal(
         401,

@@ -5,6 +5,7 @@ import type { Credential, CredentialSource } from './credential.js';
 import { type FilesRead, type LoadedCredential, loadCredential, type NodeFiles } from './credential-loader.js';
 import { readSmallFile, reasonOf } from './files.js';
 import type { Kubeconfig } from './kubeconfig.js';
+import { CANNOT_STORE_TOKEN } from './kubelet-token.js';
 
 export { caKeyIds, keyIdOf } from './pem.js';
 
@@ -76,7 +77,9 @@ export class CredentialFiles implements CredentialSource {
   }
 
   async #reload(): Promise<void> {
-    if (!(await this.#filesChanged())) return;
+    // A disk that could not take kubelet's token may have been mended.
+    const lacksToken = this.#problem?.startsWith(CANNOT_STORE_TOKEN);
+    if (!lacksToken && !(await this.#filesChanged())) return;
     this.#files = new Map();
     try {
       const { kubeconfig, credential, problem } = await loadCredential(this.#path, this.#files, this.#node);

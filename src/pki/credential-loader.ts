@@ -1,4 +1,5 @@
 import { X509Certificate } from 'node:crypto';
+import { rotatedPairOf } from './cert-dir.js';
 import { type ClientCertificate, type Credential, nodeNameOf } from './credential.js';
 import { type FileContent, readSmallFile } from './files.js';
 import { isToken, type Kubeconfig, kubeconfigError, parseKubeconfig, type Source } from './kubeconfig.js';
@@ -17,8 +18,8 @@ const SYSTEM_CA_FILES = [
 
 /** The paths of files that belong to a node's credential, though its kubeconfig does not name them. */
 export interface NodeFiles {
-  /** Where kubelet keeps the certificate that it has rotated, with its key. */
-  readonly rotatedPair?: string;
+  /** kubelet's --cert-dir, where the node's certificate is rotated. */
+  readonly certDir?: string;
   readonly kubeletToken?: string;
 }
 
@@ -51,6 +52,8 @@ export async function loadCredential(
   const kubeconfig = parseKubeconfig(path, await read({ path }));
   const ca = await loadCa(path, kubeconfig.ca ?? (await systemCaFile(path, read)), read);
   const certificate = await loadCertificate(path, kubeconfig.client, read);
+  const rotatedPair = node.certDir && rotatedPairOf(kubeconfig, node.certDir);
+  const rotated = await preferredRotation(certificate.value, rotatedPair, read);
   const token = await loadToken(kubeconfig, read);
   const local =
     node.kubeletToken && needsKubeletToken(kubeconfig) ? await loadKubeletToken(node.kubeletToken, read) : {};
@@ -59,7 +62,8 @@ export async function loadCredential(
     ...{ server, tlsServerName, proxyUrl, basicAuth, exec, impersonation },
     ca: ca.value,
     systemCa: kubeconfig.ca ? undefined : true,
-    certificate: await preferRotated(certificate.value, node.rotatedPair, read),
+    certificate: rotated ?? certificate.value,
+    rotatedPair: rotated && rotatedPair,
     token: token.value,
     kubeletToken: local.value,
   };
@@ -120,19 +124,19 @@ export function clientCertificateOf({ leaf, cert, key }: KeyPair): ClientCertifi
  * A kubeconfig may hold only the node's first certificate, and kubelet prefers the one that it has rotated since. An
  * older one is left from an earlier cluster, and one with another subject is not this kubeconfig's.
  */
-async function preferRotated(
+async function preferredRotation(
   own: ClientCertificate | undefined,
   path: string | undefined,
   read: Read,
 ): Promise<ClientCertificate | undefined> {
-  if (own === undefined || path === undefined) return own;
+  if (own === undefined || path === undefined) return undefined;
   const content = await read({ path });
   const pair = 'text' in content ? keyPairIn(content.text, content.text) : undefined;
-  if (pair === undefined || 'fault' in pair) return own;
+  if (pair === undefined || 'fault' in pair) return undefined;
   const rotated = clientCertificateOf(pair);
   const isLater = Date.parse(pair.leaf.validFrom) >= Date.parse(new X509Certificate(own.cert).validFrom);
   const isSpent = rotated.expiresAtMs < Math.min(Date.now(), own.expiresAtMs);
-  return isSameUser(own, rotated) && isLater && !isSpent ? rotated : own;
+  return isSameUser(own, rotated) && isLater && !isSpent ? rotated : undefined;
 }
 
 /** Signers differ in how they order a subject. */

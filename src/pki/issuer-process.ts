@@ -1,4 +1,4 @@
-// A program of its own: an Order comes in as JSON on standard input, and the certificate goes out as PEM.
+// A program of its own: an Order comes in as JSON on standard input, and what it asks for goes out as PEM.
 import 'reflect-metadata';
 import { createPrivateKey, createPublicKey, randomBytes, webcrypto } from 'node:crypto';
 import { isIP } from 'node:net';
@@ -13,6 +13,13 @@ export type Order =
       readonly names: readonly string[];
       readonly authority: { readonly cert: string; readonly key: string };
     };
+
+/** A request that the cluster sign a node's client certificate. */
+export interface RequestOrder {
+  readonly kind: 'request';
+  readonly key: string;
+  readonly nodeName: string;
+}
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
 // A node with no battery boots in 1970. The end is RFC 5280's date for "never" (section 4.1.2.5).
@@ -39,20 +46,36 @@ async function profileOf(order: Order) {
   return { subject: 'CN=holdfast', issuer: authority.subjectName, issuerKey: order.authority.key, extensions };
 }
 
+function signingKeyOf(key: string): Promise<webcrypto.CryptoKey> {
+  const pkcs8 = createPrivateKey(key).export({ type: 'pkcs8', format: 'der' });
+  return webcrypto.subtle.importKey('pkcs8', pkcs8, ALGORITHM, false, ['sign']);
+}
+
+async function request({ key, nodeName }: RequestOrder): Promise<string> {
+  const spki = createPublicKey(key).export({ type: 'spki', format: 'der' });
+  const publicKey = await webcrypto.subtle.importKey('spki', spki, ALGORITHM, true, ['verify']);
+  const made = await x509.Pkcs10CertificateRequestGenerator.create({
+    name: [{ O: ['system:nodes'] }, { CN: [`system:node:${nodeName}`] }],
+    keys: { publicKey, privateKey: await signingKeyOf(key) },
+    signingAlgorithm: ALGORITHM,
+  });
+  return `${made.toString('pem')}\n`;
+}
+
 async function sign(order: Order): Promise<string> {
   const { subject, issuer, issuerKey, extensions } = await profileOf(order);
   const publicKey = new x509.PublicKey(createPublicKey(order.key).export({ type: 'spki', format: 'pem' }).toString());
-  const pkcs8 = createPrivateKey(issuerKey).export({ type: 'pkcs8', format: 'der' });
   const certificate = await x509.X509CertificateGenerator.create({
     ...VALIDITY,
     subject,
     issuer,
     publicKey,
-    signingKey: await webcrypto.subtle.importKey('pkcs8', pkcs8, ALGORITHM, false, ['sign']),
+    signingKey: await signingKeyOf(issuerKey),
     signingAlgorithm: ALGORITHM,
     extensions: [...extensions, await x509.SubjectKeyIdentifierExtension.create(publicKey)],
   });
   return `${certificate.toString('pem')}\n`;
 }
 
-process.stdout.write(await sign((await json(process.stdin)) as Order));
+const order = (await json(process.stdin)) as Order | RequestOrder;
+process.stdout.write(await (order.kind === 'request' ? request(order) : sign(order)));

@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
-import type { Order } from './issuer-process.js';
+import type { Order, RequestOrder } from './issuer-process.js';
 import { type KeyPair, keyPairIn } from './pem.js';
 
 const ISSUE_TIMEOUT_MS = 60_000;
@@ -8,8 +8,8 @@ const ISSUE_TIMEOUT_MS = 60_000;
 const ISSUER = fileURLToPath(new URL('../../dist/pki/issuer-process.js', import.meta.url));
 
 /** Signs in a child process: the X.509 library takes 20 MiB, which a process that has imported it never gives back. */
-export async function issue(order: Order): Promise<KeyPair> {
-  const cert = await new Promise<string>((resolve, reject) => {
+function sign(order: Order | RequestOrder): Promise<string> {
+  return new Promise<string>((resolve, reject) => {
     const child = execFile(process.execPath, [ISSUER], { timeout: ISSUE_TIMEOUT_MS }, (error, stdout) => {
       if (error === null) resolve(stdout);
       else reject(new Error(`the process that signs certificates failed (${error.signal ?? error.code})`));
@@ -17,7 +17,13 @@ export async function issue(order: Order): Promise<KeyPair> {
     // A child that dies early is reported by its exit.
     child.stdin?.on('error', () => {}).end(JSON.stringify(order));
   });
-  const pair = keyPairIn(cert, order.key);
+}
+
+/** A certificate request for a node, as PEM. */
+export const signingRequest = (key: string, nodeName: string): Promise<string> => sign({ kind: 'request', key, nodeName });
+
+export async function issue(order: Order): Promise<KeyPair> {
+  const pair = keyPairIn(await sign(order), order.key);
   if ('fault' in pair) throw new Error(`the new certificate is not usable: ${pair.fault}`);
   return pair;
 }

@@ -25,7 +25,10 @@ const WARNINGS_ONLY: Log = {
   warn: (_fields, message) => void process.stderr.write(`holdfast: ${message}\n`),
 };
 
-/** The kubeconfig, as YAML, that sends kubelet to the hub with the credential that it has, or else the hub's token. */
+/**
+ * The kubeconfig, as YAML, that sends kubelet to the hub. Start kubelet with it and `--rotate-certificates=false`: a
+ * kubelet that rotates drops its kubeconfig's token, and shows nothing once the certificate in its cert dir has expired.
+ */
 export async function kubeletKubeconfig(options: KubeletKubeconfigOptions): Promise<string> {
   const path = resolve(options.kubeconfig);
   const { kubeconfig, credential } = await loadCredential(path);
@@ -38,26 +41,30 @@ export async function kubeletKubeconfig(options: KubeletKubeconfigOptions): Prom
       : { text: credential.ca + (await operatorChain(options.certFile)) };
   const { client, token, tokenFile } = kubeconfig;
   const user = {
+    // The first release knows kubelet only by its certificate, so that stays for a downgrade.
     ...(client && { ...field('client-certificate', client.cert), ...field('client-key', client.key) }),
-    token,
-    tokenFile: needsKubeletToken(kubeconfig) ? await storedTokenPath(options.rootDir) : tokenFile,
+    ...(needsKubeletToken(kubeconfig) ? { tokenFile: await storedTokenPath(options.rootDir) } : { token, tokenFile }),
   };
-  const config = {
-    apiVersion: 'v1',
-    kind: 'Config',
-    clusters: [{ name: 'holdfast', cluster: { server: options.server, ...field('certificate-authority', trust) } }],
-    users: [{ name: 'node', user }],
-    contexts: [{ name: 'holdfast', context: { cluster: 'holdfast', user: 'node' } }],
-    'current-context': 'holdfast',
-  };
-  // kubelet reads YAML 1.1, in which more words need quotes.
-  return stringify(config, { version: '1.1', lineWidth: 0 });
+  return kubeconfigText('holdfast', { server: options.server, ...field('certificate-authority', trust) }, user);
 
   async function trustsOnlyHub(): Promise<boolean> {
     const hubCa = await readSmallFile(pkiPath(options.rootDir, 'ca.crt'));
     const hubKeyIds = 'text' in hubCa ? caKeyIds(hubCa.text) : [];
     return caKeyIds(credential.ca).every((keyId) => hubKeyIds.includes(keyId));
   }
+}
+
+export function kubeconfigText(name: string, cluster: object, user: object): string {
+  const config = {
+    apiVersion: 'v1',
+    kind: 'Config',
+    clusters: [{ name, cluster }],
+    users: [{ name: 'node', user }],
+    contexts: [{ name, context: { cluster: name, user: 'node' } }],
+    'current-context': name,
+  };
+  // kubelet reads YAML 1.1, in which more words need quotes.
+  return stringify(config, { version: '1.1', lineWidth: 0 });
 }
 
 async function storedCaPath(rootDir: string): Promise<string> {

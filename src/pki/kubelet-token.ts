@@ -4,13 +4,14 @@ import { codeOf, readSmallFile, reasonOf } from './files.js';
 import type { Kubeconfig } from './kubeconfig.js';
 
 const TOKEN = /^holdfast-[0-9a-f]{64}$/;
+export const CANNOT_STORE_TOKEN = "cannot store kubelet's token";
 
 /**
- * Whether kubelet shows the hub a token of the hub's own, which never leaves the node. If kubelet ran an exec plugin
- * itself, it could send no request at all at a boot where the plugin fails.
+ * Whether kubelet shows the hub a token of the hub's own, which never leaves the node and never expires. With a
+ * certificate that has expired, or an exec plugin that fails, kubelet would start no pod at a boot.
  */
 export function needsKubeletToken({ client, token, tokenFile }: Kubeconfig): boolean {
-  return !client && token === undefined && tokenFile === undefined;
+  return client !== undefined || (token === undefined && tokenFile === undefined);
 }
 
 /** Makes the token unless the file holds a whole one. Returns the problem, if it cannot. */
@@ -24,6 +25,6 @@ export async function ensureKubeletToken(path: string): Promise<string | undefin
     return undefined;
   } catch (error) {
     if (codeOf(error) === 'EEXIST' && 'text' in (await readSmallFile(path))) return undefined;
-    return `cannot store kubelet's token in ${path} (${reasonOf(error)}); make the directory writable`;
+    return `${CANNOT_STORE_TOKEN} in ${path} (${reasonOf(error)}); make the directory writable`;
   }
 }

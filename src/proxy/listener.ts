@@ -140,7 +140,7 @@ export class Listener {
     });
     server.on('upgrade', async (request: IncomingMessage, socket: TLSSocket, head: Buffer) => {
       const peer = this.#peers.get(socket);
-      const placed = !this.#places.isSpare(socket) || (await this.#findsPlace(request, peer));
+      const placed = !this.#places.isSpare(socket) || this.#findsPlace(request);
       if (placed) await this.pipeline.upgrade(request, socket, head, peer);
       else endWith(socket, '429 Too Many Requests');
     });
@@ -148,16 +148,15 @@ export class Listener {
   }
 
   async #serve(request: IncomingMessage, response: ServerResponse, peer: Peer | undefined): Promise<void> {
-    if (!this.#places.isSpare(request.socket) || (await this.#findsPlace(request, peer))) {
+    if (!this.#places.isSpare(request.socket) || this.#findsPlace(request)) {
       return this.pipeline.handle(request, response, peer);
     }
     new Downstream(response).refuse(NO_ROOM);
   }
 
-  /** It waits for no I/O, so the connection cannot close meanwhile. A certificate has been judged already. */
-  async #findsPlace({ socket, headers }: IncomingMessage, peer: Peer | undefined): Promise<boolean> {
-    const caller = peer ? undefined : await this.authenticator.authenticate(undefined, headers.authorization);
-    return this.#places.settle(socket, caller?.kind === 'node');
+  /** A certificate has been judged already. */
+  #findsPlace({ socket, headers }: IncomingMessage): boolean {
+    return this.#places.settle(socket, this.authenticator.isNodeToken(headers.authorization));
   }
 
   /** Handshakes take turns by address, so that a pod which does nothing but connect cannot keep the hub busy. */

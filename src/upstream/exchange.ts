@@ -40,7 +40,7 @@ export interface UpstreamReply {
 
 /** What is in the way of a connection, where the hub can tell, and what an operator should do. */
 export interface Diagnosis {
-  readonly cause: 'dns' | 'proxy' | 'captive-portal' | 'intercepting-ca' | 'clock';
+  readonly cause: 'dns' | 'proxy' | 'captive-portal' | 'intercepting-ca' | 'clock' | 'certificate';
   readonly advice: string;
 }
 

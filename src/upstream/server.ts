@@ -53,6 +53,8 @@ export interface ServerOptions {
   readonly userAgent: string;
   readonly clock?: Clock;
   identity(): TlsIdentity;
+  /** Why a 401 for the node, with this Date header, is as good as an outage, if it is. */
+  lockOut?(date: string | undefined): LinkError | undefined;
   onHealth(server: Server): void;
 }
 
@@ -118,7 +120,7 @@ export class Server {
     for (let sends = 1; ; sends++) {
       const connection = await this.#acquire(request);
       try {
-        const reply = await connection.send(request);
+        const reply = await this.#sendOn(connection, request);
         if (this.health.state === 'unknown' && reply.status < 500) this.#become({ state: 'up', sinceMs: Date.now() });
         return reply;
       } catch (error) {
@@ -144,6 +146,7 @@ export class Server {
 
   retireConnections(): void {
     for (const connection of this.#connections) connection.retired = true;
+    if (this.health.state === 'down' && this.health.cause === 'certificate') void this.#attempt();
   }
 
   stop(): void {
@@ -151,6 +154,15 @@ export class Server {
     this.#cancelTick();
     this.#cancelRetry?.();
     for (const connection of [...this.#connections, ...this.#attempts]) connection.close('the hub is stopping');
+  }
+
+  async #sendOn(connection: Connection, request: UpstreamRequest): Promise<UpstreamReply> {
+    const reply = await connection.send(request);
+    const lockOut = request.lane === 'node' && reply.status === 401 && this.options.lockOut?.(reply.headers.date);
+    if (!lockOut) return reply;
+    reply.body.destroy();
+    this.#down(lockOut);
+    throw lockOut;
   }
 
   #probe(): UpstreamRequest {
@@ -275,7 +287,7 @@ export class Server {
     });
     connection.users++;
     const problem = await connection.ready
-      .then(() => connection.send(this.#probe()))
+      .then(() => this.#sendOn(connection, this.#probe()))
       .then(discardProbe)
       .catch((error: LinkError) => error);
     cancelTimeout();

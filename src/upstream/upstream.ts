@@ -7,13 +7,13 @@ import type { Clock } from './clock.js';
 import { ignoresProxyVariable } from './dial/proxy-choice.js';
 import { checkForDraining } from './draining.js';
 import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
-import { Server } from './server.js';
+import { Server, type ServerOptions } from './server.js';
 import type { LinkTimings } from './silence.js';
 
 const CALL_TIMEOUT_MS = 30_000;
 const MAX_CALL_REPLY_BYTES = 4 * 1024 * 1024;
 
-export interface UpstreamOptions {
+export interface UpstreamOptions extends Pick<ServerOptions, 'lockOut'> {
   readonly servers: readonly URL[];
   readonly lbMode: 'rr' | 'priority';
   readonly timings: LinkTimings;

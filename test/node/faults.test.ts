@@ -6,7 +6,8 @@ import { HUB_ROOT_DIR, NODE_PEM } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
 import { useLab } from '../support/lab/use-lab.js';
 
-const lab = useLab({ kubeletConfig: { rotateCertificates: true } });
+// With the first release's drop-in kubelet renews its certificate itself, and here the hub must not get there first.
+const lab = useLab({ kubeletConfig: { rotateCertificates: true }, hub: { args: ['--renew-certificate=false'] } });
 
 const MINUTE_MS = 60_000;
 const patiently = <T>(check: () => T | Promise<T>) => eventually(check, { timeoutMs: 90_000, intervalMs: 500 });

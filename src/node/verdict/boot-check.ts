@@ -39,7 +39,7 @@ export interface BootCheckOptions {
   recorded(): Promise<unknown> | undefined;
   /** Resolves to whether what the cache holds now has reached the disk. */
   flushed(): Promise<boolean>;
-  /** Those that kubelet shows or checks. */
+  /** The node's, and the one that kubelet checks. */
   certificates(): readonly Certificate[];
   /** Why a key or certificate that is in memory now may not be on the disk for the next start. */
   keyProblems(): readonly string[];
@@ -135,6 +135,10 @@ export class BootCheck {
     for (const { name, expiresAtMs } of this.options.certificates()) {
       const leftMs = expiresAtMs - Date.now();
       if (leftMs > EXPIRY_WARNING_MS) continue;
+      if (leftMs <= 0 && name === 'node' && !this.options.presence.needsCertificate) {
+        findings.push(finding('RejoinNeeded'));
+        continue;
+      }
       const [reason, verb] =
         leftMs > 0 ? (['CertificateExpiring', 'expires'] as const) : (['CertificateExpired', 'expired'] as const);
       findings.push(finding(reason, `the ${name} certificate ${verb} at ${new Date(expiresAtMs).toISOString()}`));

@@ -32,6 +32,7 @@ export const REASONS = {
   WriteNeedsServer: ['unknown', 'a pod has made a write that would fail offline'],
   CniNotSeen: ['unknown', "a network plugin's agent has not made its requests through the hub"],
   RequestsNotKnown: ['unknown', 'the hub does not know all that a pod asks of the API'],
+  RejoinNeeded: ['warning', 'the node\'s certificate has expired, so it needs "holdfast rejoin" to reach the cluster'],
   CertificateExpiring: ['warning', 'a certificate expires within 30 days'],
   ReviewNeedsServer: ['warning', 'a pod has the API server check its own callers, and cannot admit them offline'],
   GracefulShutdown: ['warning', 'kubelet has a shutdownGracePeriod, so a clean shutdown ends its pods for good'],

@@ -75,8 +75,6 @@ test.concurrent("the node's certificate: not there, there, half written, rotated
   expect((await node.with(expired).get(PODS)).status).toBe(401);
   await install(expired.cert + expired.key);
   const late = node.with(expired);
-  expect((await late.get(PODS)).status).toBe(401);
-  expect(api.requests(PODS).at(-1).certificate.serialNumber).toBe(serialOf(expired));
-  await rig.offline();
   expect((await late.get(PODS)).names).toEqual(['a', 'b']);
+  expect((await hub.status()).servers[0]).toMatchObject({ state: 'down', cause: 'certificate' });
 });

@@ -1,4 +1,5 @@
 import { readFile, rename, rm, stat, symlink } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
 import { caKeyIds } from '../../../src/pki/pem.js';
 import { createCa, type KeyPair } from '../../support/pki.js';
@@ -174,8 +175,9 @@ test.for<[string, KeyPair, boolean]>([
   const own = await ca.node('edge-1', days(-10, 100));
   await write('ca.crt', ca.cert);
   const embedded = { 'client-certificate-data': base64(own.cert), 'client-key-data': base64(own.key) };
-  const rotatedPair = await write('rotated.pem', rotated.cert + rotated.key);
-  const files = await open(kubeconfig(cluster, embedded), undefined, { rotatedPair });
+  const rotatedPair = await write('kubelet-client-current.pem', rotated.cert + rotated.key);
+  const files = await open(kubeconfig(cluster, embedded), undefined, { certDir: dirname(rotatedPair) });
+  expect(files.current.rotatedPair).toBe(used ? rotatedPair : undefined);
   expect([files.current.certificate.cert, files.problem]).toEqual([(used ? rotated : own).cert, undefined]);
 });
 

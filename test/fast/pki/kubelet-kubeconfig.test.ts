@@ -31,7 +31,7 @@ test('points kubelet at the hub, trusts the CA that the hub will use, and keeps 
   expect(users[0].user).toEqual({
     'client-certificate': path('pki/current.pem'),
     'client-key': path('pki/current.pem'),
-    tokenFile: path('etc/token'),
+    tokenFile: path('root/pki/kubelet.token'),
   });
   const trusted = (await open(printed)).current.ca;
   expect((await loadServingCertificate({ rootDir: options.rootDir, names: [], log })).ca).toBe(trusted);
@@ -39,13 +39,18 @@ test('points kubelet at the hub, trusts the CA that the hub will use, and keeps 
 
 test("copies inline data, and trusts the operator's chain without leaking its key", async () => {
   const { cert, key } = await ca.node('edge-1');
-  const user = { 'client-certificate-data': base64(cert), 'client-key-data': base64(key), token: 'no' };
-  const { options, write } = await node(user);
+  const user = { 'client-certificate-data': base64(cert), 'client-key-data': base64(key) };
+  const { options, write, path } = await node(user);
   const served = await (await createCa('operator')).server();
   const printed = await kubeletKubeconfig({ ...options, certFile: await write('hub.pem', served.cert + served.key) });
   const { clusters, users } = parse(printed, { version: '1.1' });
-  expect(users[0].user).toEqual(user);
+  expect(users[0].user).toEqual({ ...user, tokenFile: path('root/pki/kubelet.token') });
   expect(clusters[0].cluster).toEqual({ server: HUB, 'certificate-authority-data': base64(ca.cert + served.cert) });
+});
+
+test('a node that has only a token keeps it, quoted for YAML 1.1', async () => {
+  const { options } = await node({ token: 'no' });
+  expect(parse(await kubeletKubeconfig(options), { version: '1.1' }).users[0].user).toEqual({ token: 'no' });
 });
 
 test("refuses a source that names the hub's address or trusts only its CA", async () => {
