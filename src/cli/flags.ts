@@ -118,7 +118,12 @@ export const serverAddrFlag = (): Option =>
   flag('--server-addr <urls>', "the API servers, in place of the kubeconfig's", urls);
 
 export const certDirFlag = (): Option =>
-  flag('--kubelet-cert-dir <dir>', "kubelet's --cert-dir, with the node's certificate", directory, '/var/lib/kubelet/pki');
+  flag(
+    '--kubelet-cert-dir <dir>',
+    "kubelet's --cert-dir, with the node's certificate",
+    directory,
+    '/var/lib/kubelet/pki',
+  );
 
 export const proxyFlags = (): Option[] => [
   flag('--bind-proxy-address <ip>', 'the address on which kubelet reaches the hub', address, '127.0.0.1'),

@@ -15,7 +15,9 @@ type Options = Pick<ServeOptions, 'kubeconfig' | 'kubeletCertDir' | 'serverAddr'
 };
 
 export function addRejoinCommand(program: Command): void {
-  const command = program.command('rejoin').description("replace the node's expired certificate, with a bootstrap token");
+  const command = program
+    .command('rejoin')
+    .description("replace the node's expired certificate, with a bootstrap token");
   const flags = [
     flag('--token-file <file>', 'where the token is, in place of standard input'),
     flag('--approval-timeout <time>', 'how long to wait for the certificate', duration, '5m'),

@@ -3,7 +3,6 @@ import type { ServeOptions } from '../hub/settings.js';
 import {
   adminFlags,
   certDirFlag,
-  serverAddrFlag,
   directory,
   duration,
   flag,
@@ -16,6 +15,7 @@ import {
   reachableAddress,
   resources,
   rootDirFlag,
+  serverAddrFlag,
   size,
   socket,
   toggle,

@@ -89,7 +89,10 @@ export async function rejoinCluster(
   const link = rotatedPairOf(kubeconfig, certDir);
   const pair = await obtain(options, credential, nodeName, link);
   if ((await load()).credential.certificate?.cert !== pair.cert) {
-    throw kubeconfigError(path, `does not lead to the new certificate; set client-certificate and client-key to ${link}`);
+    throw kubeconfigError(
+      path,
+      `does not lead to the new certificate; set client-certificate and client-key to ${link}`,
+    );
   }
   return { nodeName, expiresAtMs: expiryMsOf(pair.leaf) };
 }

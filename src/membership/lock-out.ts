@@ -6,7 +6,10 @@ import { serverTimeOf } from './signing-request.js';
  * Whether a 401 for the node, sent at `date`, means that its certificate has expired. That is an outage: kubelet can
  * then renew no pod's token, so if the 401s were passed on, a reboot would bring nothing back.
  */
-export function lockOut({ certificate, token, basicAuth }: Credential, date: string | undefined): LinkError | undefined {
+export function lockOut(
+  { certificate, token, basicAuth }: Credential,
+  date: string | undefined,
+): LinkError | undefined {
   if (!certificate?.nodeName || (token ?? basicAuth) || serverTimeOf({ date }) < certificate.expiresAtMs) {
     return undefined;
   }

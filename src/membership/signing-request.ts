@@ -38,7 +38,8 @@ export class SigningRefused extends Error {
 }
 
 /** By the API server's clock, since the node's may be wrong. */
-export const serverTimeOf = ({ date }: Pick<CallReply<unknown>, 'date'>): number => Date.parse(date ?? '') || Date.now();
+export const serverTimeOf = ({ date }: Pick<CallReply<unknown>, 'date'>): number =>
+  Date.parse(date ?? '') || Date.now();
 
 /**
  * Takes a CertificateSigningRequest one step on: makes it, or stores its certificate. Its name comes from the key, so

@@ -20,7 +20,8 @@ function sign(order: Order | RequestOrder): Promise<string> {
 }
 
 /** A certificate request for a node, as PEM. */
-export const signingRequest = (key: string, nodeName: string): Promise<string> => sign({ kind: 'request', key, nodeName });
+export const signingRequest = (key: string, nodeName: string): Promise<string> =>
+  sign({ kind: 'request', key, nodeName });
 
 export async function issue(order: Order): Promise<KeyPair> {
   const pair = keyPairIn(await sign(order), order.key);

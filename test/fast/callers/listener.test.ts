@@ -12,7 +12,7 @@ test.each([false, true])('past its limit an address is shut out, but never the n
   const pipeline = { handle: (_, response) => response.end('served') };
   const authenticator = {
     isNode: ({ subject }) => subject.includes('system:node:n1'),
-    authenticate: async (_, authorization) => ({ kind: authorization === 'Bearer node' ? 'node' : 'token' }),
+    isNodeToken: (authorization) => authorization === 'Bearer node',
   };
   const shares = memoryShares(2 ** 26);
   const quotas = new Quotas({ ...shares, connections: { ...shares.connections, oneCaller: 2 * COSTS.connection } });
