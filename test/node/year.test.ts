@@ -75,7 +75,9 @@ test('the node boots with no link after its certificate has expired', async () =
   await lab().waitUntilReady('pod/till');
   await patiently(async () => expect((await edge.hub.status()).verdict.answer).toBe('yes'));
   await lab().dropLink();
-  await lab().reboot({ whileOff: () => edge.replaceNodeCertificate({ notBefore: inDays(-400), notAfter: inDays(-35) }) });
+  await lab().reboot({
+    whileOff: () => edge.replaceNodeCertificate({ notBefore: inDays(-400), notAfter: inDays(-35) }),
+  });
   await containers.waitUntilRunning('till');
   await patiently(async () => expect((await edge.hub.status()).verdict.answer).toBe('yes'));
   expect(await reasons()).toContain('RejoinNeeded');
@@ -94,7 +96,8 @@ test('with the link back it stays on its cache, until a bootstrap token rejoins 
     metadata: { name: `bootstrap-token-${id}`, namespace: 'kube-system' },
     stringData: { 'token-id': id, 'token-secret': secret, 'usage-bootstrap-authentication': 'true' },
   });
-  const bind = (name, role) => lab().kubectl(['create', 'clusterrolebinding', name, '--clusterrole', role, '--group', GROUP]);
+  const bind = (name, role) =>
+    lab().kubectl(['create', 'clusterrolebinding', name, '--clusterrole', role, '--group', GROUP]);
   await bind('bootstrap', 'system:node-bootstrapper');
   await patiently(() =>
     expect(rejoin(TOKEN, '--approval-timeout=1ms')).rejects.toThrow(/kubectl certificate approve node-csr-/),
@@ -138,7 +141,9 @@ test('taken out from behind the hub, kubelet carries on from the certificate tha
   kubeletArgs.length = 0;
   await edge.restartKubelet('direct');
   await patiently(async () =>
-    (await cloud.auditEvents()).slice(seen).some(({ verb, userAgent }) => verb === 'get' && userAgent.startsWith('kubelet/')),
+    (await cloud.auditEvents())
+      .slice(seen)
+      .some(({ verb, userAgent }) => verb === 'get' && userAgent.startsWith('kubelet/')),
   );
   expect(await requesters()).toEqual(asked);
 });

@@ -4,19 +4,19 @@ import { expect, test } from 'vitest';
 import { joinCluster, rejoinCluster } from '../../../src/membership/bootstrap.js';
 import { pod } from '../../support/fake/objects.js';
 import { writeKubeconfig } from '../../support/pki.js';
-import { sharedRig } from '../../support/use-rig.js';
+import { sharedRig } from '../hub/harness.js';
 import { isReplayed, PODS } from '../link/harness.js';
 
 const rig = sharedRig();
 const PAST = { notBefore: new Date('2001-01-01'), notAfter: new Date('2002-01-01') };
 const TOKEN = 'abcdef.0123456789abcdef';
 const bootstrap = (changes = {}) => ({
-  ...{ token: TOKEN, kubeconfig: rig().kubeconfig, certDir: join(rig().dir, 'pki'), timeoutMs: 0, onWaiting() {} },
+  ...{ token: TOKEN, kubeconfig: rig.kubeconfig, certDir: join(rig.dir, 'pki'), timeoutMs: 0, onWaiting() {} },
   ...changes,
 });
 
 test("the hub's token is the node's whatever certificate is beside it, and never leaves the node", async () => {
-  const { api, hub, client } = rig();
+  const { api, hub, client } = rig;
   api.put(pod('a'));
   const file = join(hub.rootDir, 'pki/kubelet.token');
   const token = (await readFile(file, 'utf8')).trim();
@@ -37,14 +37,14 @@ test.each([
 });
 
 test('a node that has a token is not rejoined, and one that has joined is not joined again', async () => {
-  const cluster = { server: rig().link.url, ca: rig().api.ca.cert };
-  const kubeconfig = await writeKubeconfig(join(rig().dir, 'token.conf'), { ...cluster, token: 'own' });
+  const cluster = { server: rig.link.url, ca: rig.api.ca.cert };
+  const kubeconfig = await writeKubeconfig(join(rig.dir, 'token.conf'), { ...cluster, token: 'own' });
   await expect(rejoinCluster(bootstrap({ kubeconfig }))).rejects.toThrow(/has no node's certificate/);
   await expect(joinCluster(bootstrap({ cluster, nodeName: 'n1' }))).rejects.toThrow(/this node has joined/);
 });
 
 test('an expired certificate is an outage for the node and its pods, which a new one ends', async () => {
-  const { api, hub, link, kubeconfig, client, asPod, online } = rig();
+  const { api, hub, link, kubeconfig, client, asPod, online } = rig;
   const kubelet = client({ token: (await readFile(join(hub.rootDir, 'pki/kubelet.token'), 'utf8')).trim() });
   const app = asPod('a');
   for (const one of [kubelet, app]) await one.get(PODS);

@@ -34,7 +34,9 @@ async function simulate({ lifeMs = 365 * DAY, ageMs = 0, organizations = ['syste
   await writeFile(join(dir, 'first.pem'), first.cert + first.key);
   await symlink('first.pem', link);
   const files = { server: 'https://api.invalid', ca: ca.cert, certFile: link, keyFile: link };
-  const credentials = await CredentialFiles.open(await writeKubeconfig(join(dir, 'conf'), files), log, { certDir: dir });
+  const credentials = await CredentialFiles.open(await writeKubeconfig(join(dir, 'conf'), files), log, {
+    certDir: dir,
+  });
   credentials.close();
 
   const cluster = { backdateMs: 5 * MINUTE, caEndMs: Infinity, answer: 'sign', api: 'v1', name: 'n1', ...rules };
