@@ -1,5 +1,5 @@
 import type { Encoding } from '../kube/codec.js';
-import type { NodeAddress } from '../kube/node-addresses.js';
+import type { NodeAddress } from '../kube/document/node-addresses.js';
 import type { PodAddress } from '../kube/pod.js';
 import type { ServerVersion } from '../kube/server-version.js';
 

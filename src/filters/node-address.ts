@@ -1,7 +1,7 @@
 import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
+import type { NodeAddress } from '../kube/document/node-addresses.js';
 import { NODE, NODE_ADDRESS } from '../kube/document/node-schema.js';
-import type { NodeAddress } from '../kube/node-addresses.js';
 import { type Filter, SUPPORTED_SERVERS } from './filter.js';
 import { NODES } from './resources.js';
 

@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
 import type { NodeIdentity } from '../cache/owner.js';
 import { codecs } from '../kube/codecs.js';
+import { addressesInPatch, addressesInRegistration, patchWithAddresses } from '../kube/document/node-addresses.js';
 import { encodingOf } from '../kube/media.js';
-import { addressesInPatch, addressesInRegistration, patchWithAddresses } from '../kube/node-addresses.js';
 import { resourceName } from '../kube/scope.js';
 import type { ReportedAddresses } from '../sync/reported-addresses.js';
 import type { Exchange } from './exchange.js';

@@ -5,7 +5,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { TIMED_OUT, within } from '../base/timeout.js';
 import type { NodeIdentity } from '../cache/owner.js';
-import { addressesOf, internalIps, type NodeAddress } from '../kube/node-addresses.js';
+import { addressesOf, internalIps, type NodeAddress } from '../kube/document/node-addresses.js';
 import type { KubeletReplay } from '../node/kubelet-replay.js';
 import { OWN_NODE } from '../node/needs.js';
 import type { Store } from '../storage/store.js';

@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
-import type { Encoding } from './codec.js';
-import { Document } from './document/document.js';
-import { NODE } from './document/node-schema.js';
+import type { Encoding } from '../codec.js';
+import { Document } from './document.js';
+import { NODE } from './node-schema.js';
 
 const EXTERNAL_PROVIDER_TAINT = 'node.cloudprovider.kubernetes.io/uninitialized';
 
