@@ -95,6 +95,7 @@ export class Renewal {
     this.#cancel = this.#clock.after(Math.min(ms, LONGEST_WAIT_MS), async () => {
       this.#busy = true;
       const nextMs = await this.#review().catch((error: Error) => {
+        this.#waitingSinceMs = undefined;
         if (!(error instanceof LinkError)) this.#complain(error.message);
         return this.#retryMs();
       });

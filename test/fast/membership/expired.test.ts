@@ -7,7 +7,7 @@ import { writeKubeconfig } from '../../support/pki.js';
 import { sharedRig } from '../hub/harness.js';
 import { isReplayed, PODS } from '../link/harness.js';
 
-const rig = sharedRig();
+const rig = sharedRig({ args: ['--log-level=debug'] });
 const PAST = { notBefore: new Date('2001-01-01'), notAfter: new Date('2002-01-01') };
 const TOKEN = 'abcdef.0123456789abcdef';
 const bootstrap = (changes = {}) => ({

@@ -42,7 +42,7 @@ async function simulate({ lifeMs = 365 * DAY, ageMs = 0, organizations = ['syste
   const cluster = { backdateMs: 5 * MINUTE, caEndMs: Infinity, answer: 'sign', api: 'v1', name: 'n1', ...rules };
   const requests = [];
   let nowMs = START;
-  let timer;
+  let timer = { atMs: Infinity, task: async () => {} };
   const statusFor = async ({ spec }) => {
     if (cluster.answer === 'wait') return {};
     if (cluster.answer === 'deny') return { conditions: [{ type: 'Denied', message: 'not today' }] };
