@@ -1,50 +1,12 @@
+# `npm run manifests` makes this from deploy/chart/templates/coredns.yaml.
 # CoreDNS on every edge node, each answering only its own node: a DNS pod elsewhere is no use without the link.
 # It stands beside the cluster's own DNS, so that other nodes never depend on an edge node. Set `clusterDNS` in each
-# edge kubelet's configuration to this Service's address.
-apiVersion: v1
-kind: Service
-metadata:
-  name: edge-dns
-  namespace: kube-system
-  annotations:
-    openyurt.io/topologyKeys: kubernetes.io/hostname
-spec:
-  # A free address in your cluster's Service range.
-  clusterIP: 10.96.0.11
-  # This holds even for a Service proxy that bypasses the hub, and so its topology filter. Before Kubernetes 1.22,
-  # leave it out: the annotation does the same.
-  internalTrafficPolicy: Local
-  selector:
-    app.kubernetes.io/name: edge-dns
-  ports:
-    - { name: dns, port: 53, protocol: UDP }
-    - { name: dns-tcp, port: 53, protocol: TCP }
----
+# edge kubelet's configuration to the Service's address.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: edge-dns
   namespace: kube-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: holdfast:edge-dns
-rules:
-  - apiGroups: [""]
-    resources: [services, endpoints, namespaces]
-    verbs: [list, watch]
-  - apiGroups: [discovery.k8s.io]
-    resources: [endpointslices]
-    verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: holdfast:edge-dns
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "holdfast:edge-dns" }
-subjects:
-  - { kind: ServiceAccount, name: edge-dns, namespace: kube-system }
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -77,6 +39,25 @@ data:
         reload
         loadbalance
     }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: edge-dns
+  namespace: kube-system
+  annotations:
+    openyurt.io/topologyKeys: kubernetes.io/hostname
+spec:
+  # A free address in your cluster's Service range.
+  clusterIP: 10.96.0.11
+  # This holds even for a Service proxy that bypasses the hub, and so its topology filter. Before Kubernetes 1.22,
+  # leave it out: the annotation does the same.
+  internalTrafficPolicy: Local
+  selector:
+    app.kubernetes.io/name: edge-dns
+  ports:
+    - { name: dns, port: 53, protocol: UDP }
+    - { name: dns-tcp, port: 53, protocol: TCP }
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -127,3 +108,23 @@ spec:
       volumes:
         - name: config
           configMap: { name: edge-dns }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: holdfast:edge-dns
+rules:
+  - apiGroups: [""]
+    resources: [services, endpoints, namespaces]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: holdfast:edge-dns
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "holdfast:edge-dns" }
+subjects:
+  - { kind: ServiceAccount, name: edge-dns, namespace: kube-system }

@@ -1,3 +1,4 @@
+# `npm run manifests` makes this from deploy/chart/templates/rbac.yaml.
 # What a node needs, beyond the rights that Kubernetes gives every kubelet, to run the hub's own lists and watches.
 # Both parts are optional and independent. docs/filters.md says what is lost without each.
 #

@@ -1,3 +1,4 @@
+# `npm run manifests` makes this from deploy/chart/templates/tunnel.yaml.
 # A static pod, for /etc/kubernetes/manifests on each control-plane node. A DaemonSet could lock itself out: creating
 # its pod may need an admission webhook, which the API server reaches through this very process.
 apiVersion: v1
@@ -15,6 +16,7 @@ spec:
   containers:
     - name: cloud
       image: holdfast:0.1.0
+      imagePullPolicy: IfNotPresent
       args:
         - cloud
         - --kubeconfig=/etc/kubernetes/holdfast/cloud.conf

@@ -1,3 +1,4 @@
+# `npm run manifests` makes this from deploy/chart/templates/cloud-rbac.yaml.
 # The tunnel needs to know which Node has which address.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -22,6 +23,9 @@ kind: ClusterRole
 metadata:
   name: holdfast:autonomy
 rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch, patch]

@@ -2,6 +2,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
+import { generatedFiles } from '../../scripts/manifests.js';
 import { sharedCluster } from '../support/real/shared-cluster.js';
 
 const DEPLOY = join(import.meta.dirname, '../../deploy');
@@ -14,11 +15,19 @@ const objectsIn = (file: string) =>
     .filter((object) => (object?.apiVersion || object?.kind) && object.kind !== CONFIGURATION);
 
 const manifests = readdirSync(DEPLOY, { recursive: true, encoding: 'utf8' }).filter(
-  (file) => /\.(ya?ml|json)$/.test(file) && objectsIn(file).length > 0,
+  (file) => /^(?!chart\/).*\.(ya?ml|json)$/.test(file) && objectsIn(file).length > 0,
 );
 
 test('manifests are found in deploy/ and in its folders', () => {
   expect(manifests).toEqual(expect.arrayContaining(['rbac.yaml', 'cloud/holdfast-cloud.yaml']));
+});
+
+test('the generated files are current, or else need `npm run manifests`', async () => {
+  const files = await generatedFiles();
+  for (const [file, text] of Object.entries(files)) expect(readFileSync(join(DEPLOY, file), 'utf8'), file).toBe(text);
+  expect(Object.keys(files)).toEqual(expect.arrayContaining(manifests));
+  const { version } = JSON.parse(readFileSync(join(DEPLOY, '../package.json'), 'utf8'));
+  expect(objectsIn('chart/Chart.yaml')).toMatchObject([{ version, appVersion: version }]);
 });
 
 // A dry run passes validation and admission and stores nothing, so no other test's node gains these rights.

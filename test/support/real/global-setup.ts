@@ -4,7 +4,7 @@ import { VERSIONS } from './versions.js';
 
 /** The releases of the test of an upgrade. */
 const UPGRADE = ['1.20', '1.25'];
-const OTHERS = ['etcd', 'etcdctl', 'etcdutl', 'kube-controller-manager', 'prometheus', 'traefik'] as const;
+const OTHERS = ['etcd', 'etcdctl', 'etcdutl', 'kube-controller-manager', 'prometheus', 'traefik', 'helm'] as const;
 
 export async function getClusterPrograms(): Promise<void> {
   for (const version of VERSIONS) {

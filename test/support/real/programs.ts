@@ -91,6 +91,8 @@ const SOURCES = [
   ...fromConda('3.7', 'traefik=3.7.1', ['traefik']),
   // The Python that has the official Kubernetes client.
   ...fromConda('35', 'python-kubernetes=35.0.0', ['python']),
+  ...fromConda('4.2', 'kubernetes-helm=4.2.0', ['helm']),
+  ...fromGo('2.45', { folder: 'nfpm' }, { nfpm: 'github.com/goreleaser/nfpm/v2/cmd/nfpm' }),
   ...fromConda('24', 'nodejs=24.16.0', ['node']),
 ];
 
