@@ -22,11 +22,12 @@ const MAY_IMPORT: Record<string, string[]> = {
   proxy: withBasics(...BELOW_PROXY),
   membership: withBasics('pki', 'upstream'),
   tunnel: withBasics('pki', 'upstream'),
-  autonomy: withBasics('upstream'),
+  autonomy: withBasics('pki', 'upstream'),
+  fleet: withBasics('pki', 'upstream', 'sync', 'autonomy'),
   admin: withBasics(...BELOW_PROXY, 'proxy', 'tunnel', 'membership'),
   hub: withBasics(...BELOW_HUB),
   install: withBasics(...BELOW_HUB, 'hub'),
-  cli: withBasics(...BELOW_HUB, 'hub', 'install', 'autonomy'),
+  cli: withBasics(...BELOW_HUB, 'hub', 'install', 'autonomy', 'fleet'),
 };
 
 const forbidden: IForbiddenRuleType[] = [

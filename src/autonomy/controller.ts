@@ -41,7 +41,7 @@ export class AutonomyController {
 
   constructor(private readonly options: AutonomyOptions) {
     const { api, nodes, log } = options;
-    this.#pods = new Mirror({ api, log, resource: 'pods', fieldSelector: ACTIVE_PODS, read: readPod });
+    this.#pods = new Mirror({ api, log, resource: 'pods', only: { fields: ACTIVE_PODS }, read: readPod });
     this.#pods.on('change', (key) => this.#enqueue(key)).on('current', () => this.#drain());
     nodes.on('change', (name, before) => this.#nodeChanged(name, before)).on('current', () => this.#drain());
   }

@@ -3,8 +3,7 @@ import { Backoff } from '../base/backoff.js';
 import type { Log } from '../base/log.js';
 import type { WatchEvent } from '../kube/codec.js';
 import { jsonCodec } from '../kube/json/codec.js';
-import { wholeResource } from '../kube/scope.js';
-import { parseFieldSelector } from '../kube/selectors.js';
+import { parseScope, type Scope, type ScopeText } from '../kube/scope.js';
 import type { ListPart } from '../upstream/list-watch.js';
 import { Reflector, type Sink } from '../upstream/reflector.js';
 import { type ClusterApi, explain } from './cluster-api.js';
@@ -18,7 +17,7 @@ export interface MirrorOptions<T> {
   readonly api: ClusterApi;
   readonly log: Log;
   readonly resource: 'nodes' | 'pods';
-  readonly fieldSelector?: string;
+  readonly only?: Partial<Pick<ScopeText, 'namespace' | 'labels' | 'fields'>>;
   /** Keeps the little that is needed of an object's JSON. */
   read(item: Buffer): T;
 }
@@ -38,9 +37,8 @@ export class Mirror<T> extends EventEmitter<{ change: [key: string, before: T | 
     this.listed = new Promise((resolve) => {
       this.#onListed = resolve;
     });
-    const { api, resource, fieldSelector = '' } = options;
-    const fields = parseFieldSelector(fieldSelector) ?? [];
-    const source = api.listWatch({ ...wholeResource({ group: '', version: 'v1', resource }), fields });
+    const { api, resource, only } = options;
+    const source = api.listWatch(parseScope({ group: '', version: 'v1', resource, ...only }) as Scope);
     const backoff = new Backoff(100, 5000);
     const pace = { watchSeconds: WATCH_SECONDS, steadyMs: STEADY_MS, retries: backoff, refusals: backoff };
     this.#reflector = new Reflector(source, this.#sink(), pace);

@@ -16,16 +16,26 @@ export interface NodeRecord {
   /** The annotation, if it is no duration. That counts as for ever, since a typing mistake must not evict pods. */
   readonly badDuration: string | undefined;
   readonly tainted: boolean;
+  readonly ready: boolean;
 }
 
-interface NodeJson {
-  metadata: { annotations?: Record<string, string> };
+export interface NodeCondition {
+  readonly type: string;
+  readonly status: string;
+  readonly reason?: string;
+  readonly message?: string;
+  readonly lastHeartbeatTime?: string;
+}
+
+export interface NodeJson {
+  metadata: { name: string; labels?: Record<string, string>; annotations?: Record<string, string> };
   spec?: { taints?: { key: string; effect: string }[] };
-  status?: { addresses?: { address: string }[] };
+  status?: { addresses?: { address: string }[]; conditions?: NodeCondition[] };
 }
 
-export function readNode(item: Buffer): NodeRecord {
-  const { metadata, spec, status } = JSON.parse(item.toString()) as NodeJson;
+export const readNode = (item: Buffer): NodeRecord => recordOf(JSON.parse(item.toString()));
+
+export function recordOf({ metadata, spec, status }: NodeJson): NodeRecord {
   const annotations = metadata.annotations ?? {};
   const duration = FOREVER_ANNOTATIONS.some((key) => annotations[key] === 'true')
     ? '0'
@@ -36,6 +46,7 @@ export function readNode(item: Buffer): NodeRecord {
     autonomySeconds: duration === undefined ? undefined : seconds && seconds <= MAX_SECONDS ? seconds : Infinity,
     badDuration: seconds === undefined ? duration : undefined,
     tainted: spec?.taints?.some(({ key, effect }) => effect === 'NoExecute' && OUTAGE_TAINTS.includes(key)) ?? false,
+    ready: status?.conditions?.some((one) => one.type === 'Ready' && one.status === 'True') ?? false,
   };
 }
 

@@ -17,24 +17,31 @@ export function edgeRanges(text: string): BlockList {
   return ranges;
 }
 
+function count(text: string): number {
+  if (/^[1-9]\d{0,5}$/.test(text)) return Number(text);
+  throw new InvalidArgumentError('Give a whole number, 1 or more.');
+}
+
 export function addCloudCommand(program: Command): void {
-  const required = [
-    flag('--kubeconfig <file>', "a credential with the rights in deploy/cloud/rbac.yaml, and the cluster's CA"),
-    flag('--tunnel-listen <host:port>', 'where hubs connect', hostPort),
+  const options = [
+    flag('--kubeconfig <file>', "a credential and the cluster's CA, in place of the pod's service account"),
+    flag('--tunnel-listen <host:port>', 'where hubs connect; without it there is no tunnel', hostPort),
     flag('--egress-socket <path>', "the unix socket that the API server's egress selector names"),
     flag('--tls-cert-file <file>', "a serving certificate from the cluster's CA, for the name that hubs dial"),
     flag('--tls-private-key-file <file>', 'the key of --tls-cert-file'),
-  ].map((option) => option.makeOptionMandatory());
-  const optional = [
     flag('--client-ca-file <file>', "the CA of nodes' certificates, in place of the kubeconfig's"),
     flag('--edge-cidr <cidrs>', 'node addresses that may be tunnelled', edgeRanges),
     flag('--kubelet-port <port>', 'the only port that is tunnelled', port, '10250'),
     toggle('--enable-autonomy', "whether annotated nodes' pods are kept from eviction", 'true'),
+    flag('--rollout-namespace <name>', "give turns to the chart's installer pods in this namespace"),
+    flag('--rollout-at-once <count>', 'how many nodes may install at a time', count, '3'),
     logLevelFlag(),
   ];
   const command = program
     .command('cloud')
-    .description('run beside an API server: tunnel to kubelets behind NAT, and keep their pods through outages')
+    .description(
+      "run in the cluster: keep edge nodes' pods through outages, tunnel to their kubelets, and pace installs",
+    )
     .action(async (flags: CloudFlags) => {
       const [{ openLog }, { startCloud }] = await Promise.all([
         import('../base/open-log.js'),
@@ -43,7 +50,8 @@ export function addCloudCommand(program: Command): void {
       const log = openLog(flags.logLevel);
       const cloud = await startCloud(flags, log);
       exitOnSignal(cloud.stop);
-      log.info({ tunnelPort: cloud.tunnelPort, egressSocket: flags.egressSocket }, 'listening');
+      const { tunnelPort } = cloud;
+      log.info({ tunnelPort, egressSocket: flags.egressSocket }, tunnelPort ? 'listening' : 'started');
     });
-  for (const option of [...required, ...optional]) command.addOption(option);
+  for (const option of options) command.addOption(option);
 }

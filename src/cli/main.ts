@@ -4,6 +4,7 @@ import { InputError } from '../base/input-error.js';
 import { unitSettings } from '../install/settings.js';
 import { addCacheCommand } from './cache.js';
 import { addCloudCommand } from './cloud.js';
+import { addFleetCommand } from './fleet.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
 import { addRejoinCommand } from './rejoin.js';
 import { addServeCommand } from './serve.js';
@@ -29,6 +30,7 @@ addStatusCommand(program);
 addRejoinCommand(program);
 addCacheCommand(program);
 addCloudCommand(program);
+addFleetCommand(program);
 
 program.parseAsync().catch((error: unknown) => {
   if (!(error instanceof InputError)) throw error;

@@ -4,10 +4,8 @@ import type { Status } from '../admin/status.js';
 import { InputError } from '../base/input-error.js';
 import type { ServeOptions } from '../hub/settings.js';
 import { adminFlags, rootDirFlag } from './flags.js';
-import { jsonText, outputFlag, print } from './terminal.js';
+import { EXIT_CODES, jsonText, outputFlag, print } from './terminal.js';
 
-// 1 is what every command exits with when it fails, so it is no verdict.
-const EXIT_CODES = { yes: 0, no: 2, unknown: 3 };
 const PATIENCE_MS = 20_000;
 
 type Options = Pick<ServeOptions, 'rootDir' | 'bindAddress' | 'servePort'> & { readonly output: 'table' | 'json' };

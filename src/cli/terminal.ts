@@ -16,6 +16,9 @@ const SIZE_UNITS = [
   ['KiB', 2 ** 10],
 ] as const;
 
+// 1 is what every command exits with when it fails, so it is no verdict.
+export const EXIT_CODES = { yes: 0, no: 2, unknown: 3 };
+
 export const outputFlag = (): Option =>
   flag('-o, --output <format>', 'how to print', undefined, 'table').choices(['table', 'json']);
 

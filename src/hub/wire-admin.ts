@@ -63,7 +63,8 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
   if (options.nodeCondition) {
     const verdict = (): Promise<Verdict> => check.verdict();
     const intervalMs = options.verdictInterval;
-    new NodeCondition({ node, availability, upstream, log, intervalMs, verdict, replayAs }).start();
+    const facts = () => ({ version, rejoinUntilMs: credentials.current.certificate?.expiresAtMs });
+    new NodeCondition({ node, availability, upstream, log, intervalMs, verdict, facts, replayAs }).start();
   }
 
   const sources: StatusSources = {

@@ -21,6 +21,8 @@ export interface NodeFiles {
   /** kubelet's --cert-dir, where the node's certificate is rotated. */
   readonly certDir?: string;
   readonly kubeletToken?: string;
+  /** Stands for the kubeconfig's own file, which is then not read. */
+  readonly kubeconfigText?: string;
 }
 
 export interface LoadedCredential {
@@ -49,7 +51,7 @@ export async function loadCredential(
     files.set(source.path, content);
     return content;
   };
-  const kubeconfig = parseKubeconfig(path, await read({ path }));
+  const kubeconfig = parseKubeconfig(path, await read(node.kubeconfigText ? { text: node.kubeconfigText } : { path }));
   const ca = await loadCa(path, kubeconfig.ca ?? (await systemCaFile(path, read)), read);
   const certificate = await loadCertificate(path, kubeconfig.client, read);
   const rotatedPair = node.certDir && rotatedPairOf(kubeconfig, node.certDir);

@@ -46,6 +46,9 @@ export function parseKubeconfig(path: string, content: FileContent): Kubeconfig 
       throw new InputError(`cannot be read (${content.failure}); point --kubeconfig at the node's kubeconfig`);
     }
     const root = parseYaml(content.text);
+    if (!isSet(root.clusters)) {
+      throw new InputError("lists no clusters; point --kubeconfig at the node's kubeconfig, such as kubelet.conf");
+    }
     const corrections: string[] = [];
     const context = entry(root, 'context', currentContextName(root, corrections));
     const cluster = withoutWrongEmpties(entry(root, 'cluster', text(context, 'cluster')), corrections);
@@ -61,7 +64,7 @@ export function parseKubeconfig(path: string, content: FileContent): Kubeconfig 
   }
 }
 
-function parseYaml(source: string): Fields {
+export function parseYaml(source: string): Fields {
   if (source.includes('\0')) throw new InputError('is not UTF-8 text; save it as UTF-8');
   // As in kubectl, a repeated key's last value wins and later documents are ignored. The parser's own messages quote
   // the source, keys and tokens included, so only a position is passed on.
@@ -77,10 +80,7 @@ function parseYaml(source: string): Fields {
   } catch {
     throw new InputError('has a YAML alias that cannot be resolved; write its value out');
   }
-  if (!isFields(root) || !isSet(root.clusters)) {
-    throw new InputError("lists no clusters; point --kubeconfig at the node's kubeconfig, such as kubelet.conf");
-  }
-  return root;
+  return isFields(root) ? root : {};
 }
 
 function currentContextName(root: Fields, corrections: string[]): string | undefined {

@@ -8,8 +8,8 @@ import type { KubeletReplay } from '../node/kubelet-replay.js';
 import { OWN_NODE } from '../node/needs.js';
 import { type Verdict, withoutNames } from '../node/verdict/findings.js';
 import { AS_NODE, type Upstream } from '../upstream/upstream.js';
+import { BOOT_CONDITION, type HubFacts, withFacts } from './hub-facts.js';
 
-const CONDITION_TYPE = 'OfflineBootReady';
 const STATUSES = { yes: 'True', no: 'False', unknown: 'Unknown' } as const;
 const PATCH_TIMEOUT_MS = 30_000;
 const LONGEST_RETRY_MS = 30 * 60_000;
@@ -21,6 +21,7 @@ export interface NodeConditionOptions {
   readonly log: Logger;
   readonly intervalMs: number;
   verdict(): Promise<Verdict>;
+  facts(): HubFacts;
   replayAs(identity: string): KubeletReplay;
 }
 
@@ -34,7 +35,7 @@ const textOf = (condition: Condition | undefined): string =>
   JSON.stringify([condition?.status, condition?.reason, condition?.message]);
 
 /** Many can read a Node who may not read its pods, so this names none. It then changes seldom, too. */
-function conditionFor(verdict: Verdict): Condition {
+function conditionFor(verdict: Verdict, facts: HubFacts): Condition {
   const { answer, findings } = withoutNames(verdict);
   const said = findings.map((one) => (one.level === 'warning' ? `warning: ${one.message}` : one.message));
   const parts =
@@ -42,14 +43,14 @@ function conditionFor(verdict: Verdict): Condition {
       ? ['the cache holds all that this node needs to boot offline', ...said]
       : [...said, 'run "holdfast status" on the node'];
   const reason = answer === 'yes' ? 'CacheComplete' : (findings[0]?.reason ?? '');
-  return { status: STATUSES[answer], reason, message: parts.join('; ') };
+  return { status: STATUSES[answer], reason, message: withFacts(parts.join('; '), facts) };
 }
 
 function conditionIn(node: Document<typeof NODE>): Condition | undefined {
   const found = node
     .get('status')
     .get('conditions')
-    .find((one) => one.get('type') === CONDITION_TYPE);
+    .find((one) => one.get('type') === BOOT_CONDITION);
   return found && { status: found.get('status'), reason: found.get('reason'), message: found.get('message') };
 }
 
@@ -75,10 +76,10 @@ export class NodeCondition {
   }
 
   async #review(): Promise<void> {
-    const { node, availability, upstream, verdict, replayAs } = this.options;
+    const { node, availability, upstream, verdict, facts, replayAs } = this.options;
     const { identity, name } = node;
     if (!identity || !name || !upstream.online || !upstream.confirmed || performance.now() < this.#retryAtMs) return;
-    const condition = conditionFor(await verdict());
+    const condition = conditionFor(await verdict(), facts());
     const wanted = textOf(condition);
     // Every new pod lacks its token for a moment, so an answer must be given twice running.
     const steady = wanted === this.#previous;
@@ -113,12 +114,12 @@ export class NodeCondition {
         'content-type': 'application/strategic-merge-patch+json',
         accept: 'application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json',
       },
-      body: Buffer.from(JSON.stringify({ status: { conditions: [{ type: CONDITION_TYPE, ...condition, ...times }] } })),
+      body: Buffer.from(JSON.stringify({ status: { conditions: [{ type: BOOT_CONDITION, ...condition, ...times }] } })),
       signal: AbortSignal.timeout(PATCH_TIMEOUT_MS),
     });
     for await (const _ of reply.body);
     if (reply.status >= 300) throw new Error(`the API server answered ${reply.status} to the status patch`);
-    log.info({ status: condition.status, reason: condition.reason }, `set the Node condition ${CONDITION_TYPE}`);
+    log.info({ status: condition.status, reason: condition.reason }, `set the Node condition ${BOOT_CONDITION}`);
   }
 
   #failed(cause: string): void {
@@ -126,7 +127,7 @@ export class NodeCondition {
     this.#settled = { wanted: '', cached: '' };
     if (!this.options.upstream.online) return;
     this.#retryAtMs = performance.now() + this.#backoff.nextMs();
-    if (cause !== this.#failure) this.options.log.warn({ cause }, `could not set the Node condition ${CONDITION_TYPE}`);
+    if (cause !== this.#failure) this.options.log.warn({ cause }, `could not set the Node condition ${BOOT_CONDITION}`);
     this.#failure = cause;
   }
 }

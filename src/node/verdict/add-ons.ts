@@ -10,6 +10,11 @@ const USUAL_DNS_SELECTOR = new Map([['k8s-app', 'kube-dns']]);
 // That of deploy/coredns.yaml.
 const EDGE_DNS_SELECTOR = new Map([['app.kubernetes.io/name', 'edge-dns']]);
 const KUBE_PROXY_SELECTOR = new Map([['k8s-app', 'kube-proxy']]);
+const INSTALLER_SELECTOR = new Map([['app.kubernetes.io/name', 'holdfast-installer']]);
+
+/** The chart's pod that installs the hub. Nothing needs it at a boot, and an upgrade replaces it and its image. */
+export const isInstaller = ({ controller, labels }: BootPod): boolean =>
+  controller?.kind === 'DaemonSet' && hasLabels(INSTALLER_SELECTOR, labels);
 
 /** kube-proxy or cluster DNS, without which no Service works. */
 export function isServiceAddOn({ namespace, labels }: BootPod): boolean {

@@ -1,7 +1,7 @@
 import { objectKey } from '../../kube/scope.js';
 import type { KubeletReplay } from '../kubelet-replay.js';
 import { CSI_NODE, needsOfNode, needsOfPod, OWN_NODE, POD_LIST } from '../needs.js';
-import { hasLocalDns } from './add-ons.js';
+import { hasLocalDns, isInstaller } from './add-ons.js';
 import { problemsOfAdmission } from './admission-check.js';
 import { type BootNode, readBootNode } from './boot-node.js';
 import { type BootPod, readBootPod } from './boot-pod.js';
@@ -23,14 +23,15 @@ export async function replayBoot(kubelet: KubeletReplay, nodeName: string, thoro
   const node = 'found' in cachedNode ? readBootNode(cachedNode.found) : undefined;
   const check = new NeedCheck(kubelet, thorough, node);
   const findings: Finding[] = [];
-  const pods: BootPod[] = [];
+  const listedPods: BootPod[] = [];
   let listed = false;
   for (const need of needsOfNode(nodeName)) {
-    if (need.rule === POD_LIST) listed = await kubelet.list(need, (object) => pods.push(readBootPod(object)));
+    if (need.rule === POD_LIST) listed = await kubelet.list(need, (object) => listedPods.push(readBootPod(object)));
     else findings.push(...(await check.problems(need)).map((problem) => finding(...problem)));
   }
   if (!listed) return { findings: [...findings, finding('PodsNotCached')], pods: [], node };
 
+  const pods = listedPods.filter((pod) => !isInstaller(pod));
   const starting = pods.filter(isStarting);
   const workloads = new Set(starting.map(workloadOf));
   for (const pod of pods) {

@@ -90,6 +90,7 @@ export async function startRig(changes: Partial<CloudFlags> = {}, prepare?: (api
     edgeCidr: edgeRanges('127.0.0.0/24,::1/128'),
     kubeletPort: direct.port,
     enableAutonomy: false,
+    rolloutAtOnce: 3,
     logLevel: 'silent',
     ...changes,
   };
