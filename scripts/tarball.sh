@@ -1,6 +1,7 @@
 #!/bin/bash
-# Usage: tarball.sh [DIR [ARCH]]
+# Usage: tarball.sh [DIR [ARCH [NODE]]]
 # Builds holdfast-VERSION-linux-ARCH.tar.gz into DIR. By default DIR is build/, and ARCH is this machine's.
+# NODE is an unpacked Node.js for arm64, with which any machine can build that tarball.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 out=$(realpath -m "${1:-build}")
@@ -58,9 +59,19 @@ node_that_runs_this() {
   install -D -m 644 "${node%/*}/../LICENSE" "$runtime/licenses/nodejs/LICENSE"
 }
 
+node_from_folder() {
+  local found
+  found=$(sed -n 's/^#define NODE_\(MAJOR\|MINOR\|PATCH\)_VERSION //p' "$1/include/node/node_version.h" | paste -sd.) || true
+  # The machine, in an ELF header.
+  [ "$found" = "$node_version" ] && [ "$(od -An -tx1 -j18 -N2 "$1/bin/node")" = ' b7 00' ] ||
+    fail "$1 is not node-v$node_version-linux-arm64. Unpack that release from nodejs.org there."
+  install -m 755 "$1/bin/node" "$runtime/node"
+  install -D -m 644 "$1/LICENSE" "$runtime/licenses/nodejs/LICENSE"
+}
+
 case $arch in
   x64) node_from_conda_forge ;;
-  arm64) node_that_runs_this ;;
+  arm64) if [ $# -ge 3 ]; then node_from_folder "$3"; else node_that_runs_this; fi ;;
   *) fail "There is no tarball for $arch. Name x64 or arm64 after the folder." ;;
 esac
 
@@ -73,7 +84,12 @@ cat >"$root/bin/holdfast" <<'LAUNCHER'
 root=$(dirname "$(readlink -f "$0")")/..
 exec "$root/runtime/node" "$root/dist/cli/holdfast.cjs" "$@"
 LAUNCHER
-chmod +x "$root/bin/holdfast"
+cat >"$root/bin/kubectl-holdfast" <<'PLUGIN'
+#!/bin/sh
+[ "$1" != fleet ] || shift
+exec "$(dirname "$(readlink -f "$0")")/holdfast" fleet "$@"
+PLUGIN
+chmod +x "$root"/bin/*
 
 tar --create --gzip --owner=0 --group=0 --mode=u+rwX,go=rX --file "$tarball" --directory "$stage" holdfast
 echo "$tarball"

@@ -33,6 +33,9 @@ template:
   metadata:
     labels:
       app.kubernetes.io/name: {{ .name }}
+    annotations:
+      # Should it run on an edge node, it waits for the link, and must not make that node's verdict unknown.
+      holdfast/copes-offline: "true"
   spec:
     serviceAccountName: {{ .name }}
     imagePullSecrets: {{ include "holdfast.pullSecrets" .root }}

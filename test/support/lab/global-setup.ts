@@ -10,5 +10,5 @@ const FLANNEL = ['flanneld', 'flannel-install-conf', 'flannel-cni', 'kube-flanne
 /** The node tier gets its programs first, so that no download or build counts against a test's time limit. */
 export default async function setup() {
   await run('env', script('install-packages'), { env: { PATH: SYSTEM_PATH }, timeoutMs: 900_000 });
-  for (const name of [...CLOUD, ...EDGE, ...FLANNEL]) await program(name);
+  for (const name of [...CLOUD, ...EDGE, ...FLANNEL, 'helm', 'nfpm'] as const) await program(name);
 }

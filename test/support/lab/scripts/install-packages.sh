@@ -5,7 +5,8 @@ set -euo pipefail
 
 missing=()
 for need in containerd:containerd ctr:containerd runc:runc iptables:iptables ip:iproute2 pgrep:procps \
-  nft:nftables /usr/lib/cni/bridge:containernetworking-plugins tinyproxy:tinyproxy-bin microsocks:microsocks; do
+  nft:nftables /usr/lib/cni/bridge:containernetworking-plugins tinyproxy:tinyproxy-bin microsocks:microsocks \
+  rpm:rpm; do
   command -v "${need%:*}" >/dev/null || missing+=("${need#*:}")
 done
 # The image holds no libraries, so a busybox that ldd can read is no use.

@@ -1,0 +1,45 @@
+#!/bin/bash
+# Usage: build.sh [TARBALL]
+# Makes a container image of a release tarball, beside it. With none, it first builds this machine's. It needs apt, and
+# neither root, a daemon nor a registry.
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+tarball=$(realpath "${1:-$("$here/../tarball.sh")}")
+if ! [[ -f $tarball && ${tarball##*/} =~ ^holdfast-(.+)-linux-(x64|arm64)\.tar\.gz$ ]]; then
+  echo "$tarball is not a release tarball, such as holdfast-0.1.0-linux-x64.tar.gz." >&2
+  exit 1
+fi
+version=${BASH_REMATCH[1]} arch=${BASH_REMATCH[2]/x64/amd64}
+image=${tarball%.tar.gz}.image.tar
+
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+cd "$stage"
+umask 022
+mkdir -p lists/partial root/{opt,etc,tmp,usr/{bin,lib,lib64},var/lib/dpkg/status.d}
+for folder in bin lib lib64; do ln -s "usr/$folder" "root/$folder"; done
+chmod 1777 root/tmp
+
+# Node.js needs the C library, and the installer a shell. apt checks both against the distribution's signature.
+apt=(apt-get -qq -o "Dir::State::Lists=$stage/lists" -o "Dir::Cache=$stage" -o Dir::State::status=/dev/null
+  -o "APT::Architecture=$arch" -o "APT::Architectures=$arch" -o Acquire::Languages=none -o "APT::Sandbox::User=$(id -un)")
+"${apt[@]}" update >&2
+"${apt[@]}" download libc6 busybox-static >&2
+for package in *.deb; do
+  dpkg-deb --fsys-tarfile "$package" | tar --extract --keep-directory-symlink --exclude=gconv --directory root
+  # Where scanners look for what an image holds.
+  dpkg-deb --field "$package" >"root/var/lib/dpkg/status.d/${package%%_*}"
+done
+for applet in cat dirname ls nsenter readlink sh sleep sync tail tar tee touch; do ln -s busybox "root/bin/$applet"; done
+install -m 755 "$here/install-node.sh" root/bin/install-node
+tar --extract --file "$tarball" --directory root/opt
+
+tar --create --sort=name --owner=0 --group=0 --numeric-owner --file layer.tar --directory root .
+cat >config.json <<END
+{"architecture": "$arch", "os": "linux",
+ "config": {"Entrypoint": ["/opt/holdfast/bin/holdfast"], "Env": ["PATH=/opt/holdfast/bin:/usr/bin"]},
+ "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum layer.tar | cut -c-64)"]}}
+END
+echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"holdfast:$version\"], \"Layers\": [\"layer.tar\"]}]" >manifest.json
+tar --create --file "$image" manifest.json config.json layer.tar
+echo "$image"
