@@ -35,6 +35,7 @@ export interface StatusSources {
     readonly eviction: Pick<Eviction, 'bytes' | 'limitBytes' | 'evicted'>;
   };
   certificates(): Certificate[];
+  kubeletNeedsCertificate(): boolean;
   otherProblems(): (string | undefined)[];
   serverVersion(): string | undefined;
   filters(): FilterReport[];
@@ -78,6 +79,7 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
     },
     certificates: hub.certificates(),
     rejoin,
+    kubeletNeedsCertificate: hub.kubeletNeedsCertificate(),
     feeds: feeds.all.map(({ view: { key }, state }) => ({
       resource: resourceName(key.scope),
       ...key.representation,

@@ -5,8 +5,8 @@ import { unitSettings } from '../install/settings.js';
 import { addCacheCommand } from './cache.js';
 import { addCloudCommand } from './cloud.js';
 import { addFleetCommand } from './fleet.js';
+import { addJoinCommands } from './join.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
-import { addRejoinCommand } from './rejoin.js';
 import { addServeCommand } from './serve.js';
 import { addStatusCommand } from './status.js';
 
@@ -27,7 +27,7 @@ program.configureOutput({
 addServeCommand(program);
 addKubeconfigCommand(program);
 addStatusCommand(program);
-addRejoinCommand(program);
+addJoinCommands(program);
 addCacheCommand(program);
 addCloudCommand(program);
 addFleetCommand(program);

@@ -54,7 +54,8 @@ function advice({ servers, tunnels }: Status): Rows {
   return [...new Map(rows.map((row) => [row[1], row])).values()];
 }
 
-function summary({ version, serverVersion, cache, certificates, rejoin, feeds, outbox }: Status): Rows {
+function summary(status: Status): Rows {
+  const { version, serverVersion, cache, certificates, rejoin, feeds, outbox } = status;
   const { confirmedAtMs, damage } = cache;
   const held = `${counted(cache.views, 'list')} and ${counted(cache.entries, 'single reply', 'single replies')}`;
   const rows = [
@@ -73,6 +74,8 @@ function summary({ version, serverVersion, cache, certificates, rejoin, feeds, o
     const left = expiresAtMs > Date.now() ? `in ${span(expiresAtMs - Date.now())}` : `${ageOf(expiresAtMs)} ago`;
     rows.push(['Certificate:', `${name}, valid until ${timeText(expiresAtMs)} (${left})`]);
   }
+  if (status.kubeletNeedsCertificate)
+    rows.push(['kubelet:', "does not show the hub's token, so it boots only until the node's certificate expires"]);
   if (rejoin) rows.push(['Rejoin:', rejoinText(rejoin)]);
   const oldest = outbox.oldestMs === undefined ? '' : `, the oldest for ${ageOf(outbox.oldestMs)}`;
   const done = `${outbox.delivered} delivered, ${outbox.refused} refused${outbox.problem ? `; ${outbox.problem}` : ''}`;

@@ -2,7 +2,8 @@ import { type Command, Option } from 'commander';
 import { InputError } from '../base/input-error.js';
 
 const LINK = 'the hub judges the link by itself; drop it, or set --probe-after and --idle-probe-interval';
-const CREDENTIAL = "the hub uses the node's own credential; join the node with kubeadm, and set --kubeconfig";
+const CREDENTIAL =
+  "the hub uses the node's own credential; join the node with kubeadm or `holdfast join`, and set --kubeconfig";
 const ADDRESS = 'set --pod-address; holdfast.service adds that address to the node';
 const POOL =
   "a pool's members are the nodes with the label apps.openyurt.io/nodepool; drop it, and apply deploy/rbac.yaml";

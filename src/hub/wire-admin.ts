@@ -70,6 +70,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
   const sources: StatusSources = {
     ...{ version, node, upstream, tunnels, feeds, outbox, certificates },
     renewal: running.renewal,
+    kubeletNeedsCertificate: () => presence.needsCertificate,
     cache: { store, views, entries, availability, pods, guard, eviction },
     otherProblems: () => [...keyProblems(), running.listenerProblem(), running.loginProblem()],
     serverVersion: () => clusterCheck.facts?.gitVersion,

@@ -79,9 +79,10 @@ export class Authenticator {
   }
 
   isNode(peer: Peer): boolean {
-    const own = this.credentials.current.certificate;
+    const { certificate: own, statedKeyId } = this.credentials.current;
     if (!own) return false;
-    if (peer.keyId === own.keyId) peer.heldNodeKey = true;
+    // A kubelet that does not rotate goes on showing a certificate that its kubeconfig embeds.
+    if (peer.keyId === own.keyId || peer.keyId === statedKeyId) peer.heldNodeKey = true;
     return peer.subject === own.subject && (peer.heldNodeKey || peer.validUntilMs > Date.now());
   }
 

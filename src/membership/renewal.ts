@@ -1,5 +1,7 @@
 import { X509Certificate } from 'node:crypto';
+import { dirname } from 'node:path';
 import { Backoff } from '../base/backoff.js';
+import { isMissing } from '../base/files.js';
 import type { Log } from '../base/log.js';
 import type { ClientCertificate, CredentialSource } from '../pki/credential.js';
 import { expiryMsOf } from '../pki/pem.js';
@@ -52,6 +54,9 @@ export class Renewal {
   readonly #backoff = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS);
   #cancel: (() => void) | undefined;
   #busy = false;
+  #missedChange = false;
+  /** A machine without one runs no kubelet, or the hub has not been told where kubelet's is. */
+  #hasCertDir = false;
   #problem: { readonly keyId: string; readonly text: string } | undefined;
   #waitingSinceMs: number | undefined;
   /** Holds even if a signer's dates make each new certificate seem due at once. */
@@ -67,21 +72,22 @@ export class Renewal {
     if (!certificate?.nodeName) return undefined;
     return {
       untilMs: certificate.expiresAtMs,
-      renewsAtMs: this.#renewable && renewalTimeOf(certificate),
+      renewsAtMs: this.#renewable && this.#hasCertDir ? renewalTimeOf(certificate) : undefined,
       problem: this.#problem?.keyId === certificate.keyId ? this.#problem.text : undefined,
     };
   }
 
   start(): void {
     const soon = (): void => {
-      if (!this.#busy) this.#reviewAfter(FIRST_RETRY_MS);
+      if (this.#busy) this.#missedChange = true;
+      else this.#reviewAfter(FIRST_RETRY_MS);
     };
     this.options.upstream.on('reconnect', soon);
     this.options.credentials.onChange(soon);
-    soon();
+    this.#reviewAfter(0);
   }
 
-  /** Only what kubelet would rotate. Any other certificate is somebody else's to renew, or has a subject of its own. */
+  /** The cluster signs only one subject for a node, and a certificate with another would change its identity. */
   get #renewable() {
     const { certificate, rotatedPair: link, impersonation } = this.options.credentials.current;
     const nodeName = certificate?.nodeName;
@@ -94,13 +100,14 @@ export class Renewal {
     this.#cancel?.();
     this.#cancel = this.#clock.after(Math.min(ms, LONGEST_WAIT_MS), async () => {
       this.#busy = true;
+      this.#missedChange = false;
       const nextMs = await this.#review().catch((error: Error) => {
         this.#waitingSinceMs = undefined;
         if (!(error instanceof LinkError)) this.#complain(error.message);
         return this.#retryMs();
       });
       this.#busy = false;
-      this.#reviewAfter(nextMs);
+      this.#reviewAfter(this.#missedChange ? FIRST_RETRY_MS : nextMs);
     });
   }
 
@@ -108,7 +115,8 @@ export class Renewal {
   async #review(): Promise<number> {
     const { upstream, credentials, log } = this.options;
     const held = this.#renewable;
-    if (!held || !upstream.online) return LONGEST_WAIT_MS;
+    this.#hasCertDir = held !== undefined && !(await isMissing(dirname(held.link)));
+    if (!held || !this.#hasCertDir || !upstream.online) return LONGEST_WAIT_MS;
     if (this.#clock.now() < this.#restUntilMs) return this.#restUntilMs - this.#clock.now();
     const nowMs = serverTimeOf(await upstream.call(AS_NODE, '/version'));
     const dueInMs = renewalTimeOf(held.certificate) - nowMs;
@@ -129,7 +137,9 @@ export class Renewal {
     this.#settled();
     log.info({ until: new Date(expiresAtMs).toISOString() }, "renewed the node's certificate");
     await credentials.refresh();
-    if (expiresAtMs === held.certificate.expiresAtMs) {
+    if (credentials.current.certificate?.cert !== progress.stored.cert) {
+      this.#complain(`the hub does not use the new certificate; have the kubeconfig name ${held.link}`);
+    } else if (expiresAtMs === held.certificate.expiresAtMs) {
       this.#complain("the new certificate ends when the old one did, which is probably when the cluster's CA ends");
     }
     return restMs;

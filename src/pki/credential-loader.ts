@@ -55,7 +55,6 @@ export async function loadCredential(
   const ca = await loadCa(path, kubeconfig.ca ?? (await systemCaFile(path, read)), read);
   const certificate = await loadCertificate(path, kubeconfig.client, read);
   const rotatedPair = node.certDir && rotatedPairOf(kubeconfig, node.certDir);
-  const rotated = await preferredRotation(certificate.value, rotatedPair, read);
   const token = await loadToken(kubeconfig, read);
   const local =
     node.kubeletToken && needsKubeletToken(kubeconfig) ? await loadKubeletToken(node.kubeletToken, read) : {};
@@ -64,8 +63,9 @@ export async function loadCredential(
     ...{ server, tlsServerName, proxyUrl, basicAuth, exec, impersonation },
     ca: ca.value,
     systemCa: kubeconfig.ca ? undefined : true,
-    certificate: rotated ?? certificate.value,
-    rotatedPair: rotated && rotatedPair,
+    certificate: await preferRotated(certificate.value, rotatedPair, read),
+    statedKeyId: rotatedPair && certificate.value?.keyId,
+    rotatedPair,
     token: token.value,
     kubeletToken: local.value,
   };
@@ -126,19 +126,19 @@ export function clientCertificateOf({ leaf, cert, key }: KeyPair): ClientCertifi
  * A kubeconfig may hold only the node's first certificate, and kubelet prefers the one that it has rotated since. An
  * older one is left from an earlier cluster, and one with another subject is not this kubeconfig's.
  */
-async function preferredRotation(
+async function preferRotated(
   own: ClientCertificate | undefined,
   path: string | undefined,
   read: Read,
 ): Promise<ClientCertificate | undefined> {
-  if (own === undefined || path === undefined) return undefined;
+  if (own === undefined || path === undefined) return own;
   const content = await read({ path });
   const pair = 'text' in content ? keyPairIn(content.text, content.text) : undefined;
-  if (pair === undefined || 'fault' in pair) return undefined;
+  if (pair === undefined || 'fault' in pair) return own;
   const rotated = clientCertificateOf(pair);
   const isLater = Date.parse(pair.leaf.validFrom) >= Date.parse(new X509Certificate(own.cert).validFrom);
   const isSpent = rotated.expiresAtMs < Math.min(Date.now(), own.expiresAtMs);
-  return isSameUser(own, rotated) && isLater && !isSpent ? rotated : undefined;
+  return isSameUser(own, rotated) && isLater && !isSpent ? rotated : own;
 }
 
 /** Signers differ in how they order a subject. */

@@ -12,7 +12,9 @@ export interface Credential extends Partial<Pick<Kubeconfig, 'basicAuth' | 'exec
   /** Both absent while the files that the kubeconfig names have not been written yet. */
   readonly certificate?: ClientCertificate | undefined;
   readonly token?: string | undefined;
-  /** The link in kubelet's cert dir, if `certificate` is the one that it leads to. */
+  /** The key id of the kubeconfig's own certificate, which `certificate` may have replaced. */
+  readonly statedKeyId?: string | undefined;
+  /** The link in kubelet's cert dir where a later certificate is looked for. */
   readonly rotatedPair?: string | undefined;
   /** What kubelet shows the hub, unless the kubeconfig has only a token. */
   readonly kubeletToken?: string | undefined;

@@ -1,4 +1,4 @@
-import { X509Certificate } from 'node:crypto';
+import { createHash, X509Certificate } from 'node:crypto';
 import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
@@ -66,6 +66,7 @@ test("the hub renews the certificate early, under a kubelet that has the first r
   expect(await requesters()).toEqual([`system:node:${NODE_NAME}`]);
   expect(await containers.running('till')).toEqual([till]);
   const until = new Date((await certificate()).validTo).toISOString().replace('.000', '');
+  expect(await statusText()).toMatch(/^kubelet: +does not show the hub's token/m);
   expect(await statusText()).toMatch(new RegExp(`Rejoin: +by itself until ${until}; the hub renews`));
 });
 
@@ -81,12 +82,14 @@ test('the node boots with no link after its certificate has expired', async () =
   await containers.waitUntilRunning('till');
   await patiently(async () => expect((await edge.hub.status()).verdict.answer).toBe('yes'));
   expect(await reasons()).toContain('RejoinNeeded');
+  expect((await edge.hub.status()).kubeletNeedsCertificate).toBe(false);
 });
 
-test('with the link back it stays on its cache, until a bootstrap token rejoins it with no pod restarted', async () => {
+test('with the link back it boots from its cache, until a bootstrap token rejoins it with no pod restarted', async () => {
   const { edge, containers } = lab();
-  const before = [await containers.running('till'), edge.kubelet.starts, edge.hub.starts];
   await lab().restoreLink();
+  await lab().reboot();
+  const before = [[await containers.waitUntilRunning('till')], edge.kubelet.starts, edge.hub.starts];
   await patiently(async () => expect(await statusText()).toMatch(/^certificate +run "holdfast rejoin"/m));
   await expect(rejoin(TOKEN)).rejects.toThrow(/does not know this token/);
 
@@ -122,12 +125,20 @@ test("kubelet's token is worth nothing in the cluster", async () => {
 });
 
 test('a node with no certificate joins with a token, and kubelet registers through the hub', async () => {
-  const { edge, dir } = lab();
+  const { edge } = lab();
   await Promise.all([edge.kubelet.stop(), edge.hub.stop()]);
   await lab().kubectl(['delete', 'node', NODE_NAME]);
   await edge.run(['rm', '-r', '/var/lib/kubelet/pki', HUB_ROOT_DIR, kubeconfig()]);
-  const flags = [`--server=${API_SERVER_URL}`, `--certificate-authority=${dir}/ca.crt`, `--node-name=${NODE_NAME}`];
-  await edge.run([...HOLDFAST, 'join', '--kubeconfig', kubeconfig(), ...flags], { input: TOKEN });
+  const info = stringify({ clusters: [{ cluster: { 'certificate-authority-data': btoa(lab().authority.cert) } }] });
+  const inPublic = (...args) => lab().kubectl(['create', '--namespace=kube-public', ...args]);
+  await inPublic('configmap', 'cluster-info', `--from-literal=kubeconfig=${info}`);
+  await inPublic('role', 'info', '--verb=get', '--resource=configmaps');
+  await inPublic('rolebinding', 'info', '--role=info', '--user=system:anonymous');
+  const spki = new X509Certificate(lab().authority.cert).publicKey.export({ type: 'spki', format: 'der' });
+  const flags = ['--kubeconfig', kubeconfig(), '--server-addr', API_SERVER_URL, '--discovery-token-ca-cert-hash'];
+  const joinWith = (hash) => edge.run([...HOLDFAST, 'join', ...flags, `sha256:${hash}`], { input: TOKEN });
+  await patiently(() => expect(joinWith('0'.repeat(64))).rejects.toThrow(/no CA of \S+ has that hash/));
+  await joinWith(createHash('sha256').update(spki).digest('hex'));
   edge.hub.start();
   await useDropIn();
   await heartbeat();

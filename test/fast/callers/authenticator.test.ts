@@ -7,3 +7,10 @@ test('a cluster certificate with no subject is not the node, where the node has 
   const peer = { keyId: 'other', subject: undefined, validUntilMs: Number.POSITIVE_INFINITY };
   await expect(authenticator.authenticate(peer, undefined)).rejects.toMatchObject({ code: 401 });
 });
+
+test('the key in the kubeconfig is the node after a renewal, and no other expired certificate is', async () => {
+  const current = { certificate: { keyId: 'renewed', subject: 'CN=n1' }, statedKeyId: 'first' };
+  const authenticator = new Authenticator({ current, refresh: async () => {} }, 'n1');
+  const isNode = (keyId) => authenticator.isNode({ keyId, subject: 'CN=n1', validUntilMs: 0 });
+  expect(['renewed', 'first', 'second'].map(isNode)).toEqual([true, true, false]);
+});

@@ -177,7 +177,6 @@ test.for<[string, KeyPair, boolean]>([
   const embedded = { 'client-certificate-data': base64(own.cert), 'client-key-data': base64(own.key) };
   const rotatedPair = await write('kubelet-client-current.pem', rotated.cert + rotated.key);
   const files = await open(kubeconfig(cluster, embedded), undefined, { certDir: dirname(rotatedPair) });
-  expect(files.current.rotatedPair).toBe(used ? rotatedPair : undefined);
   expect([files.current.certificate.cert, files.problem]).toEqual([(used ? rotated : own).cert, undefined]);
 });
 
