@@ -55,7 +55,10 @@ test("requests, upgrades, the tunnel and holdfast cloud all take the kubeconfig'
   expect(await sourceOf('/configmaps')).toBe(PROXY_IP);
   const { socket } = await node.upgrade('/api/v1/namespaces/default/pods/a/exec', 'SPDY/3.1');
   expect(await sourceOf('/exec')).toBe(PROXY_IP);
-  expect(await text(socket.end('echo'))).toBe('echo');
+  // tinyproxy stops relaying both ways when either side ends its half, so the echo is awaited first.
+  socket.write('echo');
+  expect(String(await once(socket, 'data'))).toBe('echo');
+  socket.destroy();
   await hub.logged({ msg: 'tunnel is up' });
   expect(await text((await open('n1')).socket)).toBe('kubelet');
   expect(await readFile(log, 'utf8')).toContain(`CONNECT 127.0.0.1:${server.port} `);
