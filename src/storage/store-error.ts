@@ -8,6 +8,11 @@ export class StoreError extends Error {
     super(message);
   }
 
+  /** LevelDB gives no errno, only its text. */
+  get diskFull(): boolean {
+    return /no space left/i.test(this.message);
+  }
+
   /** LevelDB reports a truncated or missing table as an I/O error, so only the text tells damage from a bad disk. */
   static from(error: unknown): StoreError {
     if (error instanceof StoreError) return error;

@@ -1,44 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { type Holder, THE_NODE } from '../base/budget.js';
-import { isMissing } from '../base/files.js';
-import { Database, levelDirectory, type Rows } from './database.js';
+import { levelDirectory, type Rows } from './database.js';
 import { Deflation } from './deflation.js';
 import { type Contents, DiskSpace } from './disk-space.js';
 import { DiskWork } from './disk-work.js';
-import {
-  checkFormat,
-  eraseStore,
-  formatFile,
-  STORE_FORMAT,
-  type StoreLocation,
-  storeDirectory,
-  writeFormat,
-} from './format.js';
+import { STORE_FORMAT, type StoreLocation, storeDirectory, writeFormat } from './format.js';
 import { GroupCommit } from './group-commit.js';
-import type { Sealer, Value } from './sealing.js';
+import { Lifecycle, type Open, RETRY_MS, type StoreClient } from './lifecycle.js';
+import type { Value } from './sealing.js';
 import { StoreError } from './store-error.js';
 
-// Deletions and small records are always queued. If a failing disk lets the queue grow past this, the store drops
-// the queue and reloads from the disk.
-const MAX_QUEUED_BYTES = 64 * 1024 * 1024;
-const RETRY_MS = 2000;
-
-interface Open {
-  readonly database: Database;
-  readonly sealer: Sealer;
-  /** What format.json says. */
-  format: number;
-}
-
-/** Keeps in memory an index of some of the store's rows. */
-export interface StoreClient {
-  load(): Promise<void>;
-  /** The store has closed. `load` is called again when it opens. */
-  clear(): void;
-  /** The store is being erased, whether or not it was open. */
-  erased?(): void;
-}
+export type { StoreClient };
 
 /**
  * Keys and bytes on disk. A write never throws and never waits, so writers of bulk data ask `accepts` first. Each read
@@ -48,50 +21,47 @@ export class Store {
   /** Set by whoever decides what is kept. */
   contents: Contents = { limitBytes: Number.POSITIVE_INFINITY, bytes: 0 };
   readonly space: DiskSpace;
-  /** The latest damage found since start, and how often there was some. */
-  damage: { readonly what: string; readonly atMs: number; readonly count: number } | undefined;
-  #open: Open | undefined;
-  #phase: 'opening' | 'ready' | 'closed' = 'opening';
-  #failure: StoreError | undefined;
-  readonly #clients: StoreClient[] = [];
+  readonly #life: Lifecycle;
   readonly #queue = new GroupCommit((rows, bytes) => this.#commit(rows, bytes));
   readonly #disk = new DiskWork(() => !this.canRefill());
   readonly #deflation = new Deflation();
-  #lifecycle: Promise<unknown> = Promise.resolve();
 
   /** @param canRefill Whether what the store holds could be had from elsewhere now. */
   constructor(
     private readonly location: StoreLocation,
-    private readonly log: Logger,
+    log: Logger,
     private readonly canRefill: () => boolean = () => false,
   ) {
-    const compact = async (): Promise<void> => this.#open?.database.compact();
+    const compact = async (): Promise<void> => this.#life.current?.database.compact();
     this.space = new DiskSpace(levelDirectory(storeDirectory(location)), () => this.contents, compact);
+    this.#life = new Lifecycle(location, log, canRefill, this.#queue, this.space, this.#disk);
   }
 
   /** Clients load in the order in which they attach. */
   attach(client: StoreClient): void {
-    this.#clients.push(client);
+    this.#life.clients.push(client);
   }
 
   /** Rejects only if another process holds the store. After any other failure it keeps trying. */
-  async open(): Promise<void> {
-    await this.#inTurn(() => this.#tryOpen());
-    if (this.#failure?.code === 'LOCKED') throw this.#failure;
-    void this.#supervise();
+  open(): Promise<void> {
+    return this.#life.open();
+  }
+
+  get damage(): Lifecycle['damage'] {
+    return this.#life.damage;
   }
 
   get loaded(): boolean {
-    return this.#phase === 'ready';
+    return this.#life.phase === 'ready';
   }
 
   /** The disk has refused a write, and has taken none since. */
   get failing(): boolean {
-    return this.#failure !== undefined;
+    return this.#life.failure !== undefined;
   }
 
   accepts(holder: Holder, bytes = 0): boolean {
-    if (this.#phase !== 'ready' || this.#failure || this.#queue.isFull(holder)) return false;
+    if (this.#life.phase !== 'ready' || this.#life.failure || this.#queue.isFull(holder)) return false;
     return holder === THE_NODE || this.space.headroom > this.#queue.queuedBytes + bytes;
   }
 
@@ -101,15 +71,15 @@ export class Store {
 
   /** Why the store is degraded, if it is. */
   get problem(): string | undefined {
-    if (this.#failure) return this.#failure.message;
-    if (this.#phase !== 'ready') return 'the store is not open yet';
+    if (this.#life.failure) return this.#life.failure.message;
+    if (this.#life.phase !== 'ready') return 'the store is not open yet';
     return this.#disk.stall;
   }
 
   /** All of one holder's writes in one synchronous run reach the disk together or not at all. */
   put(key: string, value: Value, secret = false, holder: Holder = THE_NODE): void {
     const how = secret ? 'encrypted' : this.#deflation.takes(value) ? 'deflated' : 'plain';
-    if (this.#open) this.#queue.set(holder, key, this.#open.sealer.seal(key, value, how));
+    if (this.#life.current) this.#queue.set(holder, key, this.#life.current.sealer.seal(key, value, how));
   }
 
   putJson(key: string, value: unknown, secret = false, holder: Holder = THE_NODE): void {
@@ -117,17 +87,17 @@ export class Store {
   }
 
   delete(key: string, holder: Holder = THE_NODE): void {
-    if (this.#open) this.#queue.set(holder, key, undefined);
+    if (this.#life.current) this.#queue.set(holder, key, undefined);
   }
 
   /** Whether all that was written so far became durable. Waits for as long as the disk does. */
   flushed(): Promise<boolean> {
-    return this.#open ? this.#queue.allFlushed() : Promise.resolve(false);
+    return this.#life.current ? this.#queue.allFlushed() : Promise.resolve(false);
   }
 
   /** The same for the node's writes alone, which wait behind no caller's. */
   async nodeFlushed(): Promise<boolean> {
-    const open = this.#open;
+    const open = this.#life.current;
     if (!open || !(await this.#queue.nodeFlushed())) return false;
     // Someone is about to count on these writes, so their loss must not go unnoticed.
     void open.database.witness();
@@ -136,7 +106,7 @@ export class Store {
 
   /** The same for all but a caller that has a backlog. */
   modestFlushed(): Promise<boolean> {
-    return this.#open ? this.#queue.modestFlushed() : Promise.resolve(false);
+    return this.#life.current ? this.#queue.modestFlushed() : Promise.resolve(false);
   }
 
   /** Resolves when the disk has taken the oldest of this holder's writes. */
@@ -197,27 +167,22 @@ export class Store {
   }
 
   reportDamage(what: string): void {
-    this.damage = { what, atMs: Date.now(), count: (this.damage?.count ?? 0) + 1 };
-    this.log.error({ damage: what }, 'the store is damaged; what was lost fills again while online');
+    this.#life.reportDamage(what);
   }
 
   /** Throws everything away and starts an empty store, whatever state this one is in. */
   reset(): Promise<void> {
-    return this.#inTurn(async () => {
-      await this.#erase().catch((error) => this.#fail(error));
-      await this.#tryOpen();
-    });
+    return this.#life.reset();
   }
 
   async close(): Promise<void> {
-    if (!this.#failure) await this.flushed();
-    this.#phase = 'closed';
-    await this.#inTurn(() => this.#release());
+    if (!this.#life.failure) await this.flushed();
+    await this.#life.close();
   }
 
   #opened(): Open {
-    if (!this.#open) throw new StoreError('UNAVAILABLE', this.problem ?? 'the store is closed');
-    return this.#open;
+    if (!this.#life.current) throw new StoreError('UNAVAILABLE', this.problem ?? 'the store is closed');
+    return this.#life.current;
   }
 
   async *#pages(prefix: string, values: boolean, rowsAtOnce?: number): AsyncGenerator<[string, Buffer][]> {
@@ -234,30 +199,23 @@ export class Store {
     }
   }
 
-  #inTurn(step: () => Promise<void>): Promise<void> {
-    const result = this.#lifecycle.then(step);
-    this.#lifecycle = result.catch(() => {});
-    return result;
-  }
-
   async #commit(rows: Rows, bytes: number): Promise<boolean> {
-    const open = this.#open;
-    for (let retrying = false; open && open === this.#open; retrying = true) {
+    const open = this.#life.current;
+    for (let retrying = false; open && open === this.#life.current; retrying = true) {
       try {
         if (retrying) {
           await open.database.checkSpace(bytes);
-          await this.#disk.alone(async () => open === this.#open && open.database.reopen());
+          await this.#disk.alone(async () => open === this.#life.current && open.database.reopen());
         }
         await this.#disk.write(() => this.#write(open, rows), bytes);
-        this.#recovered();
+        this.#life.recovered();
         this.space.wrote(bytes);
         return true;
       } catch (error) {
-        if (open !== this.#open) break;
-        const failure = this.#fail(error);
+        if (open !== this.#life.current) break;
+        const failure = this.#life.fail(error);
         if (failure.code !== 'DAMAGED') await sleep(RETRY_MS, undefined, { ref: false });
-        // The restart is not awaited, because opening the store may itself wait for this commit to end.
-        else await this.#release().then(() => void this.#startOver(failure.message));
+        else await this.#life.damaged(failure.message);
       }
     }
     return false;
@@ -270,84 +228,6 @@ export class Store {
       open.format = STORE_FORMAT;
     }
     await open.database.commit(rows);
-  }
-
-  async #tryOpen(mayErase = true): Promise<void> {
-    if (this.#phase !== 'opening') return;
-    try {
-      const stamp = await checkFormat(this.location);
-      this.#open = { ...stamp, database: await Database.open(storeDirectory(this.location)) };
-      const { unwritable } = this.#open.database;
-      if (unwritable) {
-        this.#fail(unwritable);
-        // A commit that fails is tried until the disk takes it, and so finds out when that is.
-        this.#queue.poke();
-      } else this.#recovered();
-      for (const client of this.#clients) await client.load();
-      if (this.#phase === 'opening') this.#phase = 'ready';
-      void this.space.review(!this.#failure);
-    } catch (error) {
-      await this.#release();
-      const failure = this.#fail(error);
-      if (failure.code !== 'DAMAGED' || !mayErase) return;
-      // LevelDB's own repair can bring back deleted rows, so the store is erased instead.
-      this.reportDamage(failure.message);
-      await this.#erase().catch((cause) => this.#fail(cause));
-      await this.#tryOpen(false);
-    }
-  }
-
-  async #release(): Promise<void> {
-    const open = this.#open;
-    this.#open = undefined;
-    if (this.#phase === 'ready') this.#phase = 'opening';
-    this.#queue.discard();
-    this.space.forget();
-    if (open) for (const client of this.#clients) client.clear();
-    await open?.database.close().catch(() => {});
-  }
-
-  async #erase(): Promise<void> {
-    await this.#release();
-    for (const client of this.#clients) client.erased?.();
-    await eraseStore(this.location);
-  }
-
-  #startOver(why: string): Promise<void> {
-    this.reportDamage(why);
-    return this.reset();
-  }
-
-  async #supervise(): Promise<void> {
-    while (this.#phase !== 'closed') {
-      await sleep(RETRY_MS, undefined, { ref: false });
-      if (this.problem && this.#queue.queuedBytes > MAX_QUEUED_BYTES) await this.#inTurn(() => this.#release());
-      await this.#inTurn(() => this.#tryOpen());
-      // LevelDB would go on writing to files that someone has deleted under it.
-      const open = this.#open;
-      const gone = (await isMissing(formatFile(this.location))) || (await open?.database.deleted());
-      if (gone && open && open === this.#open) await this.#startOver('its files were deleted');
-      // Not awaited, because a compaction may take minutes.
-      if (this.loaded) void this.space.review(!this.#failure);
-      if (this.#failure?.message.includes('space left') && this.space.choked && this.canRefill()) {
-        this.log.warn('old data has filled the disk and left no room to compact it, so the cache starts again');
-        await this.reset();
-      }
-    }
-  }
-
-  #fail(error: unknown): StoreError {
-    const failure = StoreError.from(error);
-    if (failure.code !== this.#failure?.code && failure.code !== 'LOCKED' && failure.code !== 'DAMAGED') {
-      this.log.error({ code: failure.code, cause: failure.message }, 'the cache is degraded; proxying goes on');
-    }
-    this.#failure = failure;
-    return failure;
-  }
-
-  #recovered(): void {
-    if (this.#failure) this.log.info('the cache is recording again');
-    this.#failure = undefined;
   }
 }
 

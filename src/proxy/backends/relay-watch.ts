@@ -54,7 +54,9 @@ export function watchRelay(options: WatchRelayOptions): WatchRelay {
       try {
         for await (const chunk of inflated(reply)) {
           held.push(chunk);
-          const events: WatchEvent[] | undefined = readable ? unlessUnreadable(() => wholeEvents(chunk)) : undefined;
+          const events: WatchEvent[] | undefined = readable
+            ? undefinedIfUnreadable(() => wholeEvents(chunk))
+            : undefined;
           readable = events !== undefined;
           if (events?.length === 0) {
             await exchange.quota.hold(3 * chunk.length);
@@ -78,7 +80,7 @@ export function watchRelay(options: WatchRelayOptions): WatchRelay {
 }
 
 /** A stream that the hub cannot take apart is still the client's to have. */
-function unlessUnreadable<T>(decode: () => T): T | undefined {
+function undefinedIfUnreadable<T>(decode: () => T): T | undefined {
   try {
     return decode();
   } catch (error) {
