@@ -13,6 +13,8 @@ import { parseRequest } from '../kube/request.js';
 import { lockOut } from '../membership/lock-out.js';
 import { ReportedStatuses } from '../node/reported-statuses.js';
 import { EventLog } from '../outbox/events/event-log.js';
+import { LeaseDelivery } from '../outbox/leases/lease-delivery.js';
+import { LocalLeases } from '../outbox/leases/local-leases.js';
 import { Outbox } from '../outbox/outbox.js';
 import { type CredentialSource, nodeNameOf } from '../pki/credential.js';
 import type { Login } from '../pki/login.js';
@@ -134,14 +136,15 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     serverVersion: () => clusterCheck.serverVersion,
   });
   const filterInputs = new FilterInputSource({
-    ...{ filters, node, pods, upstream, feeds, clusterCheck, addresses, hub },
+    ...{ filters, node, pods, upstream, feeds, clusterCheck, addresses, hub, replayAs },
     pool: options.nodepoolName,
     handoverMs: options.endpointHandover,
   });
+  const sameCluster = (): Promise<boolean> => clusterCheck.settled().then(() => !availability.withheld);
   const outbox = new Outbox({
     ...{ store, upstream, log },
     resources: options.outboxResources,
-    sameCluster: () => clusterCheck.settled().then(() => !availability.withheld),
+    sameCluster,
   });
   outbox.on('delivered', (identity, { url, status, body }) => {
     const asked = { identity, request: parseRequest('GET', url, {}), startedMs: performance.now() };
@@ -149,6 +152,16 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
   });
   clusterCheck.on('clusterChanged', () => outbox.abandon('it was made for another cluster'));
   const events = new EventLog(store);
+  const leases = new LocalLeases(store, node);
+  const leaseDelivery = new LeaseDelivery({
+    ...{ leases, upstream, log, sameCluster },
+    awaitsRenewal(authorization, date) {
+      const token = new BearerToken(authorization.slice('Bearer '.length));
+      tokens.refused(token, date);
+      return tokens.known(token) !== undefined;
+    },
+  });
+  clusterCheck.on('clusterChanged', () => leases.forgetAll());
   const ownName = new OwnName({
     upstream,
     file: join(rootDir, 'user'),
@@ -176,6 +189,8 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     refills,
     needRefills,
     outbox,
+    leases,
+    leaseDelivery,
     events,
     filters,
     filterInputs,

@@ -8,6 +8,8 @@ import { ExistingObjectBackend } from '../proxy/backends/existing-object.js';
 import { listForwarder } from '../proxy/backends/forward-list.js';
 import { objectForwarder } from '../proxy/backends/forward-object.js';
 import { watchForwarder } from '../proxy/backends/forward-watch.js';
+import { KubeletReviewBackend } from '../proxy/backends/kubelet-reviews.js';
+import { LeaseBackend } from '../proxy/backends/leases.js';
 import { OutboxBackend } from '../proxy/backends/outbox.js';
 import { watchRelay } from '../proxy/backends/relay-watch.js';
 import { SharedFeedBackend } from '../proxy/backends/shared-feed.js';
@@ -44,6 +46,23 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
     viewLookups,
     new CatchUp({ upstream, views, availability, clusterCheck }),
   );
+  const apiServer = new ApiServerBackend({
+    ...{ upstream, pendingWrites, replies },
+    streamingLists: new StreamingLists(upstream, stored, clusterCheck),
+    noteStanding: callerStanding(tokens, rights, invalidation),
+    forwardList: listForwarder(views, lists, quotas.turns),
+    forwardWatch: watchForwarder({ upstream, views, lists, availability, refills, clusterCheck }),
+    relayWatch: watchRelay({ upstream, views, replies, refills }),
+    forwardObject: objectForwarder({
+      ...{ views, replies, refills, log, issued },
+      late: lists.late,
+      issuedTo: hub.issuedTo,
+      roomOnDisk: (holder) => store.room(holder),
+    }),
+    serverIsBehind: () => clusterCheck.scheduleCheck(),
+  });
+  const kubeletReviews = new KubeletReviewBackend(store, tokens, availability);
+  const leases = new LeaseBackend({ leases: hub.leases, tokens, rights, upstream, availability, log });
   const live = [
     new SharedFeedBackend({
       ...{ feeds, views: viewLookups, availability, feedAccess, clusterCheck, online },
@@ -51,21 +70,7 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
       reviewIntervalMs: options.reviewInterval,
     }),
     stored,
-    new ApiServerBackend({
-      ...{ upstream, pendingWrites, replies },
-      streamingLists: new StreamingLists(upstream, stored, clusterCheck),
-      noteStanding: callerStanding(tokens, rights, invalidation),
-      forwardList: listForwarder(views, lists, quotas.turns),
-      forwardWatch: watchForwarder({ upstream, views, lists, availability, refills, clusterCheck }),
-      relayWatch: watchRelay({ upstream, views, replies, refills }),
-      forwardObject: objectForwarder({
-        ...{ views, replies, refills, log, issued },
-        late: lists.late,
-        issuedTo: hub.issuedTo,
-        roomOnDisk: (holder) => store.room(holder),
-      }),
-      serverIsBehind: () => clusterCheck.scheduleCheck(),
-    }),
+    leases.recording(kubeletReviews.recording(apiServer)),
   ];
   const cacheBackend = new CacheBackend({
     ...{ views: viewLookups, replies: replyLookups, tokens, feedAccess, upstream },
@@ -77,8 +82,8 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   });
   const outboxBackend = new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights, filtering });
   const existing = new ExistingObjectBackend(replyLookups, tokens);
-  const fallback = [cacheBackend, existing, outboxBackend];
-  const requests = wireRequests(hub, { cache: cacheBackend, existing, outbox: outboxBackend }, pendingWrites);
+  const fallback = [leases, kubeletReviews, cacheBackend, existing, outboxBackend];
+  const requests = wireRequests(hub, { cache: cacheBackend, existing, leases, outbox: outboxBackend }, pendingWrites);
 
   const responder = new Responder(guard);
   const { watches } = responder;

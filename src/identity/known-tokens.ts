@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import { LRUCache } from 'lru-cache';
-import type { TokenVerdict } from '../kube/reviews.js';
+import type { ReviewStatus, TokenVerdict } from '../kube/reviews.js';
 import type { Store } from '../storage/store.js';
 import { Table } from '../storage/table.js';
 import type { BearerToken } from './bearer-token.js';
@@ -31,6 +31,8 @@ interface Row {
   used: number;
   /** A caller has made a request with it. */
   presented?: boolean;
+  /** Its TokenReview's answer, if kubelet has asked about this token or an earlier one of its pod. */
+  status?: ReviewStatus;
 }
 
 export interface KnownTokensOptions {
@@ -137,6 +139,16 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
     return review;
   }
 
+  /** kubelet has had a review made of a token that one of its own callers showed. */
+  reviewedForKubelet(token: BearerToken, verdict: TokenVerdict): void {
+    if (this.#learn(token, verdict, true)) this.presented(token);
+  }
+
+  /** What kubelet is told of a token offline. */
+  statusForKubelet(token: BearerToken): ReviewStatus | undefined {
+    return this.hasUser(token) && this.honours(token) ? this.#rows.get(token.hash)?.status : undefined;
+  }
+
   /** Whether the token is good offline. Nothing can renew it then, so it does not expire while its pod is here. */
   honours(token: BearerToken): boolean {
     if (this.options.podIsHere(token.podUid || (this.#rows.get(token.hash)?.holderUid ?? ''))) return true;
@@ -213,11 +225,23 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
 
   async #review(token: BearerToken): Promise<boolean> {
     const verdict = await this.options.review(token.text);
+    // The link may go between the renewal of a scraper's token and its first use.
+    const callsKubelet = [...(this.#byOwner.get(token.podUid) ?? [])].some((hash) => this.#rows.get(hash)?.status);
+    const accepted = this.#learn(token, verdict, callsKubelet);
+    if (!accepted) this.#failed.set(token.hash, true);
+    return accepted;
+  }
+
+  #learn(token: BearerToken, verdict: TokenVerdict, keepStatus: boolean): boolean {
     if (verdict.is === 'invalid') this.refused(token, verdict.date);
-    const row = verdict.is === 'user' ? this.#remember(token, userIdentity(verdict)) : undefined;
-    if (row) this.#reviewedMs.set(row, performance.now());
-    else this.#failed.set(token.hash, true);
-    return row !== undefined;
+    const row = verdict.is === 'user' && this.#remember(token, userIdentity(verdict));
+    if (!row) return false;
+    this.#reviewedMs.set(row, performance.now());
+    if (keepStatus && row.status?.base64 !== verdict.status.base64) {
+      row.status = verdict.status;
+      this.#rows.save(token.hash);
+    }
+    return true;
   }
 
   #remember(token: BearerToken, identity: string): Row | undefined {

@@ -45,5 +45,8 @@ export function alreadyExists({ group, resource }: GroupResource, name: string):
   return new Refusal(409, message, { name, group: group || undefined, kind: resource }, 'AlreadyExists');
 }
 
+export const outdated = (): Refusal =>
+  new Refusal(409, 'the object has been modified; please apply your changes to the latest version');
+
 /** For a collection of an API that the server does not have. */
 export const notServed = (): Refusal => new Refusal(404, 'the server could not find the requested resource');

@@ -1,7 +1,7 @@
 import type { Encoding } from '../kube/codec.js';
 import { plainVersion } from '../kube/resource-version.js';
 import type { Resource } from '../kube/scope.js';
-import { Refusal } from '../kube/status.js';
+import { outdated } from '../kube/status.js';
 import type { metadataOf } from './annotations.js';
 
 export const MERGE_PATCH = 'application/merge-patch+json';
@@ -46,10 +46,8 @@ export function requireCurrent(
   { uid, resourceVersion }: { readonly uid?: unknown; readonly resourceVersion?: unknown },
   held: ReturnType<typeof metadataOf>,
 ): void {
-  const outdated = resourceVersion && plainVersion(`${resourceVersion}`) !== plainVersion(held.get('resourceVersion'));
-  if (outdated || (uid && uid !== held.get('uid'))) {
-    throw new Refusal(409, 'the object has been modified; please apply your changes to the latest version');
-  }
+  const stale = resourceVersion && plainVersion(`${resourceVersion}`) !== plainVersion(held.get('resourceVersion'));
+  if (stale || (uid && uid !== held.get('uid'))) throw outdated();
 }
 
 /** How the writes to one kind of object are read, shown and delivered. */

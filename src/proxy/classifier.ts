@@ -15,6 +15,7 @@ import { sameResource } from '../kube/scope.js';
 import { Refusal } from '../kube/status.js';
 import { readTokenRequest } from '../kube/token-request.js';
 import { readsPodList } from '../node/pod-list.js';
+import { LEASES } from '../outbox/leases/lease.js';
 import type { Exchange } from './exchange.js';
 import { type Gathered, gather } from './gather.js';
 import { headersForUpstream, impersonationIn } from './headers.js';
@@ -61,7 +62,10 @@ export class Classifier {
     const own = await filtering.forRequest(request, `${identity} ${message.socket.remoteAddress}`);
     const filters = caller.kind === 'token' && identity ? pendingWrites.addTo(own, request, identity) : own;
     const token = isTokenRequest(request) ? readBody(message, body, readTokenRequest) : undefined;
-    const named = identity !== undefined && request.verb === 'create' && request.name === '';
+    const named =
+      request.verb === 'create' &&
+      request.name === '' &&
+      (identity !== undefined || sameResource(request.scope, LEASES));
     const creates = named ? readBody(message, body, (encoding, item) => codecs[encoding].meta(item).name) : undefined;
     return {
       request,

@@ -1,5 +1,6 @@
 import type { Bypass } from '../cache/admission.js';
 import type { Miss } from '../cache/lookup/lookup.js';
+import { NODE_ANNOTATION } from '../outbox/leases/lease.js';
 
 const OF_BYPASSES: Record<Bypass, string> = {
   impersonated: "tokens and the node's pod list are not cached for a caller that impersonates",
@@ -37,6 +38,9 @@ export const REASONS = {
   'no-right': 'the API server has not said that this caller may do this',
   'feed-not-live': 'the shared feed is not running',
   'maybe-sent': 'the write may or may not have been made',
+  'lease-not-local': `the Lease is not annotated ${NODE_ANNOTATION} with this node's name`,
+  'lease-held-elsewhere': "the Lease's holder has not renewed it through this hub, and may run on another node",
+  'lease-undelivered': 'the Lease was written offline, and has not been handed back yet',
   'outbox-refused': 'the outbox is full, or does not take this kind of change',
 } as const;
 

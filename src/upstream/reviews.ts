@@ -1,19 +1,13 @@
-import type { Access, TokenVerdict } from '../kube/reviews.js';
+import { type Access, type TokenVerdict, tokenVerdictIn } from '../kube/reviews.js';
 import { AS_NODE, type Principal, type Upstream } from './upstream.js';
-
-interface TokenReview {
-  status?: { authenticated?: boolean; user?: { username?: string; uid?: string; groups?: string[] } };
-}
 
 /** With no audiences given, only a token that is meant for the API server passes. */
 export async function reviewToken(upstream: Upstream, token: string): Promise<TokenVerdict> {
   const review = { apiVersion: 'authentication.k8s.io/v1', kind: 'TokenReview', spec: { token } };
   const url = `/apis/${review.apiVersion}/tokenreviews`;
-  const reply = await upstream.call<TokenReview>(AS_NODE, url, review).catch(() => undefined);
+  const reply = await upstream.call<object>(AS_NODE, url, review).catch(() => undefined);
   if (!reply?.body) return { is: 'unanswered' };
-  const { authenticated, user } = reply.body.status ?? {};
-  if (!authenticated || !user?.username) return { is: 'invalid', date: reply.date };
-  return { is: 'user', name: user.username, uid: user.uid ?? '', groups: user.groups ?? [] };
+  return tokenVerdictIn('json', Buffer.from(JSON.stringify(reply.body)), reply.date);
 }
 
 /** Asked with the caller's own credential. Undefined if the server did not say. */

@@ -112,12 +112,13 @@ export function callers(scenario: Scenario): void {
     for (const each of [canI('list', 'secrets'), canI('get', 'pods', sibling)]) await ok(each);
     expect((await client.get(`${base}/secrets`)).status).toBe(403);
     const reviewToken = () => world.node.post(TOKEN_REVIEWS, { spec: { token } });
-    await ok(reviewToken());
+    const { status: reviewed } = await ok(reviewToken());
     return async () => {
+      expect((await ok(reviewToken())).status).toEqual(reviewed);
       expect(await answers()).toEqual(live);
       await ok(canI('list', 'configmaps', sibling));
       const unanswered = [canI('get'), canI('list', 'secrets'), canI('list', 'configmaps', stranger), whoAmI(sibling)];
-      for (const reply of await Promise.all([...unanswered, reviewToken()])) expectUnavailable(reply);
+      for (const reply of await Promise.all(unanswered)) expectUnavailable(reply);
     };
   });
 

@@ -107,6 +107,11 @@ function map<T>(number: number, type: ValueType<T>): Field<ReadonlyMap<string, T
 export const stringMap = (number: number): Field<ReadonlyMap<string, string>> => map(number, STRING);
 export const bytesMap = (number: number): Field<ReadonlyMap<string, Buffer>> => map(number, BYTES);
 
+const UNREAD: ValueType<Buffer> = { ...BYTES, decode: (_encoding, raw) => raw, encode: (_encoding, raw) => raw };
+
+/** A map whose values are carried as they are encoded. */
+export const opaqueMap = (number: number): Field<ReadonlyMap<string, Buffer>> => map(number, UNREAD);
+
 /** The keys of a map whose values are not read, such as quantities. It cannot be written. */
 export const keys = (number: number): Field<readonly string[]> => ({
   ...map(number, BYTES),

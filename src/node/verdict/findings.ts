@@ -18,7 +18,7 @@ export const REASONS = {
   TaintNotTolerated: ['no', "a pod does not tolerate one of this Node's NoExecute taints"],
   RestartPolicyNever: ['no', 'a pod has restartPolicy: Never'],
   PodTerminating: ['no', 'a pod is terminating, and its replacement is not on this node yet'],
-  LeaderElection: ['no', 'a pod takes part in leader election, which needs the API server'],
+  LeaderElection: ['no', 'a pod elects a leader on a Lease that this node cannot hold offline'],
   IpamNeedsServer: ['no', 'pod addresses are allocated through the API server'],
   CniNotUsingHub: ['no', "a pod's network was set up by a CNI plugin that did not call the hub"],
   KubeletNotSeen: ['unknown', 'kubelet is not watching its pods through the hub yet'],

@@ -15,8 +15,8 @@ const REUSE_MS = 5000;
 // Of one caller and one reason.
 const MAX_SHOWN = 10;
 
-const OF_PURPOSES: Partial<Record<Purpose, Problem>> = {
-  election: ['LeaderElection', 'nobody can hold a Lease without the API server'],
+const OF_PURPOSES: Partial<Record<Purpose, readonly [Reason, why?: string]>> = {
+  election: ['LeaderElection'],
   ipam: ['IpamNeedsServer', 'no pod would get an address'],
   review: ['ReviewNeedsServer', 'the pod could not check who calls it'],
 };
@@ -147,10 +147,8 @@ function byCaller(rows: readonly Row[]): Rows[] {
 
 /** Whether a program survives a failed request cannot be seen from here, unless the request's purpose tells. */
 function problemOf(asked: Asked, failure: string): Problem {
-  const [reason, why] = OF_PURPOSES[purposeOf(requestOf(asked))] ?? [
-    isRead(asked) ? 'ReadNotCached' : 'WriteNeedsServer',
-    failure,
-  ];
+  const otherwise = isRead(asked) ? 'ReadNotCached' : 'WriteNeedsServer';
+  const [reason, why = failure] = OF_PURPOSES[purposeOf(requestOf(asked))] ?? [otherwise];
   return [reason, `${asked.method} ${asked.url} would fail: ${why}`];
 }
 

@@ -28,11 +28,12 @@ export class RequestRecorder {
   note(exchange: Exchange): (() => void) | undefined {
     const { caller, request, token, review, target } = exchange;
     if (caller.kind !== 'token' || !caller.token.account || purposeOf(request) === 'event') return undefined;
-    const ensures = purposeOf(request) === 'default' ? exchange.creates : undefined;
+    const election = purposeOf(request) === 'election';
+    const ensures = election || purposeOf(request) === 'default' ? exchange.creates : undefined;
     const asked = { ...replayable(request), ensures, token: token && { ...token, token: '' }, review, target };
     const forOutbox = this.options.pendingWrites.writeOf(request) !== undefined;
     // Other writes fail whatever they name, and many name a new object each time.
-    const byName = request.method === 'GET' || token || review || forOutbox || ensures;
+    const byName = request.method === 'GET' || token || review || forOutbox || ensures || election;
     const id =
       byName || !('name' in request) ? shortId(asked) : shortId(request.verb, request.scope, request.subresource);
     const add = (asker: Asker): void => {

@@ -12,14 +12,17 @@ import { needsOfPod } from '../../node/needs.js';
 import type { Answer, Declined } from '../answer.js';
 import type { CacheBackend } from '../backends/cache.js';
 import type { ExistingObjectBackend } from '../backends/existing-object.js';
+import type { LeaseBackend } from '../backends/leases.js';
 import type { OutboxBackend } from '../backends/outbox.js';
 import { REASONS } from '../reasons.js';
+import { purposeOf } from './purpose.js';
 import type { Asked, Asker } from './request-record.js';
 
 export interface RequestReplayOptions {
   readonly tokens: KnownTokens;
   readonly cache: CacheBackend;
   readonly existing: ExistingObjectBackend;
+  readonly leases: LeaseBackend;
   readonly outbox: OutboxBackend;
 }
 
@@ -67,11 +70,15 @@ export class RequestReplay {
   }
 
   async replay(caller: string | undefined, asked: Asked, token?: BearerToken): Promise<Replayed> {
-    const { cache, existing, outbox } = this.options;
+    const { cache, existing, leases, outbox } = this.options;
     if (asked.declined) return failed({ declined: asked.declined });
     if (!caller) return { failure: 'the hub would not know its token, or that has expired' };
     const identity = actingAs(caller, asked.target);
     const request = requestOf(asked);
+    if (purposeOf(request) === 'election') {
+      const objection = leases.objection(identity, request, asked.ensures);
+      return objection ? failed(objection) : {};
+    }
     if (isRead(asked)) {
       const answer = await cache.check(identity, {
         request,

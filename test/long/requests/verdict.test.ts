@@ -92,7 +92,7 @@ test('the requests that it names are the ones that fail after an offline reboot'
   // A later body that the outbox does take must not hide the one that it does not.
   await app.patch('/api/v1/nodes/n1', annotate, STRATEGIC);
   const named = [
-    `LeaderElection default/leader: GET ${LEASE} would fail: nobody can hold a Lease without the API server`,
+    `LeaderElection default/leader: GET ${LEASE} would fail: the Lease is not annotated holdfast/belongs-to-node with this node's name (lease-not-local)`,
     `ReadNotCached default/app: GET ${IN_DEFAULT}/configmaps would fail: a request with a parameter`,
     `ReadNotCached default/app: GET ${IN_DEFAULT}/secrets/password would fail: its cache holds no complete answer`,
     'ReadNotCached default/app: GET /readyz would fail',
