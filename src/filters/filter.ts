@@ -2,10 +2,18 @@ import type { Encoding } from '../kube/codec.js';
 import type { NodeAddress } from '../kube/document/node-addresses.js';
 import type { PodAddress } from '../kube/pod.js';
 import type { ServerVersion } from '../kube/server-version.js';
+import type { Member } from './service-members.js';
 
 export const TOPOLOGY_ANNOTATION = 'openyurt.io/topologyKeys';
 export const PROXY_NAME_LABEL = 'service.kubernetes.io/service-proxy-name';
 export const POOL_LABEL = 'apps.openyurt.io/nodepool';
+
+export interface LocalMembers {
+  /** The pods on this node that each Service selects, by its "namespace/name". */
+  readonly byService: ReadonlyMap<string, readonly Member[]>;
+  /** This node's. */
+  readonly zone: string | undefined;
+}
 
 /** Everything that filters know besides the object. Immutable: every change makes a new one. */
 export interface FilterInputs {
@@ -24,12 +32,14 @@ export interface FilterInputs {
   readonly topology: ReadonlyMap<string, string> | undefined;
   /** What kubelet has tried to report during this outage, by pod uid. Empty while online. */
   readonly localPods: ReadonlyMap<string, PodAddress>;
-  /** The same for the node's own addresses, if they are not the cached Node's. */
+  /** Known only while there are `localPods`. */
+  readonly localMembers: LocalMembers | undefined;
+  /** What kubelet has tried to report as the node's own addresses, if they are not the cached Node's. */
   readonly nodeAddresses: readonly NodeAddress[] | undefined;
 }
 
 /** The inputs that take work to obtain, which is spared when no enabled filter uses them. */
-export type FedInput = 'topology' | 'pool' | 'poolMembers' | 'localPods' | 'nodeAddresses';
+export type FedInput = 'topology' | 'pool' | 'poolMembers' | 'localPods' | 'localMembers' | 'nodeAddresses';
 
 export interface FilterTarget {
   /** The User-Agent, in lower case and cut at the first slash. */

@@ -2,17 +2,17 @@ import { isIP } from 'node:net';
 import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
 import type { PodAddress } from '../kube/pod.js';
+import { addToEndpoints, addToSlice, wantedEndpoints } from './added-endpoints.js';
 import { type Filter, type Resource, type Rule, SUPPORTED_SERVERS } from './filter.js';
 import {
-  ENDPOINT_TOPOLOGY,
   ENDPOINTS,
   type ENDPOINTS_ADDRESS,
   ENDPOINTS_OBJECT,
   type ENDPOINTS_SUBSET,
-  HINT,
   SLICE,
   SLICE_ENDPOINT,
   SLICES,
+  withHints,
 } from './resources.js';
 
 type Pods = ReadonlyMap<string, PodAddress>;
@@ -22,18 +22,6 @@ type Subset = Document<typeof ENDPOINTS_SUBSET>;
 /** The pod's address in the family of `old`, if it has one. */
 function successor(old: string, pod: PodAddress): string | undefined {
   return pod.ips.find((ip) => isIP(ip) === isIP(old));
-}
-
-/**
- * The control plane gives hints only to ready endpoints, and kube-proxy ignores all of a Service's hints if one ready
- * endpoint has none. For the same reason these do nothing where a Service's other endpoints have none.
- */
-function withHints({ encoding, bytes }: Endpoint): Endpoint {
-  const endpoint = new Document(ENDPOINT_TOPOLOGY, encoding, bytes);
-  const hint = (name: string) => (name ? [new Document(HINT, encoding).with({ name })] : undefined);
-  const own = { forZones: hint(endpoint.get('zone')), forNodes: hint(endpoint.get('nodeName')) };
-  const hinted = endpoint.has('hints') ? endpoint : endpoint.update('hints', (hints) => hints.with(own));
-  return new Document(SLICE_ENDPOINT, encoding, hinted.bytes);
 }
 
 function correctEndpoint(endpoint: Endpoint, pods: Pods, version: string): Endpoint {
@@ -55,7 +43,9 @@ function correctEndpoint(endpoint: Endpoint, pods: Pods, version: string): Endpo
   if (conditions.has('serving')) conditions = conditions.with({ serving });
   const corrected = endpoint.with({ addresses: [ip ?? old], conditions });
   const madeReady = conditions.get('ready') && !endpoint.get('conditions').get('ready');
-  return madeReady && version === 'v1' ? withHints(corrected) : corrected;
+  return madeReady && version === 'v1'
+    ? new Document(SLICE_ENDPOINT, corrected.encoding, withHints(corrected))
+    : corrected;
 }
 
 function correctSlice(encoding: Encoding, item: Buffer, pods: Pods, version: string): Buffer {
@@ -85,23 +75,27 @@ function correctEndpoints(encoding: Encoding, item: Buffer, pods: Pods): Buffer 
   return endpoints.update('subsets', (subsets) => subsets.map((each) => correctSubset(each, pods))).bytes;
 }
 
-const rule = (resource: Resource, correct: typeof correctSlice): Rule => ({
+const rule = (resource: Resource, correct: typeof correctSlice, add: typeof addToSlice): Rule => ({
   ...resource,
-  plan({ localPods }, { version }) {
+  plan(inputs, { version }) {
+    const { localPods } = inputs;
     if (localPods.size === 0) return undefined;
+    const wanted = wantedEndpoints(inputs);
+    const addresses = [...localPods].map(([uid, { ips, ready }]) => `${uid} ${ips.join()} ${ready}`);
+    const members = [...wanted.byService].map((entry) => JSON.stringify([entry, wanted.nodeName, wanted.zone]));
     return {
-      settings: [...localPods].map(([uid, { ips, ready }]) => `${uid} ${ips.join()} ${ready}`).sort(),
-      edit: (encoding, item) => correct(encoding, item, localPods, version),
+      settings: [...addresses, ...members].sort(),
+      edit: (encoding, item) => add(encoding, correct(encoding, item, localPods, version), wanted, version),
     };
   },
 });
 
-/** Only the cloud writes endpoints, so after an offline reboot they hold the addresses that pods had before it. */
+/** Only the cloud writes endpoints, so offline they have pods' old addresses, and lack the pods that had none. */
 export const localEndpoints: Filter = {
   name: 'localendpoints',
   clients: ['*'],
   servers: SUPPORTED_SERVERS,
-  needs: ['localPods'],
+  needs: ['localPods', 'localMembers'],
   corrects: true,
-  rules: [rule(SLICES, correctSlice), rule(ENDPOINTS, correctEndpoints)],
+  rules: [rule(SLICES, correctSlice, addToSlice), rule(ENDPOINTS, correctEndpoints, addToEndpoints)],
 };

@@ -1,4 +1,5 @@
-import type { Document } from '../kube/document/document.js';
+import type { Encoding } from '../kube/codec.js';
+import { Document } from '../kube/document/document.js';
 import { bool, bytesMap, int, message, metadata, repeated, string, stringMap } from '../kube/document/fields.js';
 import type { Resource } from './filter.js';
 
@@ -49,7 +50,10 @@ export const ENDPOINTS_SUBSET = {
 };
 export const ENDPOINTS_OBJECT = { metadata, subsets: repeated(message(2, ENDPOINTS_SUBSET)) };
 
-export const HINT = { name: string(1) };
+export const HOSTNAME_LABEL = 'kubernetes.io/hostname';
+export const SERVICE_NAME_LABEL = 'kubernetes.io/service-name';
+
+const HINT = { name: string(1) };
 
 export const SLICES: Resource = { group: 'discovery.k8s.io', versions: ['v1beta1', 'v1'], resource: 'endpointslices' };
 /** The two versions agree on these numbers. They differ from 7 on: `hints` in v1beta1, `zone` in v1. */
@@ -63,7 +67,7 @@ export const SLICE_ENDPOINT = {
   nodeName: string(6),
 };
 /** Only in v1. */
-export const ENDPOINT_TOPOLOGY = {
+const ENDPOINT_TOPOLOGY = {
   nodeName: string(6),
   zone: string(7),
   hints: message(8, {
@@ -77,3 +81,15 @@ export const SLICE = {
   ports: repeated(message(3, PORT)),
   addressType: string(4),
 };
+
+/**
+ * A v1 endpoint with hints for its own node and zone, unless it has some. The control plane gives hints only to ready
+ * endpoints, and kube-proxy ignores all of a Service's hints if one ready endpoint has none. For the same reason these
+ * do nothing where a Service's other endpoints have none.
+ */
+export function withHints({ encoding, bytes }: { encoding: Encoding; bytes: Buffer }): Buffer {
+  const endpoint = new Document(ENDPOINT_TOPOLOGY, encoding, bytes);
+  const hint = (name: string) => (name ? [new Document(HINT, encoding).with({ name })] : undefined);
+  const own = { forZones: hint(endpoint.get('zone')), forNodes: hint(endpoint.get('nodeName')) };
+  return endpoint.has('hints') ? bytes : endpoint.update('hints', (hints) => hints.with(own)).bytes;
+}

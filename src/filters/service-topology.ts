@@ -1,15 +1,20 @@
 import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
 import { type Filter, type FilterInputs, type Impairment, type Plan, POOL_LABEL, SUPPORTED_SERVERS } from './filter.js';
-import { ENDPOINTS, ENDPOINTS_OBJECT, SLICE, type SLICE_ENDPOINT, SLICES } from './resources.js';
-
-const HOSTNAME = 'kubernetes.io/hostname';
-const SERVICE_NAME_LABEL = 'kubernetes.io/service-name';
+import {
+  ENDPOINTS,
+  ENDPOINTS_OBJECT,
+  HOSTNAME_LABEL,
+  SERVICE_NAME_LABEL,
+  SLICE,
+  type SLICE_ENDPOINT,
+  SLICES,
+} from './resources.js';
 
 type Scope = 'node' | 'pool';
 
 const SCOPES = new Map<string, Scope>([
-  [HOSTNAME, 'node'],
+  [HOSTNAME_LABEL, 'node'],
   ['openyurt.io/nodepool', 'pool'],
   ['kubernetes.io/zone', 'pool'],
 ]);
@@ -21,7 +26,7 @@ function nodeOf(endpoint: Document<typeof SLICE_ENDPOINT>): string {
   // Before 1.21 the controller gives only the node's hostname label.
   return (
     endpoint.get('nodeName') ||
-    (endpoint.get('topology').get(HOSTNAME) ?? endpoint.get('deprecatedTopology').get(HOSTNAME) ?? '')
+    (endpoint.get('topology').get(HOSTNAME_LABEL) ?? endpoint.get('deprecatedTopology').get(HOSTNAME_LABEL) ?? '')
   );
 }
 

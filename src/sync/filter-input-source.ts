@@ -7,14 +7,20 @@ import { readAnnotations, readLabels } from '../kube/codecs.js';
 import type { PodAddress } from '../kube/pod.js';
 import { addressAfterPatch } from '../kube/pod-status-patch.js';
 import { namedIn, parseScope, type Scope, scopeText, wholeResource } from '../kube/scope.js';
+import type { KubeletReplay } from '../node/kubelet-replay.js';
+import { OWN_NODE } from '../node/needs.js';
 import type { NodePods } from '../node/node-pods.js';
 import type { Upstream } from '../upstream/upstream.js';
 import type { ClusterCheck } from './cluster-check.js';
 import { type FeedValues, followValues } from './feeds/feed-values.js';
 import type { Feeds } from './feeds/feeds.js';
+import { MemberSource } from './member-source.js';
 import type { ReportedAddresses } from './reported-addresses.js';
 
 const SERVICES = wholeResource({ group: '', version: 'v1', resource: 'services' });
+// As protobuf, so that kubelet and kube-proxy share this feed.
+const SERVICE_FORM = { encoding: 'protobuf', form: 'full' } as const;
+const ZONE_LABEL = 'topology.kubernetes.io/zone';
 const NODES = wholeResource({ group: '', version: 'v1', resource: 'nodes' });
 
 export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
@@ -27,6 +33,7 @@ export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
   readonly addresses: ReportedAddresses;
   /** How long corrected endpoints outlast the outage. */
   readonly handoverMs: number;
+  replayAs(identity: string): KubeletReplay;
   /** Known only once the hub listens. */
   hub(): Pick<FilterInputs, 'podAddress' | 'hubCa' | 'operatorCertificate'>;
 }
@@ -39,6 +46,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
   #ownPool: FeedValues<string> | undefined;
   #members: { readonly pool: string; readonly nodes: FeedValues<true> | undefined } | undefined;
   #localPods: ReadonlyMap<string, PodAddress> = new Map();
+  #localMembers: MemberSource | undefined;
   #handover: NodeJS.Timeout | undefined;
 
   constructor(private readonly options: FilterInputOptions) {
@@ -64,10 +72,11 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     this.#identity = identity;
     for (const values of [this.#topology, this.#ownPool, this.#members?.nodes]) values?.discard();
     this.#members = undefined;
-    // As protobuf, so that kubelet and kube-proxy share this feed.
-    const services = { scope: SERVICES, representation: { encoding: 'protobuf', form: 'full' } } as const;
+    const services = { scope: SERVICES, representation: SERVICE_FORM };
     const topologyOf = (item: Buffer): string | undefined => readAnnotations('protobuf', item).get(TOPOLOGY_ANNOTATION);
-    this.#topology = filters.needs('topology') ? followValues(feeds, services, topologyOf, this.update) : undefined;
+    // Selectors are read only in an outage, but from the view that this feed keeps on disk.
+    const followed = filters.needs('topology') || filters.needs('localMembers');
+    this.#topology = followed ? followValues(feeds, services, topologyOf, this.update) : undefined;
     const name = filters.needs('pool') && !pool && node.name;
     const poolOf = (item: Buffer): string | undefined => readLabels('json', item).get(POOL_LABEL);
     this.#ownPool = name ? this.#followNodes(namedIn(NODES, name), poolOf) : undefined;
@@ -126,6 +135,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
       poolMembers: members ? new Set(Array.from(members.keys(), (key) => key.slice(1))) : former,
       topology: this.#topology?.values,
       localPods: this.#localPods,
+      localMembers: this.#localMembers?.current,
       nodeAddresses: this.options.addresses.current,
     };
   }
@@ -138,6 +148,24 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
 
   #setLocalPods(pods: ReadonlyMap<string, PodAddress>): void {
     this.#localPods = pods;
+    this.#followMembers();
     this.update();
+  }
+
+  #followMembers(): void {
+    const { filters, pods, feeds } = this.options;
+    const view = this.#localPods.size > 0 && filters.needs('localMembers') ? pods.view : undefined;
+    if (view === this.#localMembers?.pods) return;
+    this.#localMembers?.close();
+    const services = view && feeds.find(SERVICES, SERVICE_FORM)?.view;
+    const zone = (): Promise<string | undefined> => this.#zone().catch(() => undefined);
+    this.#localMembers = view && services && new MemberSource(view, services, zone(), this.update);
+  }
+
+  async #zone(): Promise<string | undefined> {
+    const { node, replayAs } = this.options;
+    if (!node.identity || !node.name) return undefined;
+    const lookup = await replayAs(node.identity).get(OWN_NODE.resource, { name: node.name });
+    return 'found' in lookup ? readLabels(lookup.found.encoding, lookup.found.item).get(ZONE_LABEL) : undefined;
   }
 }

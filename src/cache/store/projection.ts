@@ -92,7 +92,7 @@ export class Projection<T> {
         continue;
       }
       this.#values = values;
-      this.onChange();
+      if (!this.#closed) this.onChange();
     }
   }
 }
