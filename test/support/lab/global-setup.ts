@@ -4,7 +4,7 @@ import { script } from './layout.js';
 import { SYSTEM_PATH } from './machine.js';
 
 const CLOUD = ['kube-apiserver', 'etcd', 'kubectl', 'kube-controller-manager'] as const;
-const EDGE = ['kubelet', 'kube-proxy', 'coredns'] as const;
+const EDGE = ['kubelet', 'kube-proxy', 'coredns', 'kube-scheduler', 'prometheus'] as const;
 const FLANNEL = ['flanneld', 'flannel-install-conf', 'flannel-cni', 'kube-flannel.yml'] as const;
 
 /** The node tier gets its programs first, so that no download or build counts against a test's time limit. */
