@@ -170,13 +170,23 @@ function ofCache({ cache }: Status) {
   ];
 }
 
-function ofOutbox({ outbox: { pending, delivered, refused } }: Status) {
+function ofOutbox({ outbox: { pending, delivered, refused }, events }: Status) {
   return [
     gauge('holdfast_outbox_pending_writes', 'Writes that were accepted offline and wait to be delivered.', pending),
     counter('holdfast_outbox_writes_total', 'Writes that have left the outbox.', [
       sample(delivered, { result: 'delivered' }),
       sample(refused, { result: 'refused' }),
     ]),
+    gauge(
+      'holdfast_outbox_pending_events',
+      'Events that were written offline and wait to be delivered.',
+      events.pending,
+    ),
+    counter(
+      'holdfast_outbox_events_total',
+      'Events that were written offline and have been delivered, or dropped for this reason.',
+      Object.entries(events.fates).map(([result, count]) => sample(count, { result })),
+    ),
   ];
 }
 

@@ -10,6 +10,7 @@ import type { NodePods } from '../node/node-pods.js';
 import type { PodGuard } from '../node/pod-guard.js';
 import type { Certificate } from '../node/verdict/boot-check.js';
 import type { Verdict } from '../node/verdict/findings.js';
+import type { EventCourier } from '../outbox/events/courier.js';
 import type { Outbox } from '../outbox/outbox.js';
 import type { Store } from '../storage/store.js';
 import type { Feeds } from '../sync/feeds/feeds.js';
@@ -25,6 +26,7 @@ export interface StatusSources {
   readonly feeds: Pick<Feeds, 'all'>;
   readonly outbox: Pick<Outbox, 'report'>;
   readonly renewal: Pick<Renewal, 'report'>;
+  readonly events: Pick<EventCourier, 'report'>;
   readonly cache: {
     readonly store: Pick<Store, 'problem' | 'damage' | 'space'>;
     readonly views: Pick<Views, 'all'>;
@@ -86,6 +88,7 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
       ...state,
     })),
     outbox: hub.outbox.report(),
+    events: hub.events.report(),
     filters: hub.filters(),
   };
 }

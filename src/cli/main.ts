@@ -7,6 +7,7 @@ import { addCloudCommand } from './cloud.js';
 import { addFleetCommand } from './fleet.js';
 import { addJoinCommands } from './join.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
+import { addOutagesCommand } from './outages/command.js';
 import { addServeCommand } from './serve.js';
 import { addStatusCommand } from './status.js';
 
@@ -28,6 +29,7 @@ addServeCommand(program);
 addKubeconfigCommand(program);
 addStatusCommand(program);
 addJoinCommands(program);
+addOutagesCommand(program);
 addCacheCommand(program);
 addCloudCommand(program);
 addFleetCommand(program);

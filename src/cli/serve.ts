@@ -69,6 +69,7 @@ const serveFlags = (): Option[] => [
     resources,
     'nodes,pods,ciliumnodes.cilium.io',
   ),
+  flag('--event-interval <time>', 'the mean gap between two Events that are delivered after an outage', duration, '5s'),
   flag('--cache-size <size>', 'the size of objects above which some are evicted', size, '1Gi'),
   flag('--pod-memory <size>', 'the memory that all callers but the node may take between them', podMemory, '64Mi'),
   keyFileFlag(),

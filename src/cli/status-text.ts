@@ -55,7 +55,7 @@ function advice({ servers, tunnels }: Status): Rows {
 }
 
 function summary(status: Status): Rows {
-  const { version, serverVersion, cache, certificates, rejoin, feeds, outbox } = status;
+  const { version, serverVersion, cache, certificates, rejoin, feeds, outbox, events } = status;
   const { confirmedAtMs, damage } = cache;
   const held = `${counted(cache.views, 'list')} and ${counted(cache.entries, 'single reply', 'single replies')}`;
   const rows = [
@@ -79,7 +79,15 @@ function summary(status: Status): Rows {
   if (rejoin) rows.push(['Rejoin:', rejoinText(rejoin)]);
   const oldest = outbox.oldestMs === undefined ? '' : `, the oldest for ${ageOf(outbox.oldestMs)}`;
   const done = `${outbox.delivered} delivered, ${outbox.refused} refused${outbox.problem ? `; ${outbox.problem}` : ''}`;
-  return [...rows, ['Outbox:', `${counted(outbox.pending, 'write')} waiting${oldest}; ${done}`]];
+  rows.push(['Outbox:', `${counted(outbox.pending, 'write')} waiting${oldest}; ${done}`]);
+  // A hub of an older release does not say.
+  if (events) rows.push(['Events:', eventsText(events)]);
+  return rows;
+}
+
+function eventsText({ pending, fates: { delivered, ...drops }, problem }: Status['events']): string {
+  const dropped = Object.values(drops).reduce((sum, count) => sum + count, 0);
+  return `${pending} waiting; ${delivered} delivered, ${dropped} dropped${problem ? `; ${problem}` : ''}`;
 }
 
 function rejoinText({ untilMs, renewsAtMs }: NonNullable<Status['rejoin']>): string {

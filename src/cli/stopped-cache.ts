@@ -3,6 +3,7 @@ import { inspectCache, refuseLoss, WAITING_WRITES } from '../admin/cache-command
 import { InputError } from '../base/input-error.js';
 import { openLog } from '../base/open-log.js';
 import { wireCache } from '../hub/wire-cache.js';
+import { EVENT_ROWS } from '../outbox/events/event-log.js';
 import { ROWS as OUTBOX_ROWS } from '../outbox/outbox.js';
 import { Database } from '../storage/database.js';
 import { eraseStore, formatFile, type StoreLocation, storeDirectory } from '../storage/format.js';
@@ -39,8 +40,10 @@ async function purge(location: StoreLocation, query: URLSearchParams): Promise<o
     if (error.code === 'LOCKED') throw error;
   });
   try {
-    const waiting = await lock?.page(OUTBOX_ROWS, OUTBOX_ROWS, false).catch(() => []);
-    if (waiting?.length) refuseLoss(WAITING_WRITES, query);
+    for (const prefix of [OUTBOX_ROWS, EVENT_ROWS]) {
+      const waiting = await lock?.page(prefix, prefix, false).catch(() => []);
+      if (waiting?.length) refuseLoss(WAITING_WRITES, query);
+    }
     await eraseStore(location).catch((error) => Promise.reject(StoreError.from(error)));
   } finally {
     await lock?.close();

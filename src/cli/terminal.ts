@@ -1,15 +1,11 @@
 import type { Option } from 'commander';
+import { span } from '../base/words.js';
 import { flag } from './flags.js';
+
+export { counted, span, timeText } from '../base/words.js';
 
 // Control and formatting characters, by which a name could move the cursor, reorder a line or start another.
 const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
-const AGE_UNITS = [
-  ['y', 365.25 * 86_400],
-  ['d', 86_400],
-  ['h', 3600],
-  ['m', 60],
-  ['s', 1],
-] as const;
 const SIZE_UNITS = [
   ['GiB', 2 ** 30],
   ['MiB', 2 ** 20],
@@ -40,22 +36,12 @@ export function table(rows: readonly (readonly string[])[]): string {
   return cells.map((row) => `${line(row).trimEnd()}\n`).join('');
 }
 
-export function span(ms: number): string {
-  const seconds = Math.max(0, ms / 1000);
-  const [unit, length] = AGE_UNITS.find(([, each]) => seconds >= 2 * each) ?? ['s', 1];
-  return `${Math.floor(seconds / length)}${unit}`;
-}
-
-export const timeText = (atMs: number): string => new Date(atMs).toISOString().replace(/\.\d+/, '');
-
 export const ageOf = (atMs: number): string => span(Date.now() - atMs);
 
 export function bytesText(bytes: number): string {
   const [unit, length] = SIZE_UNITS.find(([, each]) => bytes >= each) ?? ['B', 1];
   return `${Number((bytes / length).toFixed(1))} ${unit}`;
 }
-
-export const counted = (count: number, one: string, many = `${one}s`): string => `${count} ${count === 1 ? one : many}`;
 
 /** A reader that has seen enough, such as `head`, is no error. */
 export function print(output: string | Buffer): void {

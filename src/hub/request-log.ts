@@ -1,7 +1,7 @@
 import { LRUCache } from 'lru-cache';
 import type { Logger } from 'pino';
 import { resourceName } from '../kube/scope.js';
-import type { Outcome } from '../proxy/pipeline.js';
+import { type Outcome, wasUnanswered } from '../proxy/pipeline.js';
 
 // Offline, a client may retry ten times a second, so each kind of refusal is logged once in this time.
 const REPEAT_AFTER_MS = 10 * 60_000;
@@ -11,9 +11,10 @@ const MAX_KINDS = 256;
 export function requestLog(log: Logger): (outcome: Outcome) => void {
   const logged = new LRUCache<string, true>({ max: MAX_KINDS, ttl: REPEAT_AFTER_MS });
   const debug = log.isLevelEnabled('debug');
-  return ({ request, elapsedMs, declines, podList: _, ...outcome }) => {
-    const unanswered = outcome.status === 503 && outcome.source === 'hub' && declines.length > 0;
+  return (ended) => {
+    const unanswered = wasUnanswered(ended);
     if (!debug && !unanswered) return;
+    const { request, elapsedMs, declines, podList: _, ...outcome } = ended;
     // The URL is left out, because its query may hold a command line or a token.
     const about = 'scope' in request && { resource: resourceName(request.scope), namespace: request.scope.namespace };
     const asked = { verb: request.verb, ...about, client: request.client };

@@ -132,8 +132,8 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
 
 /** Watches end cleanly, so that their clients resume at the next hub without listing. */
 async function stop(
-  { feeds, upstream, cache }: WiredHub,
-  { pipeline, watches }: WiredProxy,
+  { feeds, upstream, cache, events }: WiredHub,
+  { pipeline, watches, outages }: WiredProxy,
   listener: Listener,
   log: Logger,
 ): Promise<void> {
@@ -148,6 +148,8 @@ async function stop(
   feeds.stop();
   upstream.stop();
   cache.upkeep.stop();
+  events.save();
+  outages.history.save();
   await within(FLUSH_TIMEOUT_MS, Promise.resolve(cache.lists.late.settled(() => true)));
   await within(CLOSE_TIMEOUT_MS, cache.store.close());
 }

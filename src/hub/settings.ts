@@ -24,6 +24,7 @@ export interface ServeOptions {
   readonly tunnelServer?: Address[];
   readonly kubeletAddress: Address;
   readonly outboxResources: string[];
+  readonly eventInterval: number;
   readonly cacheSize: number;
   readonly podMemory: number;
   readonly encryptionKeyFile?: string;

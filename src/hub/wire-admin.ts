@@ -72,6 +72,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
     renewal: running.renewal,
     kubeletNeedsCertificate: () => presence.needsCertificate,
     cache: { store, views, entries, availability, pods, guard, eviction },
+    events: proxy.outages.courier,
     otherProblems: () => [...keyProblems(), running.listenerProblem(), running.loginProblem()],
     serverVersion: () => clusterCheck.facts?.gitVersion,
     filters: () => filters.report(filterInputs.current),
@@ -80,6 +81,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
     ...{ check, log, rootDir: options.rootDir },
     status: (verdict) => statusOf(sources, verdict),
     traffic: () => ({ tally, servers: upstream.servers, openRequests: pipeline.open, openWatches: watches.size }),
+    outages: () => proxy.outages.history.reports,
     async cacheCommand(command, query) {
       const { inspectCache, purge } = await import('../admin/cache-commands.js');
       if (command === 'purge') return purge({ store, availability, upstream, outbox, log }, query);

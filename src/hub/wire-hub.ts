@@ -110,10 +110,15 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
   clusterCheck.on('restored', cache.etcdRestored);
   const feeds = new Feeds(views, authenticator, { upstream, lists, availability, clusterCheck, log });
   const refills = new ViewRefills(upstream, lists, availability, log);
+  const offer = (token: BearerToken): void => {
+    const [identity, authorization] = [tokens.identityOf(token), `Bearer ${token.text}`];
+    outbox.offer(identity, authorization);
+    events.offer({ identity, podUid: token.podUid }, authorization);
+  };
   /** A pod's new token is reviewed at once, and may deliver the writes that its last one could not. */
   const issued = async (text: string): Promise<void> => {
     const token = new BearerToken(text);
-    if (await tokens.review(token)) outbox.offer(tokens.identityOf(token), `Bearer ${text}`);
+    if (await tokens.review(token)) offer(token);
   };
   /** A token whose review fails would find no cache offline, so it must not replace one that would. */
   const issuedTo = async (holderUid: string, text: string): Promise<boolean> => {
@@ -121,7 +126,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     if (!pods.has(holderUid)) return true;
     if (!(await tokens.confirm(token))) return !tokens.hasHolder(holderUid);
     tokens.heldBy(token, holderUid);
-    outbox.offer(tokens.identityOf(token), `Bearer ${text}`);
+    offer(token);
     return true;
   };
   const node = authenticator;
@@ -162,6 +167,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     },
   });
   clusterCheck.on('clusterChanged', () => leases.forgetAll());
+  clusterCheck.on('clusterChanged', () => events.abandon('other-cluster'));
   const ownName = new OwnName({
     upstream,
     file: join(rootDir, 'user'),
@@ -192,6 +198,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     leases,
     leaseDelivery,
     events,
+    sameCluster,
     filters,
     filterInputs,
     addresses,

@@ -29,6 +29,7 @@ import { CatchUp } from '../sync/catch-up.js';
 import { reviewAccess } from '../upstream/reviews.js';
 import type { ServeOptions } from './settings.js';
 import type { WiredHub } from './wire-hub.js';
+import { wireOutages } from './wire-outages.js';
 import { wireRequests } from './wire-requests.js';
 
 /** Makes the pipeline, and gives each backend the parts that it uses. A new backend is added to one of the two lists. */
@@ -40,6 +41,8 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   const feedAccess = new FeedAccess(tokens, rights, (caller, access) => reviewAccess(upstream, caller, access));
   const filtering = new Filtering(hub.filters, filterInputs, store);
   const pendingWrites = new PendingWrites(outbox, authenticator, hub.cache.pods, rights, upstream, log);
+  const outages = wireOutages(options, hub, log);
+  const noteStanding = callerStanding(tokens, rights, invalidation);
 
   const stored = new StoredViewBackend(
     views,
@@ -49,7 +52,10 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   const apiServer = new ApiServerBackend({
     ...{ upstream, pendingWrites, replies },
     streamingLists: new StreamingLists(upstream, stored, clusterCheck),
-    noteStanding: callerStanding(tokens, rights, invalidation),
+    noteStanding(exchange, reply) {
+      noteStanding(exchange, reply);
+      outages.backend.answered(exchange, reply.status);
+    },
     forwardList: listForwarder(views, lists, quotas.turns),
     forwardWatch: watchForwarder({ upstream, views, lists, availability, refills, clusterCheck }),
     relayWatch: watchRelay({ upstream, views, replies, refills }),
@@ -82,7 +88,7 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   });
   const outboxBackend = new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights, filtering });
   const existing = new ExistingObjectBackend(replyLookups, tokens);
-  const fallback = [leases, kubeletReviews, cacheBackend, existing, outboxBackend];
+  const fallback = [outages.backend, leases, kubeletReviews, cacheBackend, existing, outboxBackend];
   const requests = wireRequests(hub, { cache: cacheBackend, existing, leases, outbox: outboxBackend }, pendingWrites);
 
   const responder = new Responder(guard);
@@ -107,7 +113,8 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
     notePodStatus: podStatus.note,
   });
   pipeline.on('answered', podStatus.answered);
-  return { pipeline, quotas, watches, requestCheck: requests.check };
+  pipeline.on('answered', outages.answered);
+  return { pipeline, quotas, watches, outages, requestCheck: requests.check };
 }
 
 export type WiredProxy = ReturnType<typeof wireProxy>;

@@ -1,5 +1,6 @@
 import type { Encoding } from './codec.js';
-import { Document, type Schema } from './document/document.js';
+import { asJson } from './document/as-json.js';
+import { Document } from './document/document.js';
 import { bool, int, message, repeated, string, time } from './document/fields.js';
 
 // Field numbers are those of k8s.io/api/core/v1/generated.proto.
@@ -111,18 +112,5 @@ export interface PodStatus {
 /** Of a pod in protobuf, it holds only the fields of `POD_STATUS`. */
 export function readPodStatus(encoding: Encoding, item: Buffer): PodStatus {
   const status = new Document({ status: message(3, POD_STATUS) }, encoding, item).get('status');
-  return encoding === 'json' ? JSON.parse(status.bytes.toString()) : asJson(status);
-}
-
-function asJson(document: Document<Schema>): Record<string, unknown> {
-  const json: Record<string, unknown> = {};
-  for (const name of document.names) {
-    const value = document.get(name);
-    if (value instanceof Document) {
-      if (document.has(name)) json[name] = asJson(value);
-    } else if (Array.isArray(value)) {
-      if (value.length > 0) json[name] = value.map(asJson);
-    } else if (value || ALWAYS_WRITTEN.includes(name)) json[name] = value;
-  }
-  return json;
+  return encoding === 'json' ? JSON.parse(status.bytes.toString()) : asJson(status, ALWAYS_WRITTEN);
 }

@@ -4,7 +4,7 @@ import { applyPatch } from '../kube/json/merge-patch.js';
 import { collect, MAX_ITEM_BYTES } from '../kube/limits.js';
 import { collectionUrl, wholeResource } from '../kube/scope.js';
 import { inflated } from '../upstream/body.js';
-import type { Upstream } from '../upstream/upstream.js';
+import type { Principal, Upstream } from '../upstream/upstream.js';
 import { kindOf } from './kinds.js';
 import type { Pending } from './log.js';
 
@@ -17,6 +17,20 @@ export interface Delivery {
   readonly url: string;
   readonly status: number;
   readonly body: Buffer;
+}
+
+interface Sent {
+  readonly method: string;
+  readonly url: string;
+  readonly contentType: string | undefined;
+  readonly body: Buffer | undefined;
+}
+
+/** One request on a writer's behalf. The reply is in JSON. */
+export async function sendWrite(upstream: Upstream, as: Principal, { contentType, ...sent }: Sent): Promise<Delivery> {
+  const headers = { accept: 'application/json', 'content-type': contentType };
+  const reply = await upstream.open(as, { ...sent, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  return { url: sent.url, status: reply.status, body: await collect(inflated(reply), MAX_ITEM_BYTES) };
 }
 
 export async function deliver(upstream: Upstream, pending: Pending): Promise<Delivery> {
@@ -32,11 +46,8 @@ async function attempt(upstream: Upstream, pending: Pending): Promise<Delivery> 
   const { namespace, name, subresource, authorization, uid } = pending;
   const url = `${collectionUrl({ ...wholeResource(pending), namespace })}/${name}`;
   const send = async (method: string, contentType?: string, body?: Buffer): Promise<Delivery> => {
-    const path = body && subresource ? `${url}/${subresource}` : url;
-    const headers = { accept: 'application/json', 'content-type': contentType };
-    const request = { method, url: path, headers, body, signal: AbortSignal.timeout(TIMEOUT_MS) };
-    const reply = await upstream.open({ lane: 'caller', authorization }, request);
-    return { url, status: reply.status, body: await collect(inflated(reply), MAX_ITEM_BYTES) };
+    const request = { method, url: body && subresource ? `${url}/${subresource}` : url, contentType, body };
+    return { ...(await sendWrite(upstream, { lane: 'caller', authorization }, request)), url };
   };
   // With the uid in the patch, the API server refuses to apply it to another object of the same name.
   const patch = new Document({ metadata }, 'json', Buffer.from(pending.patch)).update('metadata', (meta) =>

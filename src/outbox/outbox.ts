@@ -3,7 +3,6 @@ import type { Logger } from 'pino';
 import { Backoff } from '../base/backoff.js';
 import type { Encoding } from '../kube/codec.js';
 import { type Resource, resourceName } from '../kube/scope.js';
-import { Refusal } from '../kube/status.js';
 import type { Store } from '../storage/store.js';
 import { Table } from '../storage/table.js';
 import type { Upstream } from '../upstream/upstream.js';
@@ -24,7 +23,7 @@ import {
   type Row,
   runsOf,
 } from './log.js';
-import type { Change, Target, Write } from './write.js';
+import { type Change, readOrRefuse, type Target, type Write } from './write.js';
 
 export const ROWS = 'outbox/';
 
@@ -52,7 +51,7 @@ export interface OutboxReport {
 const objectKeyOf = (target: Target): string => keyOf({ ...target, identity: '', version: '', subresource: '' });
 
 /** An ordered log of the writes that were accepted offline. Each stays on disk until the API server takes or refuses it. */
-export class Outbox extends EventEmitter<{ change: []; delivered: [identity: string, Delivery] }> {
+export class Outbox extends EventEmitter<{ change: []; refused: []; delivered: [identity: string, Delivery] }> {
   readonly #rows: Table<Row>;
   #sequence = 0;
   readonly #backoff = new Backoff(1000, 5 * 60_000);
@@ -258,6 +257,7 @@ export class Outbox extends EventEmitter<{ change: []; delivered: [identity: str
 
   #refused(writes: readonly Pending[], why: string): void {
     this.#counts.refused++;
+    this.emit('refused');
     const about = { resource: writes[0] && resourceName(writes[0]), identity: writes[0]?.identity, why };
     this.options.log.error(about, 'a write that was accepted offline cannot be delivered, and is dropped');
     this.#remove(writes);
@@ -276,7 +276,7 @@ function uidOf(encoding: Encoding, item: Buffer): string {
 
 function readChange(write: Write, encoding: Encoding, cached: Buffer, earlier: readonly Pending[]): Change | undefined {
   const kind = kindOf(write);
-  try {
+  return readOrRefuse(() => {
     const change = kind.read(
       write,
       encoding,
@@ -286,9 +286,5 @@ function readChange(write: Write, encoding: Encoding, cached: Buffer, earlier: r
     // A patch that cannot be applied, such as one with a malformed time, must fail now and not in every later read.
     if (change) kind.apply(change.patch, encoding, cached);
     return change && fitsInPatch(change.patch, kind.room) ? change : undefined;
-  } catch (error) {
-    if (error instanceof Refusal) throw error;
-    const why = error instanceof SyntaxError ? 'it is not JSON' : (error as Error).message;
-    throw new Refusal(400, `holdfast cannot read the body of this write: ${why}`);
-  }
+  });
 }

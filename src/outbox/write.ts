@@ -1,7 +1,7 @@
 import type { Encoding } from '../kube/codec.js';
 import { plainVersion } from '../kube/resource-version.js';
 import type { Resource } from '../kube/scope.js';
-import { outdated } from '../kube/status.js';
+import { outdated, Refusal } from '../kube/status.js';
 import type { metadataOf } from './annotations.js';
 
 export const MERGE_PATCH = 'application/merge-patch+json';
@@ -48,6 +48,17 @@ export function requireCurrent(
 ): void {
   const stale = resourceVersion && plainVersion(`${resourceVersion}`) !== plainVersion(held.get('resourceVersion'));
   if (stale || (uid && uid !== held.get('uid'))) throw outdated();
+}
+
+/** Whatever goes wrong in `read` becomes a 400. */
+export function readOrRefuse<T>(read: () => T): T {
+  try {
+    return read();
+  } catch (error) {
+    if (error instanceof Refusal) throw error;
+    const why = error instanceof SyntaxError ? 'it is not JSON' : (error as Error).message;
+    throw new Refusal(400, `holdfast cannot read the body of this write: ${why}`);
+  }
 }
 
 /** How the writes to one kind of object are read, shown and delivered. */

@@ -52,6 +52,10 @@ export interface Outcome {
   readonly elapsedMs: number;
 }
 
+/** Whether it got 503 because every backend had declined it. */
+export const wasUnanswered = ({ status, source, declines }: Outcome): boolean =>
+  status === 503 && source === 'hub' && declines.length > 0;
+
 /** A request's life: authenticate, classify, route to a backend, and respond. */
 export class Pipeline extends EventEmitter<{ answered: [Outcome] }> {
   /** Requests that have not ended. */

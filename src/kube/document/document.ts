@@ -5,6 +5,8 @@ import type { Place, RawRecord } from './record.js';
 
 /** A field of a schema. fields.ts makes them. */
 export interface Field<T> extends Omit<Place, 'name'> {
+  /** Its name in JSON, if the schema calls it something else. */
+  readonly spelling?: string;
   present(record: RawRecord, place: Place): boolean;
   read(record: RawRecord, place: Place, encoding: Encoding): T;
   /** The record's new bytes, or undefined if it already holds this value. */
@@ -87,7 +89,7 @@ export class Document<S extends Schema> {
   #find(name: string): [Field<unknown>, Place] {
     const field = this.schema[name];
     if (!field) throw new TypeError(`the schema has no field "${name}"`);
-    return [field, { name, number: field.number, within: field.within, varint: field.varint }];
+    return [field, { name: field.spelling ?? name, number: field.number, within: field.within, varint: field.varint }];
   }
 
   #scan(): RawRecord {

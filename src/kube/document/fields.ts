@@ -71,6 +71,28 @@ const TIME: ValueType<string> = {
 /** metav1.Time, as RFC 3339 text in whole seconds. The empty string is no time. */
 export const time = (number: number): SingleField<string> => single(number, TIME);
 
+const MICRO_TIME: ValueType<string> = {
+  ...STRING,
+  decode(encoding, raw) {
+    const whole = TIME.decode(encoding, raw);
+    if (encoding === 'json' || whole === '') return whole;
+    const micros = Math.floor(new Document(TIMESTAMP, encoding, raw).get('nanos') / 1000);
+    return whole.replace('Z', `.${`${micros}`.padStart(6, '0')}Z`);
+  },
+  encode(encoding, value) {
+    const whole = TIME.encode(encoding, value);
+    if (encoding === 'json' || value === '') return whole;
+    const micros = Number((/\.(\d{1,6})/.exec(value)?.[1] ?? '').padEnd(6, '0'));
+    return new Document(TIMESTAMP, encoding, whole).with({ nanos: micros * 1000 }).bytes;
+  },
+};
+
+/** metav1.MicroTime, as RFC 3339 text with six decimals. */
+export const microTime = (number: number): SingleField<string> => single(number, MICRO_TIME);
+
+/** Lets one name stand for a field that two versions of an API spell differently. */
+export const spelled = <F extends Field<unknown>>(spelling: string, field: F): F => ({ ...field, spelling });
+
 export function repeated<T>({ number, type }: SingleField<T>): Field<readonly T[]> {
   return {
     number,

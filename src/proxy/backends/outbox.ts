@@ -52,16 +52,9 @@ export class OutboxBackend implements Backend {
     const { encoding, type, item } = target;
     const codec = codecs[encoding];
     const accepting = outbox.accept(asSent(exchange, own, write, body), authorization, encoding, item);
-    const accepted = await within(DISK_TIMEOUT_MS, accepting);
-    if (accepted === TIMED_OUT) throw new Refusal(503, "holdfast's disk is too slow; the write may or may not be made");
-    if (!accepted) return { declined: 'outbox-refused' };
-    return {
-      kind: 'object',
-      source: 'hub',
-      status: 202,
-      headers: { 'content-type': codec.contentType, 'cache-status': 'holdfast; hit; detail=outbox' },
-      body: codec.wrap({ type, item: outbox.show(outbox.of(identity, request.scope), encoding, item) }),
-    };
+    if (!(await onceOnDisk(accepting))) return { declined: 'outbox-refused' };
+    const shown = outbox.show(outbox.of(identity, request.scope), encoding, item);
+    return queuedAnswer(codec.contentType, codec.wrap({ type, item: shown }));
   }
 
   /** For the verdict: why this identity's write would be declined, whatever its body. It changes nothing. */
@@ -108,7 +101,20 @@ export class OutboxBackend implements Backend {
   }
 }
 
-function asSent({ headers }: Exchange, { identity, request }: OutboxRequest, write: OutboxWrite, body: Buffer): Write {
-  const contentType = `${headers['content-type'] ?? 'application/json'}`.split(';', 1)[0]?.trim() ?? '';
-  return { ...write, version: request.scope.version, identity, contentType, body };
+export async function onceOnDisk<T>(accepting: Promise<T>): Promise<T> {
+  const accepted = await within(DISK_TIMEOUT_MS, accepting);
+  if (accepted === TIMED_OUT) throw new Refusal(503, "holdfast's disk is too slow; the write may or may not be made");
+  return accepted;
+}
+
+export function queuedAnswer(contentType: string, body: Buffer): Answer {
+  const headers = { 'content-type': contentType, 'cache-status': 'holdfast; hit; detail=outbox' };
+  return { kind: 'object', source: 'hub', status: 202, headers, body };
+}
+
+export const contentTypeOf = ({ headers }: Exchange): string =>
+  `${headers['content-type'] ?? 'application/json'}`.split(';', 1)[0]?.trim() ?? '';
+
+function asSent(exchange: Exchange, { identity, request }: OutboxRequest, write: OutboxWrite, body: Buffer): Write {
+  return { ...write, version: request.scope.version, identity, contentType: contentTypeOf(exchange), body };
 }
