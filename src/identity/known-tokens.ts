@@ -226,8 +226,9 @@ export class KnownTokens extends EventEmitter<{ abandoned: [identity: string] }>
   async #review(token: BearerToken): Promise<boolean> {
     const verdict = await this.options.review(token.text);
     // The link may go between the renewal of a scraper's token and its first use.
-    const callsKubelet = [...(this.#byOwner.get(token.podUid) ?? [])].some((hash) => this.#rows.get(hash)?.status);
-    const accepted = this.#learn(token, verdict, callsKubelet);
+    const hasStatus = (hash: string): boolean => this.#rows.get(hash)?.status !== undefined;
+    const callsKubelet = [...(this.#byOwner.get(token.podUid) ?? [])].some(hasStatus);
+    const accepted = this.#learn(token, verdict, callsKubelet && !hasStatus(token.hash));
     if (!accepted) this.#failed.set(token.hash, true);
     return accepted;
   }

@@ -2,6 +2,8 @@ import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFailed, onTestFinished, test } from 'vitest';
+import { startKubelet } from '../fast/admin/operator.js';
+import { PROTOBUF } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
 import { reservePort } from '../support/ports.js';
 import { reading, sourceOf } from '../support/real/edge.js';
@@ -100,5 +102,54 @@ test('Traefik follows each correction of an endpoint, and a watch resumes from o
   }
   await eventually(async () => expect((await backends()).sort()).toEqual(['10.1.0.4', '10.1.0.7']), {
     timeoutMs: 60_000,
+  });
+});
+
+test('the API server itself reads and accepts the endpoints that are added offline, in protobuf', async () => {
+  const cluster = await sharedCluster();
+  const namespace = await cluster.createNamespace();
+  const edge = await useEdge(cluster);
+  const [core, discovery] = ['api', 'apis/discovery.k8s.io'].map((group) => `/${group}/v1/namespaces/${namespace}`);
+  const labels = {
+    'kubernetes.io/service-name': 'web',
+    'endpointslice.kubernetes.io/managed-by': 'endpointslice-controller.k8s.io',
+  };
+  const create = (path, fields = {}) => cluster.request('POST', path, { metadata: { name: 'web', labels }, ...fields });
+  await create('/api/v1/nodes', { metadata: { name: edge.name, labels: { 'topology.kubernetes.io/zone': 'north' } } });
+  const containers = [{ name: 'a', image: 'i', ports: [{ name: 'http', containerPort: 8080 }] }];
+  const pod = await create(`${core}/pods`, {
+    spec: { nodeName: edge.name, hostname: 'zero', subdomain: 'web', containers },
+  });
+  const port = { name: 'web', protocol: 'TCP', appProtocol: 'http' };
+  await create(`${core}/services`, { spec: { selector: labels, ports: [{ ...port, port: 80, targetPort: 'http' }] } });
+  await create(`${core}/endpoints`);
+  await create(`${discovery}/endpointslices`, { addressType: 'IPv4' });
+
+  const rules = [reading('', 'endpoints'), reading('discovery.k8s.io', 'endpointslices')];
+  const reader = edge.client({ token: await cluster.serviceAccountToken(namespace, 'reader', rules) });
+  const paths = [`${discovery}/endpointslices/web`, `${core}/endpoints/web`];
+  for (const path of paths) await reader.get(path, { accept: PROTOBUF });
+  await startKubelet(edge.node, edge.name);
+  await eventually(async () => {
+    const services = await edge.node.get('/api/v1/services?resourceVersion=0', { accept: PROTOBUF });
+    return sourceOf(services) === 'shared' && services.body.includes(namespace);
+  });
+
+  await edge.offline();
+  const ip = '10.1.0.2';
+  const status = { podIP: ip, podIPs: [{ ip }], conditions: [{ type: 'Ready', status: 'True' }] };
+  const admin = edge.direct(edge.client(cluster.admin));
+  const asServerReads = async (path) => {
+    const { body } = await reader.get(path, { accept: PROTOBUF });
+    return (await admin.put(`${path}?dryRun=All`, body, { headers: { 'content-type': PROTOBUF } })).object;
+  };
+  const targetRef = { kind: 'Pod', namespace, name: 'web', uid: pod.metadata.uid };
+  const [common, ports] = [{ hostname: 'zero', nodeName: edge.name, targetRef }, [{ ...port, port: 8080 }]];
+  await eventually(async () => {
+    await edge.node.patch(`${core}/pods/web/status`, { status }, STRATEGIC);
+    expect(await Promise.all(paths.map(asServerReads))).toMatchObject([
+      { endpoints: [{ ...common, addresses: [ip], zone: 'north', conditions: { ready: true } }], ports },
+      { subsets: [{ addresses: [{ ...common, ip }], ports }] },
+    ]);
   });
 });
