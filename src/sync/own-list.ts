@@ -16,9 +16,9 @@ export async function listInto(
   try {
     check();
     for await (const part of list) {
-      if ('meta' in part) return recording.finish(part.meta);
-      await recording.add(part.items);
+      await ('meta' in part ? recording.sort() : recording.add(part.items));
       check();
+      if ('meta' in part) return recording.finish(part.meta);
     }
   } finally {
     recording.abandon();

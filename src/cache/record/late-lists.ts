@@ -163,9 +163,11 @@ class Copy<Part> {
     const recording = this.begin();
     try {
       for await (const decoded of this.decode(this.#take())) {
+        const waiter = this.unhurried ? 'hub' : 'client';
+        if ('meta' in decoded && !decoded.meta.continue) await recording.sort(waiter);
         if (this.#state === 'given up') return;
         if ('meta' in decoded) recording.finish(decoded.meta);
-        else await recording.add(decoded.items, this.unhurried ? 'hub' : 'client');
+        else await recording.add(decoded.items, waiter);
       }
     } catch (error) {
       if (this.#state === 'given up') return;

@@ -64,6 +64,14 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
       staged = undefined;
       release();
     };
+    const pace = async (waiter: ListOptions['reader']): Promise<void> => {
+      if (!staged?.open || staged.writtenBytes < SMALL_BYTES || !store.isCrowded(view.holder) || isUrgent(view)) return;
+      const { eachMs, totalMs } = DISK_WAITS[waiter];
+      const startedMs = performance.now();
+      const late = (await within(eachMs, store.room(view.holder))) === TIMED_OUT;
+      waitedMs += performance.now() - startedMs;
+      if (late || waitedMs > totalMs) abandon();
+    };
     return {
       get open() {
         return staged?.open ?? false;
@@ -77,13 +85,11 @@ export class ListRecorder extends EventEmitter<{ olderList: []; consistentList: 
           view.evicted = true;
           abandon();
         }
-        if (!staged?.open || staged.writtenBytes < SMALL_BYTES || !store.isCrowded(view.holder) || isUrgent(view))
-          return;
-        const { eachMs, totalMs } = DISK_WAITS[waiter];
-        const startedMs = performance.now();
-        const late = (await within(eachMs, store.room(view.holder))) === TIMED_OUT;
-        waitedMs += performance.now() - startedMs;
-        if (late || waitedMs > totalMs) abandon();
+        await pace(waiter);
+      },
+      async sort(waiter = reader) {
+        // The store has reported a read that failed.
+        await staged?.sort(() => pace(waiter)).catch(abandon);
       },
       finish: (meta) => {
         const list = staged;

@@ -15,6 +15,8 @@ export interface ListRecording {
   readonly open: boolean;
   /** @param waiter Who is waiting now, if that has changed. */
   add(items: readonly Buffer[], waiter?: ListOptions['reader']): Promise<void>;
+  /** Call it after the last items of the last page. It takes time only for a long list that was not in key order. */
+  sort(waiter?: ListOptions['reader']): Promise<void>;
   /** Replaces the view's content, unless a page is still to come. */
   finish(meta: ListMeta): void;
   /** Safe after `finish`. */

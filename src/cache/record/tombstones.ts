@@ -1,11 +1,13 @@
 import { LRUCache } from 'lru-cache';
 import { isNewer, newest } from '../../kube/resource-version.js';
-import { objectKey, splitKey } from '../../kube/scope.js';
+import { objectKey, sameResource, splitKey } from '../../kube/scope.js';
 import { type Entries, type Subject, subjectKey } from '../store/entries.js';
-import type { View, ViewEvent } from '../store/view.js';
+import { eachInSlices } from '../store/long-work.js';
+import type { Removed, View, ViewEvent } from '../store/view.js';
 import type { Views } from '../store/views.js';
 
 const MAX_RECENT = 4096;
+const REMOVED_AT_ONCE = 256;
 const VARIANT = 'gone';
 
 /** A successful read of one object. Times are by `performance.now()`. */
@@ -89,11 +91,43 @@ export class Tombstones {
     }
   }
 
-  #viewChanged({ key: { identity, scope }, state }: View, event: ViewEvent): void {
-    const remember = (key: string, resourceVersion: string): void =>
-      this.#remember({ identity, group: scope.group, resource: scope.resource, ...splitKey(key) }, resourceVersion);
-    if (event.type === 'replaced') for (const key of event.removed) remember(key, state?.resourceVersion ?? '');
+  #viewChanged(view: View, event: ViewEvent): void {
+    if (event.type === 'replaced') this.#listLacks(view, event.removed);
     if (event.type !== 'advanced') return;
-    for (const change of event.changes) if (change.event === 'DELETED') remember(change.key, change.resourceVersion);
+    for (const { event: type, key, resourceVersion } of event.changes) {
+      if (type === 'DELETED') this.#remember(subjectIn(view, key), resourceVersion);
+    }
+  }
+
+  /** Stored copies go at once, in the list's own commit. The other keys only turn late replies away, and can wait. */
+  #listLacks(view: View, removed: Removed): void {
+    const resourceVersion = view.state?.resourceVersion ?? '';
+    const remember = (key: string): void => this.#remember(subjectIn(view, key), resourceVersion);
+    const keys = first(MAX_RECENT, removed);
+    for (let count = 0; count < REMOVED_AT_ONCE; count++) {
+      const { done, value } = keys.next();
+      if (done) return;
+      remember(value);
+    }
+    for (const entry of this.entries.all) {
+      const same = entry.identity === view.key.identity && sameResource(entry, view.key.scope);
+      if (same && removed.has(objectKey(entry))) remember(objectKey(entry));
+    }
+    setImmediate(() => eachInSlices(keys, remember));
+  }
+}
+
+const subjectIn = ({ key: { identity, scope } }: View, key: string): Subject => ({
+  identity,
+  group: scope.group,
+  resource: scope.resource,
+  ...splitKey(key),
+});
+
+function* first(count: number, keys: Iterable<string>): Generator<string> {
+  let left = count;
+  for (const key of keys) {
+    if (left-- === 0) return;
+    yield key;
   }
 }

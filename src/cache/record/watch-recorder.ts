@@ -148,6 +148,7 @@ export class WatchRecorder {
     if (!closing) return [];
     if (closing.event === 'BOOKMARK' && codec.endsInitialEvents(closing)) {
       const resourceVersion = codec.meta(closing.item).resourceVersion;
+      await list.sort();
       list.finish(codec.makeListMeta({ ...closing.type, kind: `${closing.type.kind}List` }, resourceVersion));
       this.#phase = following(resourceVersion);
     } else {

@@ -1,5 +1,6 @@
 import { KIB } from '../../base/sizes.js';
 import { readItems } from './layout-reader.js';
+import { eachInSlices, sortInSlices } from './long-work.js';
 import { BLOCK_BYTES, BLOCK_OBJECTS, BlockCutter, type Item, isLarge, rangeOf, type Segment } from './segment.js';
 import type { View } from './view.js';
 import type { Index } from './view-index.js';
@@ -33,9 +34,9 @@ export async function fold(view: View): Promise<void> {
   const { index, store, holder } = view;
   const mayGoOn = (): boolean => view.index === index && store.accepts(holder) && store.space.roomy;
   let written = 0;
-  for (const keys of busiestFirst(index)) {
+  for (const unsorted of await busiestFirst(index)) {
     if (!needsFolding(index, 1 / 2)) return;
-    keys.sort();
+    const keys = await sortInSlices(unsorted);
     for (let from = 0; from < keys.length; ) {
       if (!mayGoOn()) return;
       const step = planStep(index, keys, from);
@@ -51,13 +52,14 @@ export async function fold(view: View): Promise<void> {
 }
 
 /** The log's keys, by the segment that they belong to. */
-function busiestFirst(index: Index): string[][] {
+async function busiestFirst(index: Index): Promise<string[][]> {
   const byRange = new Map<number, string[]>();
-  for (const [key, logged] of index.log) {
-    if (logged && isLarge(logged) && !index.inSegments(key)) continue;
+  await eachInSlices([...index.log.keys()], (key) => {
+    const logged = index.log.get(key);
+    if (logged && isLarge(logged) && !index.inSegments(key)) return;
     const at = rangeOf(index.segments, key);
     if (!byRange.get(at)?.push(key)) byRange.set(at, [key]);
-  }
+  });
   return [...byRange.values()].sort((a, b) => b.length - a.length);
 }
 

@@ -3,7 +3,8 @@ import type { Holder } from '../../base/budget.js';
 import { KIB } from '../../base/sizes.js';
 import { resourceName } from '../../kube/scope.js';
 import { StoreError } from '../../storage/store-error.js';
-import type { Item, Keyed, Segment } from './segment.js';
+import { sortInSlices } from './long-work.js';
+import { BLOCK_OBJECTS, type Item, type Keyed, type Segment } from './segment.js';
 import type { View } from './view.js';
 import type { Layout } from './view-index.js';
 import { blockRow, objectRow } from './view-rows.js';
@@ -46,7 +47,7 @@ export class LayoutReader {
   async sizes(): Promise<number[]> {
     const sizes: number[] = [];
     let first = true;
-    for (const pieces of this.#batches()) {
+    for (const pieces of this.#batches(await this.#loggedKeys())) {
       if (!first) await nextTurn();
       first = false;
       for (const piece of pieces) if (piece.key !== undefined) sizes.push(piece.stored.size);
@@ -57,7 +58,7 @@ export class LayoutReader {
   /** Throws, and drops the view, at a row that is missing or damaged: a shorter list is never an answer. */
   async *read(): AsyncGenerator<Block | Item[]> {
     let ahead: Promise<(Block | Item[])[]> | undefined;
-    for (const pieces of this.#batches()) {
+    for (const pieces of this.#batches(await this.#loggedKeys())) {
       const ready = await ahead;
       // The disk reads the next batch while this one is sent.
       ahead = pieces.length === 0 ? nextTurn([]) : this.#read(pieces);
@@ -71,23 +72,27 @@ export class LayoutReader {
     this.view.disk.release(this.layout);
   }
 
-  /** Undefined stands for a table that had to be parsed. */
-  *#pieces(): Generator<Piece | undefined> {
+  #loggedKeys(): Promise<string[]> {
+    return sortInSlices([...this.layout.log.keys()]);
+  }
+
+  /** Undefined stands for a table that had to be parsed, or as many of the log's keys. */
+  *#pieces(keys: readonly string[]): Generator<Piece | undefined> {
     const { hasKey } = this;
     const { segments, log } = this.layout;
-    const keys = [...log.keys()].sort();
     let next = 0;
     const logReaches = (key: string | undefined): boolean =>
       next < keys.length && (key === undefined || (keys[next] as string) <= key);
-    function* loggedUpTo(last: string | undefined): Generator<Piece> {
+    function* loggedUpTo(last: string | undefined): Generator<Piece | undefined> {
       while (logReaches(last)) {
         const key = keys[next++] as string;
         const stored = log.get(key);
         if (stored && (!hasKey || hasKey(key))) yield { key, stored };
+        if (next % BLOCK_OBJECTS === 0) yield undefined;
       }
     }
     for (const segment of segments) {
-      if (!hasKey && !log.has(segment.first)) {
+      if (!hasKey && log.get(segment.first) === undefined) {
         yield* loggedUpTo(segment.first);
         if (!logReaches(segment.last)) {
           yield { segment };
@@ -96,18 +101,18 @@ export class LayoutReader {
       }
       for (const { key, stored, offset } of segment.objects(this.view.codec)) {
         if (logReaches(key)) yield* loggedUpTo(key);
-        if (!log.has(key) && (!hasKey || hasKey(key))) yield { segment, key, stored, offset };
+        if (log.get(key) === undefined && (!hasKey || hasKey(key))) yield { segment, key, stored, offset };
       }
       yield undefined;
     }
     yield* loggedUpTo(undefined);
   }
 
-  *#batches(): Generator<Piece[]> {
+  *#batches(loggedKeys: readonly string[]): Generator<Piece[]> {
     let pieces: Piece[] = [];
     let [bytes, tables] = [0, 0];
     let latest: Segment | undefined;
-    for (const piece of this.#pieces()) {
+    for (const piece of this.#pieces(loggedKeys)) {
       if (!piece) tables++;
       else {
         const { segment } = piece;

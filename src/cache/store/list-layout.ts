@@ -9,6 +9,7 @@ import {
   type Segment,
   segmentFor,
 } from './segment.js';
+import type { WrittenList } from './view.js';
 import type { ViewDisk } from './view-disk.js';
 import { type Layout, ViewIndex } from './view-index.js';
 import { type Logged, type Stored, sameStored } from './view-rows.js';
@@ -21,6 +22,8 @@ const MAX_LOGGED = 1024;
 const MIN_BLOCK_OBJECTS = 8;
 // Until this many objects have come in key order, one that was passed over may yet come.
 const ORDERED_AFTER = 16;
+
+const byFirstKey = (a: Segment, b: Segment): number => (a.first < b.first ? -1 : 1);
 
 /** The objects that have come for the range of one old segment. */
 interface Range {
@@ -37,7 +40,7 @@ interface Range {
 /**
  * Writes a list's objects as they come, and as few as it can. It keeps each of the view's segments that has changed
  * little, and cuts the rest into new ones. An API server lists in key order. From the first object that is out of
- * order, whatever has changed goes to the log.
+ * order, whatever has changed goes to the log, and `StagedList` sorts the list if that is much.
  */
 export class ListLayout {
   writtenBytes = 0;
@@ -99,21 +102,32 @@ export class ListLayout {
     return true;
   }
 
-  /** The whole list's index, which the view must take at once, and the keys that the view has and the list lacks. */
-  finish(): { index: ViewIndex; removed: string[] } {
+  /** Where the list's objects are, if it came out of order and its commit would write too long a log. */
+  unsorted(): { layout: Layout; hasKey(key: string): boolean } | undefined {
+    if (this.#ordered) return undefined;
+    const { segments, log } = this.#new;
+    const kept = this.#kept();
+    if (kept.reduce((rows, [, unseen]) => rows + unseen.size, log.size) <= MAX_LOGGED) return undefined;
+    return {
+      layout: { segments: [...segments, ...kept.map(([segment]) => segment)].sort(byFirstKey), log },
+      hasKey: (key) => !this.#unseen.get(segmentFor(this.#old.segments, key) as Segment)?.has(key),
+    };
+  }
+
+  /** The view must take the index at once. */
+  finish(): Pick<WrittenList, 'index' | 'removed'> {
     this.#leaveRange(true);
     this.#endBlock();
     const { log } = this.#new;
     // The view holds them from now on.
     const segments = this.#new.segments.splice(0);
-    for (const [segment, unseen] of this.#unseen) {
-      if (this.#replaced.has(segment) || unseen.size === segment.count) continue;
+    for (const [segment, unseen] of this.#kept()) {
       segments.push(segment);
       for (const key of unseen.keys()) log.set(key, null);
     }
-    segments.sort((a, b) => (a.first < b.first ? -1 : 1));
-    const index = new ViewIndex(this.codec, segments, log);
-    return { index, removed: this.#removed(index) };
+    const [before, index] = [this.disk.index, new ViewIndex(this.codec, segments.sort(byFirstKey), log)];
+    const has = (key: string): boolean => before.has(key) && !index.has(key);
+    return { index, removed: { has, [Symbol.iterator]: () => this.#removed(before, index) } };
   }
 
   release(): void {
@@ -123,19 +137,21 @@ export class ListLayout {
     this.disk.release(this.#old);
   }
 
+  /** The old segments that stay, each with its objects that the list has not had. */
+  #kept(): [Segment, Map<string, Stored>][] {
+    return [...this.#unseen].filter(([segment, { size }]) => !this.#replaced.has(segment) && size < segment.count);
+  }
+
   /** The view may have changed since the list began. Only segments that the list has not met are gone through. */
-  #removed(index: ViewIndex): string[] {
-    const now = this.disk.index;
-    const removed: string[] = [];
-    for (const [key, logged] of now.log) if (logged && !index.has(key)) removed.push(key);
-    for (const segment of now.segments) {
+  *#removed(before: ViewIndex, index: ViewIndex): Generator<string> {
+    for (const [key, logged] of before.log) if (logged && !index.has(key)) yield key;
+    for (const segment of before.segments) {
       const unseen = this.#unseen.get(segment);
       if (!unseen && segmentFor(index.segments, segment.first) === segment) continue;
       for (const key of unseen?.keys() ?? segment.objects(this.codec).map(({ key }) => key)) {
-        if (!now.log.has(key) && !index.has(key)) removed.push(key);
+        if (!before.log.has(key) && !index.has(key)) yield key;
       }
     }
-    return removed;
   }
 
   #rangeFor(key: string): Range {
@@ -168,7 +184,8 @@ export class ListLayout {
     if (!range?.waiting) return;
     const { disk } = this;
     const deleted = complete ? [...range.unseen.keys()].filter((key) => disk.index.log.get(key) !== null) : [];
-    const news = deleted.length + range.changed.filter(({ key, stored }) => !disk.hasObject(key, stored)).length;
+    const news =
+      deleted.length + range.changed.filter(({ key, stored }) => !sameStored(disk.index.log.get(key), stored)).length;
     const few = news <= Math.max(range.segment?.count ?? 0, range.waiting.length) * CHANGED_PART;
     if (news > 0 && !(few && this.#mayLog(news))) this.#replace(range);
     else {

@@ -2,6 +2,7 @@ import { type Holder, THE_NODE } from '../../base/budget.js';
 import type { ListMeta } from '../../kube/codec.js';
 import type { Slice } from '../../kube/scope.js';
 import { StoreError } from '../../storage/store-error.js';
+import type { FrozenLog } from './frozen-log.js';
 import { type Block, LayoutReader, readItems } from './layout-reader.js';
 import { type Segment, segmentFor } from './segment.js';
 import type { View } from './view.js';
@@ -22,6 +23,7 @@ export interface Run {
 export class Snapshot {
   readonly state: ViewState;
   readonly #source: LayoutReader;
+  readonly #log: FrozenLog;
   readonly #framedBytes: number | undefined;
 
   /** @param reader Whose turn at the disk the reads take. */
@@ -34,7 +36,8 @@ export class Snapshot {
     this.state = view.state;
     const { index } = view;
     const { onlyKey, hasKey, everyKey } = slice;
-    const layout = onlyKey ? layoutOf(view, [onlyKey]) : { segments: index.segments, log: new Map(index.log) };
+    this.#log = index.freezeLog();
+    const layout = onlyKey ? layoutOf(view, [onlyKey]) : { segments: index.segments, log: this.#log };
     const wanted = onlyKey ? (key: string) => key === onlyKey && hasKey(key) : everyKey ? undefined : hasKey;
     this.#source = new LayoutReader(view, layout, wanted, reader);
     this.#framedBytes = wanted ? undefined : index.framedBytes;
@@ -69,6 +72,7 @@ export class Snapshot {
 
   release(): void {
     this.#source.release();
+    this.#log.release();
   }
 
   #runOf({ segment, framed }: Block): Run {

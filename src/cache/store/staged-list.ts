@@ -1,8 +1,11 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ListMeta } from '../../kube/codec.js';
 import { explicitVersionOf, newest } from '../../kube/resource-version.js';
 import { objectKey } from '../../kube/scope.js';
 import { type Usage, usageOf } from '../usage.js';
+import { LayoutReader } from './layout-reader.js';
 import { ListLayout } from './list-layout.js';
+import type { Item } from './segment.js';
 import type { View } from './view.js';
 import { describe } from './view-rows.js';
 
@@ -19,7 +22,7 @@ export interface Allowance {
 
 /** A list on its way into a view. Until `commit`, the previous list is the one that is served. */
 export class StagedList {
-  readonly #layout: ListLayout;
+  #layout: ListLayout;
   #taken: Usage = { bytes: 0, memory: 0 };
   #count = 0;
   #bytes = 0;
@@ -47,6 +50,31 @@ export class StagedList {
    */
   add(items: readonly Buffer[]): void {
     if (this.open && !(this.view.store.accepts(this.view.holder) && this.#add(items))) this.discard();
+  }
+
+  /**
+   * Writes a long list that came out of order again, in blocks, so that its commit is short. Without room for that it
+   * stays as it is. Rejects if it cannot be read back.
+   * @param pace Waits for the disk.
+   */
+  async sort(pace: () => Promise<void>): Promise<void> {
+    const { view } = this;
+    const first = this.#layout;
+    const unsorted = this.open && first.unsorted();
+    if (!unsorted) return;
+    const second = new ListLayout(view.disk, view.codec);
+    const reader = new LayoutReader(view, unsorted.layout, unsorted.hasKey, view.holder);
+    try {
+      for await (const items of reader.read()) {
+        if (!first.open || !view.store.accepts(view.holder) || !view.store.space.roomy) return;
+        for (const item of items as Item[]) second.add(item);
+        await nextTurn().then(pace);
+      }
+      if (first.open) this.#layout = second;
+    } finally {
+      reader.release();
+      (this.#layout === second ? first : second).release();
+    }
   }
 
   commit(meta: ListMeta): boolean {

@@ -2,6 +2,7 @@ import { crc32 } from 'node:zlib';
 import type { Holder } from '../../base/budget.js';
 import type { Codec } from '../../kube/codec.js';
 import type { Store } from '../../storage/store.js';
+import { eachInSlices } from './long-work.js';
 import { type Item, Segment, segmentFor } from './segment.js';
 import { type Layout, ViewIndex } from './view-index.js';
 import {
@@ -166,14 +167,20 @@ export class ViewDisk {
     return true;
   }
 
+  /** What a kill leaves undone here, the next start's sweep deletes. */
   #deleteUnused({ segments, log }: Layout): void {
-    for (const [key, logged] of log) if (logged) this.#deleteObjectIfUnused(key, logged);
-    if (segments === this.#index.segments) return;
-    for (const segment of segments) {
-      if (this.findSegment(segment)) continue;
+    const room = (): Promise<void> => this.store.room(this.holder);
+    const deleteObject = (key: string): void => {
+      const logged = log.get(key);
+      if (logged) this.#deleteObjectIfUnused(key, logged);
+    };
+    const deleteSegment = (segment: Segment): void => {
+      if (this.findSegment(segment)) return;
       this.store.delete(blockRow(this.id, segment), this.holder);
       this.store.delete(segmentRow(this.id, segment), this.holder);
-    }
+    };
+    void eachInSlices(log.keys(), deleteObject, room);
+    if (segments !== this.#index.segments) void eachInSlices(segments, deleteSegment, room);
   }
 
   #deleteObjectIfUnused(key: string, stored: Stored): void {

@@ -1,4 +1,5 @@
 import type { Codec } from '../../kube/codec.js';
+import { FrozenLog } from './frozen-log.js';
 import { isLarge, type Segment, segmentFor } from './segment.js';
 import { type Logged, type Stored, sumOf } from './view-rows.js';
 
@@ -6,8 +7,8 @@ import { type Logged, type Stored, sumOf } from './view-rows.js';
 export interface Layout {
   /** In key order, and no two overlap. */
   readonly segments: readonly Segment[];
-  /** It overrides the segments. */
-  readonly log: ReadonlyMap<string, Logged>;
+  /** It overrides the segments. `keys` may give some for which `get` has nothing. */
+  readonly log: { get(key: string): Logged | undefined; keys(): Iterable<string> };
 }
 
 /** What the rest of the hub may ask about a view's objects without reading them. */
@@ -26,6 +27,7 @@ export class ViewIndex implements Layout {
   logDigest = 0;
   #segments: readonly Segment[] = [];
   readonly #log: Map<string, Logged>;
+  readonly #frozen = new Set<FrozenLog>();
 
   constructor(
     private readonly codec: Codec,
@@ -34,7 +36,10 @@ export class ViewIndex implements Layout {
   ) {
     this.#log = log;
     this.setSegments(segments);
-    for (const [key, logged] of log) this.#count(key, logged, this.inSegments(key), 1);
+    for (const [key, logged] of log) {
+      this.#countOverridden(key, 1);
+      this.#countLogged(key, logged, 1);
+    }
   }
 
   get segments(): readonly Segment[] {
@@ -43,6 +48,13 @@ export class ViewIndex implements Layout {
 
   get log(): ReadonlyMap<string, Logged> {
     return this.#log;
+  }
+
+  /** It must be released. */
+  freezeLog(): FrozenLog {
+    const frozen: FrozenLog = new FrozenLog(this.#log, () => this.#frozen.delete(frozen));
+    this.#frozen.add(frozen);
+    return frozen;
   }
 
   get(key: string): Stored | undefined {
@@ -72,12 +84,15 @@ export class ViewIndex implements Layout {
 
   /** @param logged Undefined takes the key out of the log. */
   setLogged(key: string, logged: Logged | undefined): void {
-    const [before, overridden] = [this.#log.get(key), this.inSegments(key)];
-    if (before !== undefined) this.#count(key, before, overridden, -1);
+    const before = this.#log.get(key);
+    for (const frozen of this.#frozen) frozen.changing(key, logged);
+    // An object that keeps changing costs no search of its segment.
+    if ((before === undefined) !== (logged === undefined)) this.#countOverridden(key, before === undefined ? 1 : -1);
+    if (before !== undefined) this.#countLogged(key, before, -1);
     if (logged === undefined) this.#log.delete(key);
     else {
       this.#log.set(key, logged);
-      this.#count(key, logged, overridden, 1);
+      this.#countLogged(key, logged, 1);
     }
   }
 
@@ -94,10 +109,15 @@ export class ViewIndex implements Layout {
     this.framedBytes += sign * blockBytes;
   }
 
-  #count(key: string, logged: Logged, overridden: Stored | undefined, sign: number): void {
+  #countOverridden(key: string, sign: number): void {
+    const overridden = this.inSegments(key);
+    if (!overridden) return;
+    this.#countObject(overridden, -sign);
+    this.staleBytes += sign * overridden.size;
+  }
+
+  #countLogged(key: string, logged: Logged, sign: number): void {
     if (logged) this.#countObject(logged, sign);
-    if (overridden) this.#countObject(overridden, -sign);
-    this.staleBytes += sign * (overridden?.size ?? 0);
     if (!logged || !isLarge(logged)) this.foldable += sign;
     this.logDigest = (this.logDigest + sign * sumOf(key, logged)) | 0;
   }

@@ -11,18 +11,22 @@ import { ViewDisk } from './view-disk.js';
 import { type Index, ViewIndex } from './view-index.js';
 import { decodeState, describe, encodeState, HEADERS, type Header, type ViewKey, type ViewState } from './view-rows.js';
 
+/** The keys that a view had and its new list lacks. They are found only as they are asked for. */
+export interface Removed extends Iterable<string> {
+  has(key: string): boolean;
+}
+
 /** A list whose objects are on disk. */
 export interface WrittenList {
   readonly index: ViewIndex;
-  /** The keys that the view has and the list lacks. */
-  readonly removed: readonly string[];
+  readonly removed: Removed;
   /** Of any of its objects. */
   readonly newestVersion: string;
 }
 
 export type ViewEvent =
   | { readonly type: 'advanced'; readonly changes: readonly Change[] }
-  | { readonly type: 'replaced'; readonly removed: readonly string[] }
+  | { readonly type: 'replaced'; readonly removed: Removed }
   /** `restored` comes when the store has opened with this view in it, which may be long after the hub's start. */
   | { readonly type: 'amended' | 'dropped' | 'restored' };
 
@@ -162,7 +166,8 @@ export class View {
   replace({ index, removed, newestVersion }: WrittenList, meta: ListMeta): void {
     const before = this.state?.beforeRestore ? undefined : this.state;
     const resourceVersion = meta.resourceVersion;
-    const changedAt = newest(removed.length ? resourceVersion : (before?.changedAt ?? ''), newestVersion);
+    const [someRemoved] = removed;
+    const changedAt = newest(someRemoved ? resourceVersion : (before?.changedAt ?? ''), newestVersion);
     const differs = this.disk.replace(index);
     // Even an unchanged list may hide an object that came and went, which a watcher may have seen half of.
     const quietSince = before?.resourceVersion === resourceVersion ? before.quietSince : resourceVersion;

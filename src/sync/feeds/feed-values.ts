@@ -24,9 +24,16 @@ export function followValues<T>(
   const feed = feeds.open(collection.scope, collection.representation);
   if (!feed) return undefined;
   let values: ReadonlyMap<string, T> | undefined;
-  const projection: Projection<T> = new Projection(feed.view, pick, () => {
+  let due = false;
+  const publish = (): void => {
+    due = false;
     values = new Map(projection.values);
     onChange();
+  };
+  // The map is copied once for a run of events, however many keys they change.
+  const projection: Projection<T> = new Projection(feed.view, pick, () => {
+    if (!due) queueMicrotask(publish);
+    due = true;
   });
   const unfollow = feed.follow(onChange);
   return {

@@ -85,12 +85,13 @@ class World {
       if (random(2) === 0) await this.fold();
     }
     await list.add(items.slice(pause));
+    await list.sort();
     const events = [];
     const unfollow = view.follow((event) => events.push(event));
     list.finish(shellAt(this.version, this.key.representation.encoding));
     unfollow();
     const removed = [...held].filter((key) => !this.objects.has(key)).sort();
-    expect(events.map((event) => event.removed.toSorted())).toEqual([removed]);
+    expect(events.map((event) => [...event.removed].sort())).toEqual([removed]);
   };
 
   abandonedList = async () => {
