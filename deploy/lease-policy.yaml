@@ -1,3 +1,4 @@
+# `npm run manifests` makes this from deploy/chart/templates/lease-policy.yaml.
 # Makes the API server keep the promise of the annotation holdfast/belongs-to-node: only a pod on the node that it
 # names may take or renew such a Lease. Without this, a candidate elsewhere would take it while that node is offline.
 # Needs Kubernetes 1.30 or later. See docs/offline.md.

@@ -27,6 +27,7 @@ export async function generatedFiles(): Promise<Record<string, string>> {
   return {
     'rbac.yaml': await whole('rbac.yaml'),
     'coredns.yaml': await whole('coredns.yaml'),
+    'lease-policy.yaml': await whole('lease-policy.yaml'),
     'cloud/rbac.yaml': await whole('cloud-rbac.yaml'),
     'cloud/holdfast-cloud.yaml': from('chart/templates/tunnel.yaml', data['holdfast-cloud.yaml']),
     'cloud/egress-selector.yaml': from('chart/templates/tunnel.yaml', data['egress-selector.yaml']),

@@ -26,6 +26,10 @@ autonomy:
   enabled: true
   replicas: 2
 
+# Keeps candidates elsewhere from taking a Lease that is annotated for one node. Left out before Kubernetes 1.30.
+leasePolicy:
+  enabled: true
+
 # Carries logs and exec to nodes behind NAT. It needs an API server that you can configure.
 tunnel:
   enabled: false
