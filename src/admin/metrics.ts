@@ -45,7 +45,7 @@ export function renderMetrics(status: Status, traffic: Traffic): Promise<string>
   return AggregatorRegistry.aggregate([families.flat()]).metrics();
 }
 
-function ofReadiness({ verdict, degraded, certificates, filters }: Status) {
+function ofReadiness({ verdict, podsNotRunning, degraded, certificates, filters }: Status) {
   return [
     gauge(
       'holdfast_offline_boot_verdict',
@@ -59,6 +59,7 @@ function ofReadiness({ verdict, degraded, certificates, filters }: Status) {
         sample(verdict.findings.filter((one) => one.reason === reason).length, { reason, level }),
       ),
     ),
+    gauge('holdfast_pods_not_running', 'Pods on this node that should be running and are not.', podsNotRunning),
     gauge('holdfast_degraded', 'Whether "holdfast status" lists a problem with the hub itself.', degraded),
     gauge(
       'holdfast_certificate_expiry_timestamp_seconds',

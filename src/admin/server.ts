@@ -23,6 +23,8 @@ interface Page {
 const OK: Page = { type: 'text/plain; charset=utf-8', text: 'ok\n' };
 const json = (value: unknown): Page => ({ type: 'application/json; charset=utf-8', text: JSON.stringify(value) });
 
+const publicPart = (status: Status): Status => ({ ...status, verdict: withoutNames(status.verdict) });
+
 export interface AdminOptions {
   readonly rootDir: string;
   readonly check: BootCheck;
@@ -44,7 +46,7 @@ export function createAdmin({ rootDir, check, log, cacheCommand, status, traffic
     // Both hold from the moment that the proxy listens: a hub with no link or no cache is still needed.
     ['/v1/healthz', async () => OK],
     ['/v1/readyz', async () => OK],
-    ['/v1/status', async () => json(status(withoutNames(await check.recent())))],
+    ['/v1/status', async () => json(publicPart(status(await check.recent())))],
     ['/metrics', metrics],
   ]);
   async function metrics(): Promise<Page> {

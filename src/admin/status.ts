@@ -6,6 +6,7 @@ import type { Views } from '../cache/store/views.js';
 import type { FilterReport } from '../filters/filter-set.js';
 import { resourceName } from '../kube/scope.js';
 import type { Renewal } from '../membership/renewal.js';
+import type { Mending } from '../node/mending/mending.js';
 import type { NodePods } from '../node/node-pods.js';
 import type { PodGuard } from '../node/pod-guard.js';
 import type { Certificate } from '../node/verdict/boot-check.js';
@@ -17,6 +18,8 @@ import type { Feeds } from '../sync/feeds/feeds.js';
 import type { TunnelClient } from '../tunnel/tunnel-client.js';
 import type { Upstream } from '../upstream/upstream.js';
 
+const UNREPLACED = ['PodEnded', 'PodTerminating'];
+
 /** What `holdfast status` reads, and no more. */
 export interface StatusSources {
   readonly version: string;
@@ -27,6 +30,7 @@ export interface StatusSources {
   readonly outbox: Pick<Outbox, 'report'>;
   readonly renewal: Pick<Renewal, 'report'>;
   readonly events: Pick<EventCourier, 'report'>;
+  readonly mending: Pick<Mending, 'notRunning'>;
   readonly cache: {
     readonly store: Pick<Store, 'problem' | 'damage' | 'space'>;
     readonly views: Pick<Views, 'all'>;
@@ -59,11 +63,14 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
     rejoin?.problem && `the node's certificate is not being extended: ${rejoin.problem}`,
     ...hub.otherProblems(),
   ].filter((problem) => problem !== undefined);
+  // Online, such a pod may have been replaced on another node.
+  const ended = upstream.online ? [] : verdict.findings.filter(({ reason }) => UNREPLACED.includes(reason));
   return {
     verdict,
     version: hub.version,
     node: hub.node.name,
     online: upstream.online && upstream.confirmed,
+    podsNotRunning: hub.mending.notRunning + ended.length,
     degraded: problems.length > 0,
     problems,
     servers: upstream.servers.map(({ url, proxy, health }) => ({ url: url.origin, proxy, ...health })),

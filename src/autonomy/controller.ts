@@ -1,9 +1,10 @@
 import { Backoff } from '../base/backoff.js';
 import type { Log } from '../base/log.js';
+import { DURATION_ANNOTATION } from '../kube/document/node-schema.js';
 import { ApiError } from '../upstream/api-error.js';
 import { type ClusterApi, explain } from './cluster-api.js';
 import { Mirror } from './mirror.js';
-import { DURATION_ANNOTATION, type NodeRecord } from './node-record.js';
+import type { NodeRecord } from './node-record.js';
 import { nextStep, ORIGINALS_ANNOTATION, type PodRecord, readPod, type Step } from './tolerations.js';
 
 const MAX_WRITES_AT_ONCE = 8;

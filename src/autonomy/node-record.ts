@@ -1,7 +1,5 @@
+import { autonomyDuration } from '../kube/document/node-schema.js';
 import { OUTAGE_TAINTS } from './tolerations.js';
-
-export const DURATION_ANNOTATION = 'node.openyurt.io/autonomy-duration';
-const FOREVER_ANNOTATIONS = ['node.beta.openyurt.io/autonomy', 'apps.openyurt.io/binding'];
 
 const UNIT_SECONDS: Readonly<Record<string, number>> = { h: 3600, m: 60, s: 1, ms: 1e-3, us: 1e-6, µs: 1e-6, ns: 1e-9 };
 const TERM = /(\d+(?:\.\d*)?|\.\d+)(h|ms|m|s|us|µs|ns)/gy;
@@ -36,10 +34,7 @@ export interface NodeJson {
 export const readNode = (item: Buffer): NodeRecord => recordOf(JSON.parse(item.toString()));
 
 export function recordOf({ metadata, spec, status }: NodeJson): NodeRecord {
-  const annotations = metadata.annotations ?? {};
-  const duration = FOREVER_ANNOTATIONS.some((key) => annotations[key] === 'true')
-    ? '0'
-    : annotations[DURATION_ANNOTATION];
+  const duration = autonomyDuration(new Map(Object.entries(metadata.annotations ?? {})));
   const seconds = duration === undefined ? undefined : parseDuration(duration);
   return {
     addresses: status?.addresses?.map(({ address }) => address) ?? [],

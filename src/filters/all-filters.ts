@@ -4,6 +4,7 @@ import { forwardKubeSvcTraffic } from './forward-kube-svc-traffic.js';
 import { inClusterConfig } from './in-cluster-config.js';
 import { localEndpoints } from './local-endpoints.js';
 import { masterService } from './master-service.js';
+import { mendPods } from './mend-pods.js';
 import { nodeAddress } from './node-address.js';
 import { nodePortIsolation } from './node-port-isolation.js';
 import { podAddress } from './pod-address.js';
@@ -14,6 +15,8 @@ import { serviceTopology } from './service-topology.js';
 /** In the order that they run. */
 export const ALL_FILTERS: readonly Filter[] = [
   masterService,
+  // Before the next, which must also edit the pods that this one adds.
+  mendPods,
   serviceEnvUpdater,
   inClusterConfig,
   rootCa,

@@ -138,6 +138,13 @@ export class FilterSet {
       fingerprint: createHash('sha256').update(settings).digest('hex').slice(0, FINGERPRINT_LENGTH),
       idle: false,
       apply: (encoding, item) => this.#apply(steps, encoding, item),
+      added: (encoding) =>
+        steps.flatMap(({ plan }, at) =>
+          (plan.add?.(encoding) ?? []).flatMap(({ type, item }) => {
+            const shown = this.#apply(steps.slice(at + 1), encoding, item);
+            return shown ? { type, item: shown } : [];
+          }),
+        ),
       skip: (why) => {
         for (const { filter } of steps) this.#miss(filter, why);
       },

@@ -1,5 +1,6 @@
-import type { Encoding } from '../kube/codec.js';
+import type { Encoding, TypedItem } from '../kube/codec.js';
 import type { NodeAddress } from '../kube/document/node-addresses.js';
+import type { PodEdits } from '../kube/document/pod-edits.js';
 import type { PodAddress } from '../kube/pod.js';
 import type { ServerVersion } from '../kube/server-version.js';
 import type { Member } from './service-members.js';
@@ -36,10 +37,13 @@ export interface FilterInputs {
   readonly localMembers: LocalMembers | undefined;
   /** What kubelet has tried to report as the node's own addresses, if they are not the cached Node's. */
   readonly nodeAddresses: readonly NodeAddress[] | undefined;
+  /** Undefined while no pod is being mended. */
+  readonly podEdits?: PodEdits | undefined;
 }
 
 /** The inputs that take work to obtain, which is spared when no enabled filter uses them. */
-export type FedInput = 'topology' | 'pool' | 'poolMembers' | 'localPods' | 'localMembers' | 'nodeAddresses';
+export type FedInput =
+  'topology' | 'pool' | 'poolMembers' | 'localPods' | 'localMembers' | 'nodeAddresses' | 'podEdits';
 
 export interface FilterTarget {
   /** The User-Agent, in lower case and cut at the first slash. */
@@ -53,6 +57,8 @@ export interface FilterTarget {
   readonly name: string;
   /** It selects by the label that assigns Services to a proxy, as only something that routes them does. */
   readonly asProxy?: boolean;
+  /** The node itself is reading the list from which kubelet learns which pods to run. */
+  readonly podList?: boolean;
 }
 
 /** The filters for one request, under one set of inputs. */
@@ -63,6 +69,8 @@ export interface FilterChain {
   readonly idle: boolean;
   /** undefined hides the object, and the same Buffer means untouched. Never throws. */
   apply(encoding: Encoding, item: Buffer): Buffer | undefined;
+  /** Objects that the client is shown besides the collection's own. Never throws. */
+  added?(encoding: Encoding): TypedItem[];
   /** Counts a miss for each filter of a chain that could not be run. */
   skip(why: 'representation'): void;
 }
@@ -75,6 +83,8 @@ export interface Plan {
   readonly onlyWith?: readonly string[];
   /** Returns the same Buffer to change nothing and undefined to hide the object. */
   edit(encoding: Encoding, item: Buffer): Buffer | undefined;
+  /** Objects that the client has been sent before, and is still shown. `edit` must hide any other of the same name. */
+  add?(encoding: Encoding): TypedItem[];
 }
 
 export interface Resource {

@@ -56,6 +56,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
     ...{ node, availability, needs, guard, presence, replayAs, certificates, keyProblems },
     podRequests: (kubelet, starting, thorough) => proxy.requestCheck.findings(kubelet, starting, thorough),
     checkMachine: (boot, kubelet) => checkMachine(options, boot, kubelet),
+    mending: hub.mending,
     intervalMs: options.verdictInterval,
     recorded: () => hub.cache.lists.late.settled(() => true),
     flushed: () => store.modestFlushed(),
@@ -74,6 +75,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
     cache: { store, views, entries, availability, pods, guard, eviction },
     events: proxy.outages.courier,
     otherProblems: () => [...keyProblems(), running.listenerProblem(), running.loginProblem()],
+    mending: hub.mending,
     serverVersion: () => clusterCheck.facts?.gitVersion,
     filters: () => filters.report(filterInputs.current),
   };

@@ -32,6 +32,7 @@ import { reviewToken } from '../upstream/reviews.js';
 import { Upstream } from '../upstream/upstream.js';
 import type { ServeOptions } from './settings.js';
 import { wireCache } from './wire-cache.js';
+import { wireMending } from './wire-mending.js';
 
 export interface Surroundings {
   readonly version: string;
@@ -136,12 +137,13 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     handoverMs: options.endpointHandover,
   });
   const statuses = new ReportedStatuses(store, pods, log);
+  const mending = wireMending({ cache, node, statuses, upstream, log, enabled: filters.needs('podEdits') });
   const needRefills = new NeedRefills({
     ...{ upstream, availability, node, pods, needs, replies, log, replayAs, issued },
     serverVersion: () => clusterCheck.serverVersion,
   });
   const filterInputs = new FilterInputSource({
-    ...{ filters, node, pods, upstream, feeds, clusterCheck, addresses, hub, replayAs },
+    ...{ filters, node, pods, upstream, feeds, clusterCheck, addresses, mending, hub, replayAs },
     pool: options.nodepoolName,
     handoverMs: options.endpointHandover,
   });
@@ -203,6 +205,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
     filterInputs,
     addresses,
     statuses,
+    mending,
     issued,
     issuedTo,
   };

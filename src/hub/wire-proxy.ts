@@ -12,6 +12,7 @@ import { KubeletReviewBackend } from '../proxy/backends/kubelet-reviews.js';
 import { LeaseBackend } from '../proxy/backends/leases.js';
 import { OutboxBackend } from '../proxy/backends/outbox.js';
 import { watchRelay } from '../proxy/backends/relay-watch.js';
+import { RevivedPodBackend } from '../proxy/backends/revived-pod.js';
 import { SharedFeedBackend } from '../proxy/backends/shared-feed.js';
 import { StoredViewBackend } from '../proxy/backends/stored-view.js';
 import { StreamingLists } from '../proxy/backends/streaming-list.js';
@@ -88,7 +89,8 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
   });
   const outboxBackend = new OutboxBackend({ outbox, pendingWrites, replies: replyLookups, tokens, rights, filtering });
   const existing = new ExistingObjectBackend(replyLookups, tokens);
-  const fallback = [outages.backend, leases, kubeletReviews, cacheBackend, existing, outboxBackend];
+  const revived = new RevivedPodBackend(hub.cache.pods);
+  const fallback = [outages.backend, leases, kubeletReviews, revived, cacheBackend, existing, outboxBackend];
   const requests = wireRequests(hub, { cache: cacheBackend, existing, leases, outbox: outboxBackend }, pendingWrites);
 
   const responder = new Responder(guard);
@@ -113,6 +115,11 @@ export function wireProxy(options: ServeOptions, hub: WiredHub, log: Logger) {
     notePodStatus: podStatus.note,
   });
   pipeline.on('answered', podStatus.answered);
+  pipeline.on('answered', ({ caller, source, status, request }) => {
+    // kubelet renews its Lease every ten seconds. A watch may end long after the link did.
+    if (caller === 'node' && source === 'upstream' && status === 200 && request.method !== 'GET')
+      hub.mending.clusterHeard();
+  });
   pipeline.on('answered', outages.answered);
   return { pipeline, quotas, watches, outages, requestCheck: requests.check };
 }

@@ -19,7 +19,7 @@ const STATE = {
   }),
 };
 
-const CONTAINER_STATUS = {
+export const CONTAINER_STATUS = {
   name: string(1),
   state: message(2, STATE),
   lastState: message(3, STATE),

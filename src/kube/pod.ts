@@ -6,6 +6,7 @@ import {
   type KEY_AS_VARIABLE,
   type KEYS_AS_FILES,
   type OptionalReference,
+  OWNERS,
   POD,
   TRUST_BUNDLE,
 } from './document/pod-schema.js';
@@ -38,6 +39,11 @@ export interface RequiredKey {
   readonly key: string;
 }
 
+export interface Controller {
+  readonly kind: string;
+  readonly name: string;
+}
+
 /** What a pod needs in order to start, and where it can be reached. */
 export interface Pod {
   readonly namespace: string;
@@ -46,6 +52,15 @@ export interface Pod {
   readonly serviceAccount: string;
   /** The API's copy of a static pod. */
   readonly mirror: boolean;
+  readonly controller: Controller | undefined;
+  /** Pods of one workload stand in for each other. */
+  readonly workload: string;
+  /** Its restartPolicy is Always, so it never ends by itself. */
+  readonly runsForEver: boolean;
+  /** Its phase is Running. */
+  readonly started: boolean;
+  /** So is each of its containers. */
+  readonly running: boolean;
   readonly finished: boolean;
   readonly terminating: boolean;
   /** Its annotation says that it works offline although some of its requests fail. */
@@ -74,6 +89,9 @@ export interface Pod {
 
 /** Its service account, as NAMESPACE/NAME. */
 export const accountOf = ({ namespace, serviceAccount }: Pod): string => `${namespace}/${serviceAccount}`;
+
+/** The cluster still wants it to run. */
+export const isLive = ({ finished, terminating }: Pod): boolean => !finished && !terminating;
 
 class References {
   readonly byName = new Map<string, PodReference>();
@@ -147,12 +165,21 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
     status.get('extendedResourceClaimStatus').get('resourceClaimName'),
   ];
   const ips = status.get('podIPs').map((entry) => entry.get('ip'));
+  const owners = new Document(OWNERS, encoding, meta.bytes).get('ownerReferences');
+  const owner = owners.find((one) => one.get('controller'));
+  const controller = owner && { kind: owner.get('kind'), name: owner.get('name') };
+  const started = status.get('phase') === 'Running';
   return {
     namespace: meta.get('namespace'),
     name: meta.get('name'),
     uid: meta.get('uid'),
     serviceAccount: spec.get('serviceAccountName'),
     mirror: meta.get('annotations').has('kubernetes.io/config.mirror'),
+    controller,
+    workload: workloadOf(pod, controller),
+    runsForEver: (spec.get('restartPolicy') || 'Always') === 'Always',
+    started,
+    running: started && status.get('containerStatuses').every((one) => one.get('state').has('running')),
     finished: FINISHED_PHASES.includes(status.get('phase')),
     terminating: isTerminating(encoding, item),
     copesOffline: meta.get('annotations').get(COPES_ANNOTATION) === 'true',
@@ -174,6 +201,16 @@ export function readPod(encoding: Encoding, item: Buffer): Pod {
       ready: status.get('conditions').some((each) => each.get('type') === 'Ready' && each.get('status') === 'True'),
     },
   };
+}
+
+/** A StatefulSet's pods each have their own identity. */
+function workloadOf(pod: Document<typeof POD>, controller: Controller | undefined): string {
+  const meta = pod.get('metadata');
+  if (!controller || controller.kind === 'StatefulSet') return `${meta.get('namespace')} Pod ${meta.get('name')}`;
+  // Each ReplicaSet of a Deployment is named after it, with the hash of its template.
+  const hash = controller.kind === 'ReplicaSet' ? meta.get('labels').get('pod-template-hash') : undefined;
+  const name = hash ? controller.name.replace(`-${hash}`, '') : controller.name;
+  return `${meta.get('namespace')} ${controller.kind} ${name}`;
 }
 
 function requiredKeys(pod: Document<typeof POD>): RequiredKey[] {

@@ -25,6 +25,8 @@ export interface ReportedStatus {
 interface Events {
   /** `before` is the pod's last report, or else its status in the cached pod list. */
   change: [after: ReportedStatus, before: PodStatus];
+  /** For each refused patch, after any `change`. kubelet repeats a report every ten seconds. */
+  heard: [report: ReportedStatus];
   /** The API server has taken a newer status, or the pod has gone. */
   forgotten: [uid: string];
 }
@@ -48,10 +50,10 @@ export class ReportedStatuses extends EventEmitter<Events> {
     super();
     const limits = { maxRows: MAX_PODS, whenFull: 'refuse', outlivesStore: true } as const;
     this.#byUid = new Table(store, { prefix: 'pod-statuses/', ...limits });
-    pods.on('deleted', ({ uid }) => this.#forget(uid));
+    pods.on('deleted', ({ uid }) => this.forget(uid));
     // A pod may also have gone while the hub was not running.
     pods.on('listed', () => {
-      for (const uid of this.#byUid.keys()) if (!pods.has(uid)) this.#forget(uid);
+      for (const uid of this.#byUid.keys()) if (!pods.has(uid)) this.forget(uid);
     });
   }
 
@@ -82,7 +84,7 @@ export class ReportedStatuses extends EventEmitter<Events> {
   /** The API server has taken a patch, so the cached pod says the truth again. */
   delivered(namespace: string, name: string): void {
     const pod = this.pods.named(namespace, name);
-    if (pod && (this.#waiting > 0 || this.#byUid.has(pod.uid))) void this.#inTurn(async () => this.#forget(pod.uid));
+    if (pod && (this.#waiting > 0 || this.#byUid.has(pod.uid))) void this.#inTurn(async () => this.forget(pod.uid));
   }
 
   #inTurn(step: () => Promise<void>): Promise<void> {
@@ -96,8 +98,10 @@ export class ReportedStatuses extends EventEmitter<Events> {
 
   async #record(pod: Pod | undefined, bytes: Buffer): Promise<void> {
     const sum = crc32(bytes);
-    if (!pod || (this.#applied.get(pod) === sum && this.#byUid.has(pod.uid))) return;
+    if (!pod) return;
     const { namespace, name, uid } = pod;
+    const known = this.withUid(uid);
+    if (known && this.#applied.get(pod) === sum) return void this.emit('heard', known);
     const patch = readStatusPatch(bytes);
     if ((patch.uid ?? uid) !== uid) return;
     const cached = await this.#cached(pod);
@@ -105,8 +109,9 @@ export class ReportedStatuses extends EventEmitter<Events> {
     const before = this.withUid(uid)?.status;
     const after = { namespace, name, uid, status: patch.applyTo(cached) };
     this.#applied.set(pod, sum);
-    if (isDeepStrictEqual(before, after.status)) return;
-    if (this.#byUid.set(uid, after)) this.emit('change', after, before ?? cached);
+    const changed = !isDeepStrictEqual(before, after.status) && this.#byUid.set(uid, after);
+    if (changed) this.emit('change', after, before ?? cached);
+    this.emit('heard', after);
   }
 
   async #cached(pod: Pod): Promise<PodStatus | undefined> {
@@ -114,7 +119,8 @@ export class ReportedStatuses extends EventEmitter<Events> {
     return object && readPodStatus(object.encoding, object.item);
   }
 
-  #forget(uid: string): void {
+  /** What was reported no longer holds for the pod of this uid. */
+  forget(uid: string): void {
     if (!this.#byUid.has(uid)) return;
     this.#byUid.delete(uid);
     this.emit('forgotten', uid);

@@ -59,7 +59,7 @@ export class Classifier {
     const admitted: Admission = bypass ? { bypass } : await this.#admit(caller);
     const admission: Admission = admitted.bypass ? admitted : { identity: actingAs(admitted.identity, target) };
     const { identity } = admission;
-    const own = await filtering.forRequest(request, `${identity} ${message.socket.remoteAddress}`);
+    const own = await filtering.forRequest(request, `${identity} ${message.socket.remoteAddress}`, podList && !target);
     const filters = caller.kind === 'token' && identity ? pendingWrites.addTo(own, request, identity) : own;
     const token = isTokenRequest(request) ? readBody(message, body, readTokenRequest) : undefined;
     const named =

@@ -88,11 +88,11 @@ export class Filtering {
   }
 
   /** @param who Tells this client from others that make the same request. */
-  async forRequest(request: KubeRequest, who: string): Promise<RequestFilters> {
+  async forRequest(request: KubeRequest, who: string, podList = false): Promise<RequestFilters> {
     if (request.verb !== 'list' && request.verb !== 'watch' && (request.verb !== 'get' || request.subresource)) {
       return NO_FILTERS;
     }
-    const target = targetOf(request);
+    const target = { ...targetOf(request), podList };
     const concerned = this.filters.concerns(target);
     // A watch may have been shown its list by a filter that has since been switched off.
     if (!concerned && request.verb === 'get') return NO_FILTERS;

@@ -8,6 +8,7 @@ import type { PodAddress } from '../kube/pod.js';
 import { addressAfterPatch } from '../kube/pod-status-patch.js';
 import { namedIn, parseScope, type Scope, scopeText, wholeResource } from '../kube/scope.js';
 import type { KubeletReplay } from '../node/kubelet-replay.js';
+import type { Mending } from '../node/mending/mending.js';
 import { OWN_NODE } from '../node/needs.js';
 import type { NodePods } from '../node/node-pods.js';
 import type { Upstream } from '../upstream/upstream.js';
@@ -31,6 +32,7 @@ export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
   readonly feeds: Feeds;
   readonly clusterCheck: ClusterCheck;
   readonly addresses: ReportedAddresses;
+  readonly mending: Mending;
   /** How long corrected endpoints outlast the outage. */
   readonly handoverMs: number;
   replayAs(identity: string): KubeletReplay;
@@ -54,6 +56,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     this.current = this.#gather();
     options.clusterCheck.on('facts', this.update);
     options.addresses.on('change', this.update);
+    options.mending.on('change', this.update);
     // The cloud's endpoints stay wrong until kubelet has reported again, which it tries every ten seconds.
     options.upstream.on('offline', () => clearTimeout(this.#handover));
     options.upstream.on('online', () => {
@@ -137,6 +140,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
       localPods: this.#localPods,
       localMembers: this.#localMembers?.current,
       nodeAddresses: this.options.addresses.current,
+      podEdits: this.options.mending.edits,
     };
   }
 

@@ -238,6 +238,7 @@ test('each alert fires on its trouble, and not on a healthy hub', async () => {
       [misses, '0+1x120', '0+1x120'],
       ['holdfast_online{', '1x120', '0x120'],
     ],
+    HoldfastPodsNotRunning: [['holdfast_pods_not_running{', '0x110 1x9', '1x120']],
     HoldfastFilterDegraded: [['holdfast_filter_state{state="degraded",', '0x120', '1x120']],
     HoldfastTunnelDown: [
       ['holdfast_tunnel_up{server="a",', '0x120', '0x120'],

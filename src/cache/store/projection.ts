@@ -11,11 +11,11 @@ export class Projection<T> {
   #closed = false;
   readonly #unfollow: () => void;
 
-  /** @param onChange Is given the one key that has changed, or none if any may have. */
+  /** @param onChange Is given the one key that has changed and its item, or neither if any may have. */
   constructor(
     readonly view: View,
     private readonly pick: (item: Buffer) => T | undefined,
-    private readonly onChange: (key?: string) => void,
+    private readonly onChange: (key?: string, item?: Buffer) => void,
   ) {
     this.#unfollow = view.follow(this.#follow);
     this.#rescan();
@@ -54,7 +54,7 @@ export class Projection<T> {
       if (value === values.get(key)) continue;
       if (value === undefined) values.delete(key);
       else values.set(key, value);
-      this.onChange(key);
+      this.onChange(key, item);
     }
   };
 

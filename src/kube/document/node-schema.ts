@@ -18,3 +18,13 @@ export const NODE = {
   spec: message(2, { taints: repeated(message(5, { key: string(1) })) }),
   status: message(3, { conditions: repeated(message(4, CONDITION)), addresses: repeated(message(5, NODE_ADDRESS)) }),
 };
+
+export const DURATION_ANNOTATION = 'node.openyurt.io/autonomy-duration';
+const FOREVER_ANNOTATIONS = ['node.beta.openyurt.io/autonomy', 'apps.openyurt.io/binding'];
+
+/** How long a Node's annotations ask for its pods to outlast an outage, as written. "0" is for ever. */
+export function autonomyDuration(annotations: ReadonlyMap<string, string>): string | undefined {
+  return FOREVER_ANNOTATIONS.some((key) => annotations.get(key) === 'true')
+    ? '0'
+    : annotations.get(DURATION_ANNOTATION);
+}

@@ -65,11 +65,16 @@ const VOLUME = {
   }),
 };
 
+export const OWNERS = {
+  ownerReferences: repeated(message(13, { kind: string(1), name: string(3), controller: bool(6) })),
+};
+
 export const POD = {
   metadata,
   spec: message(2, {
     volumes: repeated(message(1, VOLUME)),
     containers: repeated(message(2, CONTAINER)),
+    restartPolicy: string(3),
     serviceAccountName: string(8),
     hostNetwork: bool(11),
     imagePullSecrets: repeated(message(15, LOCAL_REFERENCE)),
@@ -82,6 +87,7 @@ export const POD = {
     phase: string(1),
     conditions: repeated(message(2, { type: string(1), status: string(2) })),
     podIP: string(6),
+    containerStatuses: repeated(message(8, { state: message(2, { running: message(2, {}) }) })),
     podIPs: repeated(message(12, { ip: string(1) })),
     resourceClaimStatuses: repeated(message(15, { resourceClaimName: string(2) })),
     extendedResourceClaimStatus: message(18, { resourceClaimName: string(2) }),

@@ -22,7 +22,7 @@ async function pluginResources(kubeletRootDir: string): Promise<Set<string>> {
   return new Set([...Object.keys(Data?.RegisteredDevices ?? {}), ...allocated]);
 }
 
-/** kubelet admits pods before any plugin has registered again, and rejects those that use one for good. */
+/** kubelet admits pods before any plugin has registered again, and rejects those that use one. */
 export async function findingsOfDevices(kubeletRootDir: string, pods: readonly BootPod[]): Promise<Finding[]> {
   if (!pods.some((pod) => pod.extendedResources.length > 0)) return [];
   const fromPlugins = await pluginResources(kubeletRootDir);

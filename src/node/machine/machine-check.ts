@@ -46,17 +46,20 @@ export async function checkMachine(
   const endpoint = settings.containerRuntimeEndpoint || config.containerRuntimeEndpoint || CONTAINERD;
   const runtime = new ContainerRuntime(endpoint);
   const records = new PullRecords(kubeletRootDir, config, boot.node?.kubeletVersion);
+  const rejectedForGood = boot.pods.filter(({ controller, mirror }) => !boot.mends.retries || !controller || mirror);
   const found = await Promise.all([
     new ImageCheck({ runtime, records, config, kubelet })
       .findings(boot.pods)
       .catch(failed('images cannot be checked', 'see --container-runtime-endpoint and --kubelet-root-dir'))
       .finally(() => runtime.close()),
-    findingsOfDevices(kubeletRootDir, boot.pods).catch(failed('devices cannot be checked', 'see --kubelet-root-dir')),
+    findingsOfDevices(kubeletRootDir, rejectedForGood).catch(
+      failed('devices cannot be checked', 'see --kubelet-root-dir'),
+    ),
     findingsOfStaticPods(config.staticPodPath, boot).catch(
       failed('static pods cannot be checked', 'see staticPodPath'),
     ),
   ]);
-  return [...found.flat(), ...(endsPodsAtShutdown(config) ? [finding('GracefulShutdown')] : [])];
+  return [...found.flat(), ...(endsPodsAtShutdown(config) && !boot.mends.keeps ? [finding('GracefulShutdown')] : [])];
 }
 
 function endsPodsAtShutdown({

@@ -6,7 +6,7 @@ import type { Problem } from './findings.js';
 
 const REQUIRED = 'requiredDuringSchedulingIgnoredDuringExecution';
 
-/** kubelet admits every pod anew when it starts, by the Node as it is then. A pod that it rejects is never retried. */
+/** kubelet admits every pod anew when it starts, by the Node as it is then. That cannot change offline. */
 export function problemsOfAdmission({ spec, mirror }: BootPod, node: BootNode): Problem[] {
   const problems: Problem[] = [];
   for (const [key, value] of spec.get('nodeSelector')) {

@@ -4,6 +4,7 @@ import type { NodeIdentity } from '../../cache/owner.js';
 import { StoreError } from '../../storage/store-error.js';
 import type { BootNeeds } from '../boot-needs.js';
 import type { KubeletReplay } from '../kubelet-replay.js';
+import type { Mending } from '../mending/mending.js';
 import type { PodGuard } from '../pod-guard.js';
 import { type Finding, finding, type Verdict, verdictFrom } from './findings.js';
 import type { KubeletPresence } from './kubelet-presence.js';
@@ -28,6 +29,7 @@ export interface BootCheckOptions {
   readonly availability: Availability;
   readonly needs: BootNeeds;
   readonly guard: PodGuard;
+  readonly mending: Pick<Mending, 'atBoot'>;
   readonly presence: KubeletPresence;
   replayAs(identity: string, accept: string | undefined): KubeletReplay;
   /** What the machine itself lacks. Nothing announces a change there, so it is checked again after `intervalMs`. */
@@ -102,11 +104,13 @@ export class BootCheck {
     if (recording) await within(RECORDING_TIMEOUT_MS, recording);
     const surroundings = this.#surroundings();
     const { accept } = presence;
-    const basis = JSON.stringify([identity, name, accept, guard.intact, needs.revision]);
+    const mends = this.options.mending.atBoot;
+    const mended = [mends.keeps, ...mends.replaced];
+    const basis = JSON.stringify([identity, name, accept, guard.intact, needs.revision, mended]);
     const kubelet = replayAs(identity, accept);
     let kept = this.#kept;
     if (thorough || kept?.basis !== basis || performance.now() - kept.atMs > REUSE_MS) {
-      kept = { ...(await replayBoot(kubelet, name, thorough)), basis, atMs: performance.now() };
+      kept = { ...(await replayBoot(kubelet, name, thorough, mends)), basis, atMs: performance.now() };
       this.#kept = kept;
     }
     let machine = this.#machine;

@@ -1,5 +1,5 @@
 import { Document } from '../../kube/document/document.js';
-import { bool, inlined, keys, message, repeated, string, stringMap } from '../../kube/document/fields.js';
+import { inlined, keys, message, repeated, string, stringMap } from '../../kube/document/fields.js';
 import { NODE_SELECTOR } from '../../kube/document/selector-schema.js';
 import { type Pod, readPod } from '../../kube/pod.js';
 import type { CachedObject } from '../need.js';
@@ -44,10 +44,7 @@ const SPEC = {
 };
 
 const POD = {
-  metadata: message(1, {
-    labels: stringMap(11),
-    ownerReferences: repeated(message(13, { kind: string(1), name: string(3), controller: bool(6) })),
-  }),
+  metadata: message(1, { labels: stringMap(11) }),
   spec: message(2, SPEC),
   status: message(3, { reason: string(4) }),
 };
@@ -65,7 +62,6 @@ export interface ImageUse {
 export interface BootPod extends Pod {
   readonly spec: Document<typeof SPEC>;
   readonly labels: ReadonlyMap<string, string>;
-  readonly controller: { readonly kind: string; readonly name: string } | undefined;
   /** `status.reason`, such as Evicted. */
   readonly reason: string;
   readonly images: readonly ImageUse[];
@@ -78,7 +74,6 @@ export interface BootPod extends Pod {
 export function readBootPod({ encoding, item }: CachedObject): BootPod {
   const pod = new Document(POD, encoding, item);
   const [meta, spec] = [pod.get('metadata'), pod.get('spec')];
-  const owner = meta.get('ownerReferences').find((one) => one.get('controller'));
   const containers = [...spec.get('initContainers'), ...spec.get('containers')];
   const mounted = new Set(containers.flatMap((one) => one.get('volumeMounts').map((mount) => mount.get('name'))));
   // kubelet sets up no volume that nothing mounts.
@@ -89,7 +84,6 @@ export function readBootPod({ encoding, item }: CachedObject): BootPod {
     ...readPod(encoding, item),
     spec,
     labels: meta.get('labels'),
-    controller: owner && { kind: owner.get('kind'), name: owner.get('name') },
     reason: pod.get('status').get('reason'),
     images: [
       ...containers.map((one) => ({

@@ -13,7 +13,7 @@ export const REASONS = {
   ImageMissing: ['no', 'an image that a pod needs is not on this node'],
   ImageCredentials: ['no', "kubelet would ask a registry to check a pod's credentials for an image"],
   PodCertificate: ['no', 'a pod needs a new certificate from the cluster at every boot'],
-  DevicePlugin: ['no', 'a pod uses a device plugin, so kubelet would reject it at boot'],
+  DevicePlugin: ['no', 'a pod with no controller uses a device plugin, so kubelet would reject it at boot'],
   NodeAffinity: ['no', "a pod or its volume no longer matches this Node's labels"],
   TaintNotTolerated: ['no', "a pod does not tolerate one of this Node's NoExecute taints"],
   RestartPolicyNever: ['no', 'a pod has restartPolicy: Never'],

@@ -1,11 +1,12 @@
 import { objectKey } from '../../kube/scope.js';
 import type { KubeletReplay } from '../kubelet-replay.js';
+import type { Mends } from '../mending/mending.js';
 import { CSI_NODE, needsOfNode, needsOfPod, OWN_NODE, POD_LIST } from '../needs.js';
 import { hasLocalDns, isInstaller } from './add-ons.js';
 import { problemsOfAdmission } from './admission-check.js';
 import { type BootNode, readBootNode } from './boot-node.js';
 import { type BootPod, readBootPod } from './boot-pod.js';
-import { isStarting, problemsOfEnding, workloadOf } from './ending-pods.js';
+import { isStarting, problemsOfEnding } from './ending-pods.js';
 import { type Finding, finding, type Problem } from './findings.js';
 import { NeedCheck } from './need-check.js';
 import { problemsInSpec } from './spec-check.js';
@@ -15,10 +16,18 @@ export interface ReplayedBoot {
   /** Those that kubelet would try to start. */
   readonly pods: readonly BootPod[];
   readonly node: BootNode | undefined;
+  readonly mends: Mends;
 }
 
+const NO_MENDS: Mends = { retries: false, keeps: false, revived: [], replaced: new Set() };
+
 /** Goes through an offline boot's requests, and finds what would keep the node or a pod from starting. */
-export async function replayBoot(kubelet: KubeletReplay, nodeName: string, thorough: boolean): Promise<ReplayedBoot> {
+export async function replayBoot(
+  kubelet: KubeletReplay,
+  nodeName: string,
+  thorough: boolean,
+  mends = NO_MENDS,
+): Promise<ReplayedBoot> {
   const cachedNode = await kubelet.read({ rule: OWN_NODE, name: nodeName });
   const node = 'found' in cachedNode ? readBootNode(cachedNode.found) : undefined;
   const check = new NeedCheck(kubelet, thorough, node);
@@ -29,11 +38,12 @@ export async function replayBoot(kubelet: KubeletReplay, nodeName: string, thoro
     if (need.rule === POD_LIST) listed = await kubelet.list(need, (object) => listedPods.push(readBootPod(object)));
     else findings.push(...(await check.problems(need)).map((problem) => finding(...problem)));
   }
-  if (!listed) return { findings: [...findings, finding('PodsNotCached')], pods: [], node };
+  if (!listed) return { findings: [...findings, finding('PodsNotCached')], pods: [], node, mends };
 
-  const pods = listedPods.filter((pod) => !isInstaller(pod));
+  const staying = listedPods.filter(({ uid }) => !mends.replaced.has(uid));
+  const pods = [...staying, ...mends.revived.map(readBootPod)].filter((pod) => !isInstaller(pod));
   const starting = pods.filter(isStarting);
-  const workloads = new Set(starting.map(workloadOf));
+  const workloads = new Set(starting.map(({ workload }) => workload));
   for (const pod of pods) {
     const problems = isStarting(pod) ? await problemsOfStart(pod, check, node) : problemsOfEnding(pod, workloads);
     findings.push(...problems.map((problem) => finding(...problem, objectKey(pod))));
@@ -41,7 +51,7 @@ export async function replayBoot(kubelet: KubeletReplay, nodeName: string, thoro
   findings.push(...(await findingsOfCsiNode(kubelet, nodeName, starting)));
   if (node?.diskPressure) findings.push(finding('DiskPressure'));
   if (!(await hasLocalDns(kubelet, starting))) findings.push(finding('NoLocalDns'));
-  return { findings, pods: starting, node };
+  return { findings, pods: starting, node, mends };
 }
 
 async function problemsOfStart(pod: BootPod, check: NeedCheck, node: BootNode | undefined): Promise<Problem[]> {

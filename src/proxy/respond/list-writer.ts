@@ -78,8 +78,11 @@ class ListFramer {
   ) {}
 
   /** A protobuf list states its length before its first item, so its items are spooled if that is not known yet. */
-  async add(items: readonly Buffer[], head: Buffer | undefined): Promise<void> {
-    const shown = this.chain ? this.#filter(this.chain, items) : items;
+  add(items: readonly Buffer[], head: Buffer | undefined): Promise<void> {
+    return this.#frame(this.chain ? this.#filter(this.chain, items) : items, head);
+  }
+
+  async #frame(shown: readonly Buffer[], head: Buffer | undefined): Promise<void> {
     const parts = shown.flatMap((item) => [this.codec.itemPrefix(this.#written++, item.length), item]);
     if (head && (!this.chain || this.codec.encoding === 'json')) return this.#send(head, parts);
     for (const item of shown) this.#spooledLengths.push(item.length);
@@ -94,6 +97,12 @@ class ListFramer {
 
   /** Returns what the filters hid. */
   async finish(meta: ListMeta): Promise<Shown['hidden']> {
+    const added = (meta.continue ? undefined : this.chain?.added?.(this.codec.encoding)) ?? [];
+    if (added.length > 0)
+      await this.#frame(
+        added.map(({ item }) => item),
+        undefined,
+      );
     const { head, tail } = this.codec.frameList(meta, this.#spooledLengths);
     for (const parts of this.spool.take()) await this.#send(head, parts);
     await this.write([tail]);

@@ -1,7 +1,7 @@
 import type { WatchBatch } from '../../cache/lookup/local-watch.js';
 import { readView } from '../../cache/store/snapshot.js';
 import type { FilterChain } from '../../filters/filter.js';
-import type { Codec, EventType, WatchEvent } from '../../kube/codec.js';
+import type { Codec, EventType, TypedItem, WatchEvent } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import type { WatchRequest } from '../../kube/request.js';
 import { plainVersion } from '../../kube/resource-version.js';
@@ -16,6 +16,12 @@ import type { PodGate } from './pod-gate.js';
 // Past this, a hidden object's changes arrive as deletions of something that the client does not have.
 const MAX_HIDDEN_KEYS = 10_000;
 const REFILTERED = "what holdfast's filters show has changed; list again";
+
+/** By name alone: kubelet would take the deletion of a pod that has only changed as an order to kill it. */
+function onlyIn(some: readonly TypedItem[], others: readonly TypedItem[], codec: Codec): Buffer[] {
+  const keys = new Set(others.map(({ item }) => objectKey(codec.meta(item))));
+  return some.map(({ item }) => item).filter((item) => !keys.has(objectKey(codec.meta(item))));
+}
 
 /** Sends one client whole events, filtered, and keeps its objects true to the filters when their inputs change. */
 export class WatchWriter {
@@ -124,8 +130,11 @@ export class WatchWriter {
     const sent = chain ? events.flatMap((event) => this.#filter(chain, event) ?? []) : events;
     const last = chain && sent.at(-1);
     if (last && last.event !== 'ERROR') this.#lastSent = plainVersion(this.codec.meta(last.item).resourceVersion);
+    const endsListing = this.#listing && resourceVersion !== undefined;
+    const added = endsListing ? chain?.added?.(this.codec.encoding) : undefined;
+    const all = added ? [...added.map((one) => this.codec.watchEvent('ADDED', one)), ...sent] : sent;
     this.#resourceVersion = resourceVersion;
-    await this.out.write(sent.map(({ frame }) => frame));
+    await this.out.write(all.map(({ frame }) => frame));
     this.#restUnlessListing();
     if (this.#refilterWaits && resourceVersion !== undefined) await this.#refilter();
   }
@@ -164,23 +173,29 @@ export class WatchWriter {
 
     exchange.filters.remember({ fingerprint: MIXED });
     const type = objects.view.itemType;
+    const frameOf = (event: EventType, item: Buffer): Buffer => {
+      this.#lastSent = resourceVersion;
+      // Clients resume from the version of the last event that they saw.
+      const current = codec.withResourceVersion(item, resourceVersion);
+      return codec.watchEvent(event, { type, item: exchange.filters.stamp(codec.encoding, current) }).frame;
+    };
     const changeOf = (item: Buffer): Buffer[] => {
       const [was, is] = [before, after].map((chain) => (chain ? chain.apply(codec.encoding, item) : item));
       if (was && is ? was.equals(is) : was === is) return [];
       const key = objectKey(codec.meta(item));
       if (is) this.#hidden.delete(key);
       else this.#hide(key);
-      const event: EventType = !is ? 'DELETED' : was ? 'MODIFIED' : 'ADDED';
-      this.#lastSent = resourceVersion;
-      // Clients resume from the version of the last event that they saw.
-      const current = codec.withResourceVersion(is ?? item, resourceVersion);
-      return [codec.watchEvent(event, { type, item: exchange.filters.stamp(codec.encoding, current) }).frame];
+      return [frameOf(!is ? 'DELETED' : was ? 'MODIFIED' : 'ADDED', is ?? item)];
     };
+    // An added object may have the name of one in the view, so it leaves before that comes, and comes after it has left.
+    const [wereAdded = [], areAdded = []] = [before, after].map((chain) => chain?.added?.(codec.encoding));
+    await this.out.write(onlyIn(wereAdded, areAdded, codec).map((item) => frameOf('DELETED', item)));
     for await (const items of readView(objects.view, objects.slice, exchange.quota.holder)) {
       // The view may be ahead of the client, and so hold pods that kubelet has not seen yet.
       await this.gate?.beforeResending(objects.view, items);
       await this.out.write(items.flatMap(changeOf));
     }
+    await this.out.write(onlyIn(areAdded, wereAdded, codec).map((item) => frameOf('ADDED', item)));
     exchange.quota.rest();
     this.#chain = after;
     // With no chain, nothing would keep this set up to date.

@@ -56,19 +56,21 @@ async function addCredentialProvider(lab: Lab) {
 const patchStatus = (lab: Lab, object: string, status: object) =>
   lab.kubectl(['patch', object, '--subresource=status', '--type=merge', `--patch=${JSON.stringify({ status })}`]);
 
+/** Among other things, it offers one `lab.invalid/camera`. */
+export function pluginsPod() {
+  const paths = ['/var/lib/kubelet', TESTS];
+  return hostProgramPod('plugins', ['node', join(import.meta.dirname, 'plugins.mjs')], {
+    container: { volumeMounts: paths.map((mountPath, i) => ({ name: `own-${i}`, mountPath })) },
+    spec: { tolerations: TOLERATIONS, volumes: paths.map((path, i) => ({ name: `own-${i}`, hostPath: { path } })) },
+  });
+}
+
 /** There is no scheduler, so the claim is allocated by hand. */
 async function addDevices(lab: Lab) {
-  const paths = ['/var/lib/kubelet', TESTS];
-  await lab.apply(
-    await hostProgramPod('plugins', ['node', join(import.meta.dirname, 'plugins.mjs')], {
-      container: { volumeMounts: paths.map((mountPath, i) => ({ name: `own-${i}`, mountPath })) },
-      spec: { tolerations: TOLERATIONS, volumes: paths.map((path, i) => ({ name: `own-${i}`, hostPath: { path } })) },
-    }),
-    {
-      ...{ apiVersion: 'resource.k8s.io/v1', kind: 'ResourceClaim', metadata: { name: 'device' } },
-      spec: { devices: { requests: [{ name: 'one', exactly: { deviceClassName: 'lab' } }] } },
-    },
-  );
+  await lab.apply(await pluginsPod(), {
+    ...{ apiVersion: 'resource.k8s.io/v1', kind: 'ResourceClaim', metadata: { name: 'device' } },
+    spec: { devices: { requests: [{ name: 'one', exactly: { deviceClassName: 'lab' } }] } },
+  });
   const results = [{ request: 'one', driver: 'dra.lab.invalid', pool: 'edge', device: 'one' }];
   await patchStatus(lab, 'resourceclaim/device', { allocation: { devices: { results } } });
   await lab.waitUntilReady('pod/plugins');
@@ -82,6 +84,7 @@ async function addDevices(lab: Lab) {
 /** Gives the node all that the shapes use. */
 export async function setUpNode(lab: Lab): Promise<void> {
   await lab.kubectl(['label', 'node', NODE_NAME, ...NODE_LABELS]);
+  await lab.kubectl(['annotate', 'node', NODE_NAME, 'node.openyurt.io/autonomy-duration=0']);
   await startRegistry(lab);
   await addCredentialProvider(lab);
   await addDevices(lab);
