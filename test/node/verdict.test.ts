@@ -122,7 +122,7 @@ test('for every shape of pod, the verdict is what a real offline reboot shows', 
   }, PATIENTLY);
   await sleep(GRACE_MS);
   expect(await among(withAnswer('no'), true), 'pods that came back after a no').toEqual([]);
-  expect(['yes', 'no', 'unknown'].map((answer) => withAnswer(answer).length)).toEqual([32, 20, 2]);
+  expect(['yes', 'no', 'unknown'].map((answer) => withAnswer(answer).length)).toEqual([35, 18, 2]);
 
   await ctr('images', 'remove', IMAGE);
   await eventually(async () => expect((await obstacles())['the node']).toBe('ImageMissing'), PATIENTLY);

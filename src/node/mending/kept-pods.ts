@@ -54,7 +54,9 @@ export class KeptPods {
     const limits = { maxRows: MAX_PODS, whenFull: 'refuse', outlivesStore: false } as const;
     this.#rows = new Table(store, { prefix: 'kept-pods/', ...limits, afterLoad: () => this.#loaded() });
     pods.on('ending', (pod, now) => this.#ending(pod, now));
+    pods.on('listed', () => void this.#keepTerminating());
     ownNode.on('change', () => {
+      void this.#keepTerminating();
       if (!ownNode.autonomous) for (const key of this.#rows.keys()) this.#set(key, undefined);
     });
   }
@@ -99,6 +101,16 @@ export class KeptPods {
     }
   }
 
+  /** Those that began to end before the Node was annotated, or while the hub was not watching. Never rejects. */
+  async #keepTerminating(): Promise<void> {
+    const { pods, ownNode } = this.options;
+    for (const [key, pod] of ownNode.autonomous ? [...pods.listed] : []) {
+      if (!pod.terminating || pods.kept.has(key)) continue;
+      const object = await pods.read(pod).catch(() => undefined);
+      if (object && pods.listed.get(key) === pod && !pods.kept.has(key)) this.#ending(pod, object);
+    }
+  }
+
   #ending(pod: Pod, { encoding, item }: CachedObject): void {
     const { pods, ownNode } = this.options;
     if (!ownNode.autonomous || !pod.started || !pod.runsForEver || pod.mirror || item.length > MAX_POD_BYTES) return;
@@ -117,15 +129,13 @@ export class KeptPods {
   }
 
   #peersOf({ workload, uid }: Pod): Pod[] {
-    return [...this.options.pods.listed.values()].filter(
-      (one) => one.workload === workload && one.uid !== uid && isLive(one),
-    );
+    return [...this.options.pods.listed.values()].filter((one) => one.workload === workload && one.uid !== uid);
   }
 
   /** A controller may start the new pod before it ends the old one, or want fewer. A shutdown has no such plan. */
   #successorsOf(pod: Pod): Pod[] {
     const row = this.#rows.get(objectKey(pod));
-    return this.#peersOf(pod).filter(({ uid }) => !(row?.shutdown && row.beside.includes(uid)));
+    return this.#peersOf(pod).filter((peer) => isLive(peer) && !(row?.shutdown && row.beside.includes(peer.uid)));
   }
 
   #isReplaced(pod: Pod, successors: readonly Pod[]): boolean {

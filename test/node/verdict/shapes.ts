@@ -180,6 +180,7 @@ export const shapes = (ca: string): Record<string, Shape> => ({
   'credential-provider': { container: { image: `${REGISTRY}/private/provided:1` }, says: 'ImageCredentials' },
 
   'device-plugin': { container: { resources: { limits: { 'lab.invalid/camera': 1 } } }, says: 'DevicePlugin' },
+  'device-plugin-deployment': { kind: 'Deployment', container: { resources: { limits: { 'lab.invalid/camera': 1 } } } },
   'counted-resource': { container: { resources: { limits: { 'lab.invalid/seat': 1 } } } },
   'resource-claim': {
     container: { resources: { claims: [{ name: 'device' }] } },
@@ -201,13 +202,13 @@ export const shapes = (ca: string): Record<string, Shape> => ({
     says: 'TaintNotTolerated',
   },
 
-  // The grace period holds each rollout half way, as a lost link would.
+  // The grace period holds each rollout half way, as a lost link would. The node is annotated for autonomy.
   'stateful-rollout': {
     ...{ kind: 'StatefulSet', spec: { terminationGracePeriodSeconds: 3600 } },
-    ...{ later: ['set env statefulset/stateful-rollout B=1'], says: 'PodTerminating' },
+    later: ['set env statefulset/stateful-rollout B=1'],
   },
   'recreate-rollout': {
     ...{ kind: 'Deployment', spec: { terminationGracePeriodSeconds: 3600 } },
-    ...{ later: ['set env deployment/recreate-rollout B=1'], says: 'PodTerminating' },
+    later: ['set env deployment/recreate-rollout B=1'],
   },
 });
