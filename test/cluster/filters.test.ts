@@ -34,7 +34,7 @@ test.each(VERSIONS)('on %s the filters do what the table in the docs says', asyn
   // For this node alone, since the cluster is shared. kubelet gets the rest through the pods that mount them.
   const shipped = parseAllDocuments(await read('deploy/rbac.yaml')).flatMap((each) => each.toJS().rules ?? []);
   await cluster.grant(`system:node:${name}`, [...shipped, reading('', 'configmaps', 'secrets')]);
-  const { namespace, probes, podStatus, registration } = await createProbes(cluster, name);
+  const { namespace, probes, podStatuses, registration } = await createProbes(cluster, name);
   const rules = [reading('', 'services', 'endpoints', 'pods'), reading('discovery.k8s.io', 'endpointslices')];
   const token = await cluster.serviceAccountToken(namespace, 'kube-proxy', rules);
   const edge = await useEdge(cluster, { name, args: ['--pod-address', POD_ADDRESS] });
@@ -67,7 +67,7 @@ test.each(VERSIONS)('on %s the filters do what the table in the docs says', asyn
   const table = await documented(version);
   const offlineOnly = ([row, cell]) => [
     row,
-    /^(localendpoints|nodeaddress|podaddress)/.test(row) && cell === 'yes' ? 'no' : cell,
+    /^(localendpoints|mendpods|nodeaddress|podaddress)/.test(row) && cell === 'yes' ? 'no' : cell,
   ];
   const whileOnline = Object.fromEntries(Object.entries(table).map(offlineOnly));
   await eventually(async () => {
@@ -82,7 +82,8 @@ test.each(VERSIONS)('on %s the filters do what the table in the docs says', asyn
   await edge.offline();
   await edge.reboot();
   const headers = { 'content-type': 'application/strategic-merge-patch+json' };
-  expect((await edge.node.patch(podStatus.path, podStatus.patch, { headers })).status).toBe(503);
+  for (const { path, patch } of podStatuses) expect((await edge.node.patch(path, patch, { headers })).status).toBe(503);
+  await edge.hub.logged({ msg: 'a pod has run to its end, and will not run again' });
   expect((await edge.node.post('/api/v1/nodes', registration)).status).toBe(503);
   await edge.hub.logged({ msg: "kubelet reports a new address, which the node's clients are shown" });
   for (const accept of encodings) expect(await column(accept, '', false)).toEqual(table);

@@ -83,7 +83,7 @@ beforeAll(async () => {
   for (const app of ['till', 'shop', 'stock', 'report']) first[app] = await schedule(app);
   for (const app of ['plugins', 'bystander']) first[app] = (await podsOf(app))[0].metadata;
   await eventually(
-    async () => (await lab().get('node', NODE_NAME)).status.allocatable['lab.invalid/camera'] === '1',
+    async () => (await lab().get('node', NODE_NAME)).status.allocatable['lab.invalid/camera'] === '2',
     PATIENTLY,
   );
   first.camera = await schedule('camera');
@@ -167,8 +167,8 @@ test('a node that was shut down cleanly while online runs the same pods after a 
   // As a DaemonSet's or a StatefulSet's controller does with a pod that has failed.
   await lab().kubectl(['delete', 'pod', first.shop.name]);
   await eventually(async () => {
-    const { items } = await lab().get('pods', `--field-selector=spec.nodeName=${NODE_NAME}`);
-    expect(await lab().edge.hub.cli(['cache', 'ls', 'pods'])).toMatch(new RegExp(`list +protobuf +${items.length} `));
+    const cached = await lab().edge.hub.cli(['cache', 'ls', 'pods']);
+    expect([cached.includes(first.till.name), cached.includes(first.shop.name)]).toEqual([true, false]);
   }, PATIENTLY);
   await verdictIs('yes', ['NoLocalDns']);
   await lab().dropLink();

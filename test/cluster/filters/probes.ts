@@ -87,6 +87,14 @@ export async function createProbes(cluster: ClusterClient, nodeName: string) {
     () => ['10.1.0.9', '10.1.0.9'],
   );
 
+  await create('pods', { metadata: { name: 'once' }, spec: { nodeName, containers, restartPolicy: 'Never' } });
+  probe(
+    'mendpods: Pod',
+    ...['kubelet', `/api/v1/pods?fieldSelector=spec.nodeName%3D${nodeName}`, 'once'],
+    ({ status }) => status.phase,
+    () => 'Succeeded',
+  );
+
   /** kubelet asks for each by name. */
   const mounted = async (row, resource, object, where, pick, filtered) => {
     await create(resource, object, where);
@@ -148,8 +156,11 @@ export async function createProbes(cluster: ClusterClient, nodeName: string) {
     });
   }
   const status = { podIP: '10.1.0.9', podIPs: [{ ip: '10.1.0.9' }], conditions: [{ type: 'Ready', status: 'True' }] };
-  const podStatus = { path: `/api/v1/namespaces/${namespace}/pods/web/status`, patch: { status } };
-  return { namespace, probes, podStatus, registration };
+  const podStatuses = Object.entries({ web: status, once: { phase: 'Succeeded' } }).map(([name, status]) => ({
+    path: `/api/v1/namespaces/${namespace}/pods/${name}/status`,
+    patch: { status },
+  }));
+  return { namespace, probes, podStatuses, registration };
 }
 
 export const tokenSecret = (name: string, ca: string) => ({

@@ -35,7 +35,13 @@ const replica = (name, fields?) => owned('ReplicaSet', name, fields);
 
 async function open(rootDir, enabled) {
   const store = new Store({ rootDir }, SILENT);
-  const cache = wireCache(store, { rootDir, log: SILENT, maxBytes: 2 ** 30, index: memoryShares(2 ** 26).index, node: NODE });
+  const cache = wireCache(store, {
+    rootDir,
+    log: SILENT,
+    maxBytes: 2 ** 30,
+    index: memoryShares(2 ** 26).index,
+    node: NODE,
+  });
   const statuses = new ReportedStatuses(store, cache.pods, SILENT);
   const link = new EventEmitter();
   const mending = wireMending({ cache, node: NODE, statuses, upstream: link, log: SILENT, enabled });
@@ -178,7 +184,7 @@ describe('a pod that kubelet ends', () => {
 });
 
 describe('a pod that the cluster ends', () => {
-  const web = replica('web-1');
+  const web = replica('web-1', { spec: { restartPolicy: 'Always' } });
   const revived = async (hub) => {
     await hub.cut();
     hub.pass(8);
@@ -249,7 +255,9 @@ describe('a pod that the cluster ends', () => {
     expect([deleted, await revived(hub)]).toEqual([['web-1'], []]);
   });
 
-  const drained = { status: { conditions: [{ type: 'DisruptionTarget', status: 'True', reason: 'EvictionByEvictionAPI' }] } };
+  const drained = {
+    status: { conditions: [{ type: 'DisruptionTarget', status: 'True', reason: 'EvictionByEvictionAPI' }] },
+  };
   test.each([
     ['was drained', [web], web, drained],
     ['has no controller', [bare('bare')], bare('bare'), {}],

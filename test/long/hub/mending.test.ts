@@ -31,8 +31,8 @@ test("a revived pod is in the node's own lists, watches and gets, filtered, and 
     status: { phase: 'Pending' },
   });
   expect((await rig.node.get(WEB)).object).toMatchObject(list.object.items[1]);
-  expect([(await posing.get(PODS)).names, (await posing.get(WEB)).status]).toEqual([['other'], 404]);
-  expect(await rig.hub.metrics()).toContain('\nholdfast_pods_not_running 1\n');
+  expect([(await posing.get(PODS)).names, (await posing.get(WEB)).status]).toEqual([['other'], 503]);
+  expect((await rig.hub.status()).podsNotRunning).toBe(1);
 
   const watch = await rig.node.watch(`${PODS}&${STREAMING}`);
   const initial = await watch.until(({ type }) => type === 'BOOKMARK');

@@ -56,7 +56,7 @@ async function addCredentialProvider(lab: Lab) {
 const patchStatus = (lab: Lab, object: string, status: object) =>
   lab.kubectl(['patch', object, '--subresource=status', '--type=merge', `--patch=${JSON.stringify({ status })}`]);
 
-/** Among other things, it offers one `lab.invalid/camera`. */
+/** Among other things, it offers two of `lab.invalid/camera`. */
 export function pluginsPod() {
   const paths = ['/var/lib/kubelet', TESTS];
   return hostProgramPod('plugins', ['node', join(import.meta.dirname, 'plugins.mjs')], {
@@ -77,7 +77,7 @@ async function addDevices(lab: Lab) {
   await patchStatus(lab, `node/${NODE_NAME}`, { capacity: { 'lab.invalid/seat': '1' } });
   await waitFor('the devices', async () => {
     const { allocatable } = (await lab.get('node', NODE_NAME)).status;
-    return allocatable['lab.invalid/camera'] === '1' && allocatable['lab.invalid/seat'] === '1';
+    return allocatable['lab.invalid/camera'] === '2' && allocatable['lab.invalid/seat'] === '1';
   });
 }
 

@@ -17,7 +17,7 @@ function register(type, name, version, methods) {
 
 const camera = {
   GetDevicePluginOptions: () => ({}),
-  ListAndWatch: () => ({ 1: { 1: 'camera-1', 2: 'Healthy' } }),
+  ListAndWatch: () => ({ 1: ['camera-1', 'camera-2'].map((id) => ({ 1: id, 2: 'Healthy' })) }),
   Allocate: () => ({ 1: {} }),
 };
 await serve(`${ROOT}/device-plugins/camera.sock`, camera, ['ListAndWatch']);
