@@ -25,9 +25,10 @@ const MAY_IMPORT: Record<string, string[]> = {
   autonomy: withBasics('pki', 'upstream'),
   fleet: withBasics('pki', 'upstream', 'sync', 'autonomy'),
   admin: withBasics(...BELOW_PROXY, 'proxy', 'tunnel', 'membership'),
+  onsite: withBasics('pki', 'node', 'outbox', 'tunnel', 'admin'),
   hub: withBasics(...BELOW_HUB),
   install: withBasics(...BELOW_HUB, 'hub'),
-  cli: withBasics(...BELOW_HUB, 'hub', 'install', 'autonomy', 'fleet'),
+  cli: withBasics(...BELOW_HUB, 'hub', 'install', 'autonomy', 'fleet', 'onsite'),
 };
 
 const forbidden: IForbiddenRuleType[] = [

@@ -7,6 +7,7 @@ import { addCloudCommand } from './cloud.js';
 import { addFleetCommand } from './fleet.js';
 import { addJoinCommands } from './join.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
+import { addOnSiteCommands } from './on-site/commands.js';
 import { addOutagesCommand } from './outages/command.js';
 import { addServeCommand } from './serve.js';
 import { addStatusCommand } from './status.js';
@@ -33,6 +34,7 @@ addOutagesCommand(program);
 addCacheCommand(program);
 addCloudCommand(program);
 addFleetCommand(program);
+addOnSiteCommands(program);
 
 program.parseAsync().catch((error: unknown) => {
   if (!(error instanceof InputError)) throw error;

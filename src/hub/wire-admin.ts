@@ -85,6 +85,13 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
     traffic: () => ({ tally, servers: upstream.servers, openRequests: pipeline.open, openWatches: watches.size }),
     outages: () => proxy.outages.history.reports,
     async cacheCommand(command, query) {
+      if (command.startsWith('on-site/')) {
+        const { answerOnSite } = await import('../admin/on-site.js');
+        const { statuses, events } = hub;
+        const { serverVersion } = sources;
+        const parts = { settings: options, node, pods, statuses, events, presence, log, replayAs, serverVersion };
+        return answerOnSite(parts, command.slice('on-site/'.length), query);
+      }
       const { inspectCache, purge } = await import('../admin/cache-commands.js');
       if (command === 'purge') return purge({ store, availability, upstream, outbox, log }, query);
       return inspectCache({ store, views, entries }, command, query);

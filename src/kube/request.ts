@@ -86,7 +86,7 @@ function header(headers: Headers, name: string): string | undefined {
 }
 
 /** Go's conversion: a flag that is present is true unless it says "0" or "false". */
-function flag(query: URLSearchParams, name: string): boolean | undefined {
+export function queryFlag(query: URLSearchParams, name: string): boolean | undefined {
   const value = query.get(name);
   return value === null ? undefined : value !== '0' && value.toLowerCase() !== 'false';
 }
@@ -102,8 +102,8 @@ function timeoutMs(query: URLSearchParams): number | undefined {
 }
 
 function watchStart(query: URLSearchParams, resourceVersion: string): WatchRequest['start'] {
-  const initial = flag(query, 'sendInitialEvents');
-  if (initial) return flag(query, 'allowWatchBookmarks') ? 'streaming-list' : 'objects';
+  const initial = queryFlag(query, 'sendInitialEvents');
+  if (initial) return queryFlag(query, 'allowWatchBookmarks') ? 'streaming-list' : 'objects';
   if (isExplicitVersion(resourceVersion)) return 'version';
   return initial === false ? 'now' : 'objects';
 }
@@ -177,8 +177,8 @@ export function parseRequest(method: string, given: string, headers: Headers): K
   const selected = name ? namedIn(unselected, name) : parseScope({ ...unselected, labels, fields });
   const cacheable = common.cacheable && selected !== undefined && !(name && (labels || fields));
   const collection = { ...common, cacheable, scope: selected ?? unselected, resourceVersion };
-  if (legacyWatch || flag(query, 'watch')) {
-    const bookmarks = flag(query, 'allowWatchBookmarks') ?? false;
+  if (legacyWatch || queryFlag(query, 'watch')) {
+    const bookmarks = queryFlag(query, 'allowWatchBookmarks') ?? false;
     return { ...collection, verb: 'watch', start: watchStart(query, resourceVersion), bookmarks };
   }
   // A version with a limit and no stated match is an exact read, for compatibility with old clients.
@@ -214,7 +214,8 @@ export interface ListThenWatch {
 export function asListThenWatch({ url, start }: WatchRequest): ListThenWatch | undefined {
   const [path] = url.split('?', 1);
   const query = new URLSearchParams(url.slice(path?.length));
-  const usual = flag(query, 'watch') && query.get('resourceVersionMatch') === 'NotOlderThan' && !query.has('continue');
+  const usual =
+    queryFlag(query, 'watch') && query.get('resourceVersionMatch') === 'NotOlderThan' && !query.has('continue');
   if (start !== 'streaming-list' || !usual || path?.includes('/watch/')) return undefined;
   // With no limit, a list that names a version and no match is one that is not older.
   for (const name of ['sendInitialEvents', 'resourceVersionMatch', 'limit']) query.delete(name);

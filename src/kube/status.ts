@@ -1,8 +1,10 @@
+import type { KubeRequest } from './request.js';
 import { type GroupResource, resourceName } from './scope.js';
 
 const REASONS = {
   400: 'BadRequest',
   401: 'Unauthorized',
+  403: 'Forbidden',
   404: 'NotFound',
   408: 'Timeout',
   409: 'Conflict',
@@ -50,3 +52,10 @@ export const outdated = (): Refusal =>
 
 /** For a collection of an API that the server does not have. */
 export const notServed = (): Refusal => new Refusal(404, 'the server could not find the requested resource');
+
+/** What to add to the refusal of a pod's deletion, which is how people are used to restart one. Otherwise nothing. */
+export function restartHint(request: KubeRequest): string {
+  if (request.verb !== 'delete' || resourceName(request.scope) !== 'pods') return '';
+  const command = `holdfast restart -n ${request.scope.namespace || 'NAMESPACE'} ${request.name || 'POD'}`;
+  return `; to restart the pod's containers, run "${command}" as root on its node`;
+}

@@ -11,7 +11,8 @@ export type Order =
       readonly kind: 'serving';
       readonly key: string;
       readonly names: readonly string[];
-      readonly authority: { readonly cert: string; readonly key: string };
+      /** With none, it signs itself. */
+      readonly authority?: { readonly cert: string; readonly key: string };
     };
 
 /** A request that the cluster sign a node's client certificate. */
@@ -35,15 +36,17 @@ async function profileOf(order: Order) {
     ];
     return { subject, issuer: subject, issuerKey: order.key, extensions };
   }
-  const authority = new x509.X509Certificate(order.authority.cert);
   const extensions = [
     new x509.BasicConstraintsExtension(false, undefined, true),
     new x509.KeyUsagesExtension(x509.KeyUsageFlags.digitalSignature, true),
     new x509.ExtendedKeyUsageExtension([x509.ExtendedKeyUsage.serverAuth]),
     new x509.SubjectAlternativeNameExtension(order.names.map((value) => ({ type: isIP(value) ? 'ip' : 'dns', value }))),
-    await x509.AuthorityKeyIdentifierExtension.create(authority.publicKey),
   ];
-  return { subject: 'CN=holdfast', issuer: authority.subjectName, issuerKey: order.authority.key, extensions };
+  const subject = 'CN=holdfast';
+  if (!order.authority) return { subject, issuer: subject, issuerKey: order.key, extensions };
+  const { subjectName: issuer, publicKey } = new x509.X509Certificate(order.authority.cert);
+  const issuerId = await x509.AuthorityKeyIdentifierExtension.create(publicKey);
+  return { subject, issuer, issuerKey: order.authority.key, extensions: [...extensions, issuerId] };
 }
 
 function signingKeyOf(key: string): Promise<webcrypto.CryptoKey> {

@@ -1,4 +1,4 @@
-import { Refusal } from '../kube/status.js';
+import { Refusal, restartHint } from '../kube/status.js';
 import { StoreError } from '../storage/store-error.js';
 import { LinkError } from '../upstream/exchange.js';
 import type { Answer, Attempt, Backend, Declined } from './answer.js';
@@ -49,7 +49,10 @@ export class Router {
     exchange.source = 'hub';
     const { reason = 'needs-server', detail } = exchange.declines.find((one) => isIn(fallback, one.backend)) ?? {};
     const why = `${REASONS[reason]}${detail ? `: ${detail}` : ''} (${reason})`;
-    throw new Refusal(503, `holdfast cannot reach the API server (${first.detail}), and ${why}`);
+    throw new Refusal(
+      503,
+      `holdfast cannot reach the API server (${first.detail}), and ${why}${restartHint(exchange.request)}`,
+    );
   }
 
   /** Sends the first answer. Returns the last backend's word if they all decline. */

@@ -6,6 +6,8 @@ import { bool, int, message, repeated, string, stringMap } from '../../kube/docu
 import { collect } from '../../kube/limits.js';
 
 const CALL_TIMEOUT_MS = 10_000;
+// kubelet's own limit.
+const CHANGE_TIMEOUT_MS = 120_000;
 // The most that kubelet itself takes.
 const MAX_REPLY_BYTES = 16 * 1024 * 1024;
 // A gRPC message follows a byte that says whether it is compressed, and its length.
@@ -15,11 +17,24 @@ const PREFIX_BYTES = 5;
 const IMAGE_SPEC = { image: string(1) };
 const IMAGE_REQUEST = { image: message(1, IMAGE_SPEC) };
 const IMAGE_REPLY = { image: message(1, { id: string(1), pinned: bool(8) }) };
-const CONTAINERS = { containers: repeated(message(1, { imageRef: string(5), imageId: string(10) })) };
-const SANDBOXES = { items: repeated(message(1, { id: string(1), createdAtNs: int(4) })) };
 const SANDBOX_REQUEST = { id: string(1), verbose: bool(2) };
 const STATUS_REQUEST = { verbose: bool(1) };
 const INFO = { info: stringMap(2) };
+const ID = { id: string(1) };
+const SANDBOX_FILTER = { labels: stringMap(3) };
+const SANDBOX = { id: string(1), metadata: message(2, { uid: string(2) }), state: int(3), createdAtNs: int(4) };
+const SANDBOXES = { items: repeated(message(1, SANDBOX)) };
+const CONTAINER_FILTER = { labels: stringMap(4) };
+const ATTEMPT = { name: string(1), attempt: int(2) };
+const CONTAINER = { ...ID, sandboxId: string(2), metadata: message(3, ATTEMPT), state: int(6) };
+const CONTAINERS = { containers: repeated(message(1, { ...CONTAINER, imageRef: string(5), imageId: string(10) })) };
+const CONTAINER_STATUS = { status: message(1, { exitCode: int(7), logPath: string(15) }) };
+const EXEC = { ...ID, command: repeated(string(2)), tty: bool(3), stdin: bool(4), stdout: bool(5), stderr: bool(6) };
+const ATTACH = { ...ID, stdin: bool(2), tty: bool(3), stdout: bool(4), stderr: bool(5) };
+const PORT_FORWARD = { ...ID, ports: repeated(int(2)) };
+const STOP = { ...ID, graceSeconds: int(2) };
+const STREAM = { url: string(1) };
+const CONTAINER_STATES = ['created', 'running', 'exited', 'unknown'] as const;
 
 const blank = <S extends Schema>(schema: S): Document<S> => new Document(schema, 'protobuf');
 
@@ -29,7 +44,25 @@ export interface Image {
   readonly pinned: boolean;
 }
 
-/** One connection to the container runtime, by CRI. It only ever reads. */
+export interface Sandbox {
+  readonly id: string;
+  readonly podUid: string;
+  readonly ready: boolean;
+  readonly createdAtNs: number;
+}
+
+export interface Container {
+  readonly id: string;
+  readonly sandboxId: string;
+  readonly name: string;
+  /** Its restart count. */
+  readonly attempt: number;
+  readonly state: (typeof CONTAINER_STATES)[number];
+}
+
+export type Streams = Readonly<Record<'tty' | 'stdin' | 'stdout' | 'stderr', boolean>>;
+
+/** One connection to the container runtime, by CRI. The hub only reads. Streams and stops are for root's commands. */
 export class ContainerRuntime {
   readonly #path: string;
   readonly #session: ClientHttp2Session;
@@ -76,14 +109,76 @@ export class ContainerRuntime {
     return image || undefined;
   }
 
-  async #call<S extends Schema>(method: string, { bytes }: { bytes: Buffer }, reply: S): Promise<Document<S>> {
+  async sandboxesOf(namespace: string, podName: string): Promise<Sandbox[]> {
+    const labels = new Map([
+      ['io.kubernetes.pod.namespace', namespace],
+      ['io.kubernetes.pod.name', podName],
+    ]);
+    const request = blank({ filter: message(1, SANDBOX_FILTER) }).with({
+      filter: blank(SANDBOX_FILTER).with({ labels }),
+    });
+    return (await this.#call('RuntimeService/ListPodSandbox', request, SANDBOXES)).get('items').map((one) => ({
+      id: one.get('id'),
+      podUid: one.get('metadata').get('uid'),
+      ready: one.get('state') === 0,
+      createdAtNs: one.get('createdAtNs'),
+    }));
+  }
+
+  async containersOf(podUid: string): Promise<Container[]> {
+    const filter = blank(CONTAINER_FILTER).with({ labels: new Map([['io.kubernetes.pod.uid', podUid]]) });
+    const request = blank({ filter: message(1, CONTAINER_FILTER) }).with({ filter });
+    return (await this.#call('RuntimeService/ListContainers', request, CONTAINERS)).get('containers').map((one) => ({
+      id: one.get('id'),
+      sandboxId: one.get('sandboxId'),
+      name: one.get('metadata').get('name'),
+      attempt: one.get('metadata').get('attempt'),
+      state: CONTAINER_STATES[one.get('state')] ?? 'unknown',
+    }));
+  }
+
+  async containerStatus(id: string): Promise<{ exitCode: number; logPath: string }> {
+    const reply = await this.#call('RuntimeService/ContainerStatus', blank(ID).with({ id }), CONTAINER_STATUS);
+    return { exitCode: reply.get('status').get('exitCode'), logPath: reply.get('status').get('logPath') };
+  }
+
+  /** This and the next two give a URL at the runtime's streaming server, which is good for one request. */
+  async exec(id: string, command: readonly string[], streams: Streams): Promise<string> {
+    return (await this.#call('RuntimeService/Exec', blank(EXEC).with({ id, command, ...streams }), STREAM)).get('url');
+  }
+
+  async attach(id: string, streams: Streams): Promise<string> {
+    return (await this.#call('RuntimeService/Attach', blank(ATTACH).with({ id, ...streams }), STREAM)).get('url');
+  }
+
+  async portForward(sandboxId: string, ports: readonly number[]): Promise<string> {
+    const request = blank(PORT_FORWARD).with({ id: sandboxId, ports });
+    return (await this.#call('RuntimeService/PortForward', request, STREAM)).get('url');
+  }
+
+  /** Resolves once it has ended. It is killed when the grace period is over. */
+  async stopContainer(id: string, graceSeconds: number): Promise<void> {
+    const request = blank(STOP).with({ id, graceSeconds });
+    await this.#call('RuntimeService/StopContainer', request, {}, CHANGE_TIMEOUT_MS + graceSeconds * 1000);
+  }
+
+  async removeContainer(id: string): Promise<void> {
+    await this.#call('RuntimeService/RemoveContainer', blank(ID).with({ id }), {}, CHANGE_TIMEOUT_MS);
+  }
+
+  async #call<S extends Schema>(
+    method: string,
+    { bytes }: { bytes: Buffer },
+    reply: S,
+    timeoutMs = CALL_TIMEOUT_MS,
+  ): Promise<Document<S>> {
     const headers = {
       ':method': 'POST',
       ':path': `/runtime.v1.${method}`,
       'content-type': 'application/grpc',
       te: 'trailers',
     };
-    const stream = this.#session.request(headers, { signal: AbortSignal.timeout(CALL_TIMEOUT_MS) });
+    const stream = this.#session.request(headers, { signal: AbortSignal.timeout(timeoutMs) });
     const prefix = Buffer.alloc(PREFIX_BYTES);
     prefix.writeUInt32BE(bytes.length, 1);
     stream.end(Buffer.concat([prefix, bytes]));

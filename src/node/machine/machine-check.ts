@@ -30,21 +30,29 @@ const failed = (what: string, cure: string) => (error: Error) => [
   finding('CheckFailed', `${what} (${causeOf(error)}); ${cure}`),
 ];
 
+const configOf = ({ kubeletRootDir, kubeletConfig }: MachineSettings): Promise<KubeletConfig> =>
+  readKubeletConfig(kubeletConfig ?? [join(kubeletRootDir, 'config.yaml')]);
+
+/** Where kubelet reaches the container runtime. The verdict reports a configuration that cannot be read. */
+export async function runtimeEndpoint(settings: MachineSettings, known?: KubeletConfig): Promise<string> {
+  const config = known ?? (await configOf(settings).catch(() => undefined));
+  return settings.containerRuntimeEndpoint || config?.containerRuntimeEndpoint || CONTAINERD;
+}
+
 /** Checks what a boot needs from this machine, and not from the API: kubelet's settings, images and devices. */
 export async function checkMachine(
   settings: MachineSettings,
   boot: ReplayedBoot,
   kubelet: KubeletReplay,
 ): Promise<Finding[]> {
-  const { kubeletRootDir, kubeletConfig = [join(kubeletRootDir, 'config.yaml')] } = settings;
+  const { kubeletRootDir } = settings;
   let config: KubeletConfig;
   try {
-    config = await readKubeletConfig(kubeletConfig);
+    config = await configOf(settings);
   } catch (error) {
     return failed("kubelet's configuration cannot be read", 'set --kubelet-config')(error as Error);
   }
-  const endpoint = settings.containerRuntimeEndpoint || config.containerRuntimeEndpoint || CONTAINERD;
-  const runtime = new ContainerRuntime(endpoint);
+  const runtime = new ContainerRuntime(await runtimeEndpoint(settings, config));
   const records = new PullRecords(kubeletRootDir, config, boot.node?.kubeletVersion);
   const rejectedForGood = boot.pods.filter(({ controller, mirror }) => !boot.mends.retries || !controller || mirror);
   const found = await Promise.all([
