@@ -47,7 +47,6 @@ test("the Events of an outage with a reboot and an expired certificate reach the
   await edge.replaceNodeCertificate();
   const summaries = async () => (await cloudEvents()).filter(({ reason }) => reason === 'OutageEnded');
   await eventually(async () => expect((await summaries())[0].message).toContain(' 0 waiting, 0 dropped'), PATIENTLY);
-  console.log(await outages(), (await summaries())[0].message);
   expect(await summaries()).toMatchObject([{ message: expect.stringContaining('1 reboot,') }]);
   expect(await lab().kubectl(['describe', 'node', NODE_NAME])).toContain('OutageEnded');
   expect(await outages()).toMatch(/Reboots: +1\n(.|\n)*default\/till, 2 times(.|\n)*from kubelet: .* leases/);

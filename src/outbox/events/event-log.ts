@@ -104,8 +104,10 @@ export class EventLog extends EventEmitter<{ waiting: []; left: [EventRow, Fate]
       return this.#update(twin, merged);
     }
     if (!this.#allowance.take(writer.identity, 'new') && !isNode(writer)) return undefined;
-    const stored = { item: item.toString('base64'), sequence: ++this.#sequence };
-    const row = { ...writer, group, encoding, namespace, name, likeness, outage, ...stored };
+    const { identity, podUid } = writer;
+    const [text, sequence] = [item.toString('base64'), ++this.#sequence];
+    // Rows that are made with a spread are many times slower to search.
+    const row = { identity, podUid, group, encoding, namespace, name, likeness, outage, item: text, sequence };
     this.#rows.set(rowKey(row), row);
     this.#room.take(row);
     if (authorization) this.#authorizations.set(writerKey(writer), authorization);

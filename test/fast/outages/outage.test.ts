@@ -12,7 +12,7 @@ import { eventually } from '../../support/eventually.js';
 import { node } from '../../support/fake/objects.js';
 import { ApiError } from '../../support/fake/server.js';
 import { runHoldfast } from '../../support/hub.js';
-import { follow, metricsOf, tokenRequest } from '../admin/operator.js';
+import { cache, follow, metricsOf, tokenRequest } from '../admin/operator.js';
 import { PODS, QUICK, sharedRig } from '../hub/harness.js';
 
 const rig = sharedRig({
@@ -88,7 +88,8 @@ test('repeats are merged, also across a kill of the hub', async () => {
   expect((await kubelet.patch(`${EVENTS}/first`, { count: 6, reason: 'Other' }, STRATEGIC)).status).toBe(503);
   for (const name of ['overtaken', 'invalid', 'chokes']) await kubelet.post(EVENTS, coreEvent(name));
   await pods.app.post(newEvents(), newEvent('series'));
-  await rig.reboot({ abrupt: true });
+  const whileDown = async () => expect((await cache(rig.hub, 'purge')).stderr).toContain('not been delivered');
+  await rig.reboot({ abrupt: true, whileDown });
   await rig.offline();
 
   const merged = await kubelet.post(EVENTS, coreEvent('second', same));
