@@ -15,6 +15,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} would not come back from an offline reboot ({{ $labels.reason }}). Run holdfast status there."
+      - alert: HoldfastPodsNotRunning
+        expr: holdfast_pods_not_running > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} pods on {{ $labels.instance }} should be running and are not."
       - alert: HoldfastDegraded
         expr: holdfast_degraded == 1
         for: 10m
