@@ -136,10 +136,12 @@ export class BootCheck {
     const presence = this.options.presence.look();
     if (presence !== 'watching')
       findings.push(finding(presence === 'absent' ? 'KubeletNotUsingHub' : 'KubeletNotSeen'));
+    // A kubelet whose certificate has expired calls anonymously, and so seems absent.
+    const bootsWithout = presence !== 'absent' && !this.options.presence.needsCertificate;
     for (const { name, expiresAtMs } of this.options.certificates()) {
       const leftMs = expiresAtMs - Date.now();
       if (leftMs > EXPIRY_WARNING_MS) continue;
-      if (leftMs <= 0 && name === 'node' && !this.options.presence.needsCertificate) {
+      if (leftMs <= 0 && name === 'node' && bootsWithout) {
         findings.push(finding('RejoinNeeded'));
         continue;
       }

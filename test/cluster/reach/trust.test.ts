@@ -334,7 +334,7 @@ describe('through a whole hub', () => {
     const hub = await hubFor(source, ['--kubelet-cert-dir', dirname(source)]);
     const kubelet = new Client({ url: hub.url, ca: hub.ca, cert: node.cert, key: node.key });
     onTestFinished(() => kubelet.close());
-    expect((await kubelet.post(REVIEWS, REVIEW)).status).toBe(401);
+    expect((await kubelet.post(REVIEWS, REVIEW)).object.message).toMatch(/the node's certificate expired/);
     await writeFile(join(dirname(source), 'kubelet-client-current.pem'), node.cert + node.key);
     await eventually(async () => expect((await kubelet.post(REVIEWS, REVIEW)).status).toBe(201));
     expect((await hub.status()).certificates[0].expiresAtMs).toBeGreaterThan(Date.now());

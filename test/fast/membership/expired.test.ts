@@ -2,6 +2,7 @@ import { readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { joinCluster, rejoinCluster } from '../../../src/membership/bootstrap.js';
+import { eventually } from '../../support/eventually.js';
 import { pod } from '../../support/fake/objects.js';
 import { writeKubeconfig } from '../../support/pki.js';
 import { sharedRig } from '../hub/harness.js';
@@ -53,7 +54,10 @@ test('an expired certificate is an outage for the node and its pods, which a new
   await writeKubeconfig(kubeconfig, { server: link.url, ca: api.ca.cert, ...(await api.ca.node('n1', PAST)) });
   // A certificate that the hub does not know makes it read its files at once.
   const stranger = client(await api.ca.node('n2'));
-  await stranger.get(PODS);
+  await eventually(async () => {
+    await stranger.get(PODS);
+    expect((await hub.status()).rejoin.untilMs).toBe(PAST.notAfter.getTime());
+  });
   await kubelet.get('/version');
   for (const one of [kubelet, app]) {
     const reply = await one.get(PODS);
@@ -61,7 +65,6 @@ test('an expired certificate is an outage for the node and its pods, which a new
   }
   expect(await hub.status()).toMatchObject({
     servers: [{ state: 'down', cause: 'certificate', advice: expect.stringContaining('holdfast rejoin') }],
-    rejoin: { untilMs: PAST.notAfter.getTime() },
   });
   await writeFile(kubeconfig, valid);
   await stranger.get(PODS);
