@@ -56,7 +56,10 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     this.current = this.#gather();
     options.clusterCheck.on('facts', this.update);
     options.addresses.on('change', this.update);
-    options.mending.on('change', this.update);
+    options.mending.on('change', () => {
+      this.#localMembers?.podsChanged();
+      this.update();
+    });
     // The cloud's endpoints stay wrong until kubelet has reported again, which it tries every ten seconds.
     options.upstream.on('offline', () => clearTimeout(this.#handover));
     options.upstream.on('online', () => {
@@ -163,7 +166,8 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     this.#localMembers?.close();
     const services = view && feeds.find(SERVICES, SERVICE_FORM)?.view;
     const zone = (): Promise<string | undefined> => this.#zone().catch(() => undefined);
-    this.#localMembers = view && services && new MemberSource(view, services, zone(), this.update);
+    const revived = () => [...(this.options.mending.edits?.added.values() ?? [])];
+    this.#localMembers = view && services && new MemberSource(view, services, revived, zone(), this.update);
   }
 
   async #zone(): Promise<string | undefined> {

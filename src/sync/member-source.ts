@@ -3,6 +3,8 @@ import { Projection } from '../cache/store/projection.js';
 import type { View } from '../cache/store/view.js';
 import type { LocalMembers } from '../filters/filter.js';
 import { type Member, membersOf, type SelectablePod, selectablePod } from '../filters/service-members.js';
+import { objectKey } from '../kube/scope.js';
+import type { CachedObject } from '../node/need.js';
 
 /** Works out from the disk which of this node's pods each Service selects. One exists only during an outage. */
 export class MemberSource {
@@ -16,6 +18,7 @@ export class MemberSource {
   constructor(
     readonly pods: View,
     private readonly services: View,
+    private readonly revived: () => CachedObject[],
     zone: Promise<string | undefined>,
     private readonly onChange: () => void,
   ) {
@@ -23,7 +26,7 @@ export class MemberSource {
     this.#pods = new Projection(
       pods,
       (item) => selectablePod(encoding, item),
-      () => this.#podsChanged(),
+      () => this.podsChanged(),
     );
     void zone.then((found) => {
       this.#zone = found;
@@ -37,8 +40,11 @@ export class MemberSource {
   }
 
   /** Only the Services that select a pod are kept in memory, so a change of labels means reading them all again. */
-  #podsChanged(): void {
-    const selectable = [...(this.#pods.values?.values() ?? [])];
+  podsChanged(): void {
+    const revived = this.revived().flatMap(({ encoding, item }) => selectablePod(encoding, item) ?? []);
+    const selectable = [
+      ...new Map([...(this.#pods.values ?? []), ...revived.map((pod) => [objectKey(pod), pod] as const)]).values(),
+    ];
     if (isDeepStrictEqual(selectable, this.#selectable)) return;
     this.#selectable = selectable;
     this.#services?.close();
