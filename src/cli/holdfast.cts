@@ -7,5 +7,5 @@ process.env.UV_THREADPOOL_SIZE ??= '8';
 // V8 sizes its heap for the whole machine, of which the hub should take little.
 v8.setFlagsFromString('--optimize-for-size');
 
-// The build makes this of main.js and all that it imports.
-require('./bundle.cjs');
+// The build makes these of main.js and what it imports. The hub's has no other command's work in it.
+require(process.argv[2] === 'serve' ? './hub.cjs' : './bundle.cjs');
