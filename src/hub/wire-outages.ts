@@ -20,7 +20,9 @@ export function wireOutages(options: ServeOptions, hub: WiredHub, log: Logger) {
 
   const announcer = new Announcer(history, node);
   const courier = new EventCourier({
-    ...{ events, upstream, log, sameCluster },
+    ...{ events, upstream, log },
+    // Pods' Leases go before Events.
+    sameCluster: () => hub.leaseDelivery.flush().then(sameCluster),
     intervalMs: options.eventInterval,
     announcement: () => announcer.due(),
     mayRenew: ({ identity, podUid }) => !pods.known || (podUid ? pods.has(podUid) : tokens.isBorrowed(identity)),
