@@ -31,7 +31,7 @@ export async function syncDirectory(directory: string): Promise<void> {
 }
 
 /** Writes a file and makes its directory. After a power cut it holds either all of the old text or all of the new. */
-export function replaceFile(path: string, text: string, mode: number): Promise<void> {
+export function replaceFile(path: string, text: string | Buffer, mode: number): Promise<void> {
   return writeThenPublish(path, text, mode, rename);
 }
 
@@ -40,7 +40,12 @@ export function createFile(path: string, text: string, mode: number): Promise<vo
   return writeThenPublish(path, text, mode, link);
 }
 
-async function writeThenPublish(path: string, text: string, mode: number, publish: typeof link): Promise<void> {
+async function writeThenPublish(
+  path: string,
+  text: string | Buffer,
+  mode: number,
+  publish: typeof link,
+): Promise<void> {
   const directory = dirname(path);
   const firstMade = await makeDirectory(directory);
   const draft = `${path}.${randomUUID()}.tmp`;

@@ -10,12 +10,16 @@ import { print, printable, timeText } from './terminal.js';
 
 const MAX_TOKEN_BYTES = 4096;
 
-type Options = Pick<ServeOptions, 'kubeconfig' | 'kubeletCertDir' | 'serverAddr' | 'nodeName'> & {
-  readonly tokenFile?: string;
-  readonly approvalTimeout: number;
+export interface ClusterCaOptions {
   readonly certificateAuthority?: string;
   readonly discoveryTokenCaCertHash?: string[];
-};
+}
+
+type Options = ClusterCaOptions &
+  Pick<ServeOptions, 'kubeconfig' | 'kubeletCertDir' | 'serverAddr' | 'nodeName'> & {
+    readonly tokenFile?: string;
+    readonly approvalTimeout: number;
+  };
 
 function keyHashes(text: string, earlier: string[] = []): string[] {
   const hashes = list(text.toLowerCase());
@@ -26,8 +30,16 @@ function keyHashes(text: string, earlier: string[] = []): string[] {
   );
 }
 
+export const clusterCaFlags = (): Option[] => [
+  flag('--discovery-token-ca-cert-hash <hash>', "the cluster's CA, as kubeadm names it", keyHashes),
+  flag('--certificate-authority <file>', "the cluster's CA itself, in place of its hash"),
+];
+
+export const tokenFileFlag = (): Option =>
+  flag('--token-file <file>', 'where the bootstrap token is, in place of standard input');
+
 const bootstrapFlags = (): Option[] => [
-  flag('--token-file <file>', 'where the bootstrap token is, in place of standard input'),
+  tokenFileFlag(),
   flag('--approval-timeout <time>', 'how long to wait for the certificate', duration, '5m'),
   certDirFlag(),
 ];
@@ -46,15 +58,14 @@ export function addJoinCommands(program: Command): void {
   const joinFlags = [
     flag('--kubeconfig <file>', "the node's kubeconfig, which this writes", undefined, '/etc/kubernetes/kubelet.conf'),
     flag('--server-addr <urls>', 'the API servers; the kubeconfig names the first', urls).makeOptionMandatory(),
-    flag('--discovery-token-ca-cert-hash <hash>', "the cluster's CA, as kubeadm names it", keyHashes),
-    flag('--certificate-authority <file>', "the cluster's CA itself, in place of its hash"),
+    ...clusterCaFlags(),
     flag('--node-name <name>', "this node's name, if not its host name"),
   ];
   for (const option of [...joinFlags, ...bootstrapFlags()]) join.addOption(option);
   join.action(async (options: Options) => {
     const { joinCluster } = await import('../membership/bootstrap.js');
     const { nodeName, expiresAtMs } = await joinCluster({
-      cluster: await clusterOf(options),
+      cluster: await clusterOf(options.serverAddr?.[0], options),
       nodeName: options.nodeName ?? hostname().toLowerCase(),
       ...(await bootstrapOf(options)),
     });
@@ -76,7 +87,8 @@ export function addJoinCommands(program: Command): void {
   });
 }
 
-async function clusterOf({ serverAddr: [url] = [], certificateAuthority, discoveryTokenCaCertHash: hashes }: Options) {
+export async function clusterOf(url: URL | undefined, options: ClusterCaOptions) {
+  const { certificateAuthority, discoveryTokenCaCertHash: hashes } = options;
   const { discoverClusterCa, readClusterCa } = await import('../membership/cluster-ca.js');
   if (!url) throw new InputError('give the API server with --server-addr https://HOST:PORT');
   if (certificateAuthority) return { server: url.origin, ca: await readClusterCa(certificateAuthority) };
@@ -85,7 +97,7 @@ async function clusterOf({ serverAddr: [url] = [], certificateAuthority, discove
 }
 
 /** Never from the command line, which every user of the machine can read. */
-async function readToken(file: string | undefined): Promise<string> {
+export async function readToken(file: string | undefined): Promise<string> {
   if (file === undefined && process.stdin.isTTY) return askForToken();
   const bytes = await collect(file === undefined ? process.stdin : createReadStream(file), MAX_TOKEN_BYTES).catch(
     (error: unknown) => {

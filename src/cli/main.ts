@@ -5,6 +5,7 @@ import { unitSettings } from '../install/settings.js';
 import { addCacheCommand } from './cache.js';
 import { addCloudCommand } from './cloud.js';
 import { addFleetCommand } from './fleet.js';
+import { addInstallCommands } from './install/commands.js';
 import { addJoinCommands } from './join.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
 import { addOnSiteCommands } from './on-site/commands.js';
@@ -26,6 +27,7 @@ program.configureOutput({
   outputError: (text, write) => write(`holdfast: ${oneLine(text.replace(/^error: /, ''))}\n`),
 });
 // Each command loads what it needs when it runs, so that the hub carries no other command's code.
+addInstallCommands(program);
 addServeCommand(program);
 addKubeconfigCommand(program);
 addStatusCommand(program);

@@ -39,7 +39,7 @@ function podMemory(text: string): number {
   return bytes;
 }
 
-const serveFlags = (): Option[] => [
+export const serveFlags = (): Option[] => [
   kubeconfigFlag(),
   serverAddrFlag(),
   flag('--lb-mode <mode>', 'how to choose among several servers', undefined, 'rr').choices(['rr', 'priority']),
@@ -89,6 +89,8 @@ const serveFlags = (): Option[] => [
   flag('--kubelet-config <paths>', "kubelet's --config and any --config-dir, if not config.yaml there", list),
   flag('--container-runtime-endpoint <url>', "the runtime's socket, if kubelet's configuration does not say", socket),
   logLevelFlag(),
+  flag('--log-format <format>', 'text for people, or JSON for programs', undefined, 'json').choices(['json', 'text']),
+  flag('--ready-file <file>', 'a file to make once the hub serves, for whatever started it'),
 ];
 
 export function addServeCommand(program: Command): void {

@@ -6,16 +6,21 @@ type Link = { state: string; sinceMs: number; reason?: string; proxy?: string | 
 
 const headed = (head: string[], rows: Rows): Rows => (rows.length > 0 ? [head, ...rows] : []);
 
-/** The verdict first, then the hub's own state. */
-export function statusText(status: Status): string {
-  const { verdict, problems, filters } = status;
-  const question = `Would ${status.node ?? 'this node'} come back if it rebooted offline now?`;
-  const sections: Rows[] = [
+export function verdictText({ verdict, node }: Status): string {
+  const question = `Would ${node ?? 'this node'} come back if it rebooted offline now?`;
+  return sectionsText([
     [[`${question} ${verdict.answer.toUpperCase()} (${counted(verdict.pods, 'pod')} checked)`]],
     headed(
       ['LEVEL', 'REASON', 'POD', 'DETAIL'],
       verdict.findings.map(({ level, reason, pod, message }) => [level, reason, pod ?? '-', message]),
     ),
+  ]);
+}
+
+/** The verdict first, then the hub's own state. */
+export function statusText(status: Status): string {
+  const { problems, filters } = status;
+  const sections: Rows[] = [
     headed(
       ['PROBLEM'],
       problems.map((problem) => [problem]),
@@ -28,6 +33,10 @@ export function statusText(status: Status): string {
       filters.map(({ name, state, misses, reason }) => [name, state, `${misses}`, reason ?? '']),
     ),
   ];
+  return `${verdictText(status)}\n${sectionsText(sections)}`;
+}
+
+function sectionsText(sections: Rows[]): string {
   return sections
     .filter((rows) => rows.length > 0)
     .map(table)

@@ -1,7 +1,24 @@
+import { writeFile } from 'node:fs/promises';
 import { urlToHttpOptions } from 'node:url';
 import { InputError } from '../base/input-error.js';
 import type { ServeOptions } from './settings.js';
 import { isEveryAddress } from './settings.js';
+
+const FIRST_INHERITED_FD = 3;
+
+/** The sockets that systemd holds for the hub, on which clients wait while it restarts. See sd_listen_fds(3). */
+export function inheritedSockets(): number[] {
+  const { LISTEN_PID, LISTEN_FDS } = process.env;
+  const length = LISTEN_PID === String(process.pid) ? Number(LISTEN_FDS) : 0;
+  return Array.from({ length }, (_, at) => FIRST_INHERITED_FD + at);
+}
+
+/** Not sd_notify: Node has no datagram socket for it, and systemd before 246 can lose what a child process sends. */
+export async function announceReady(file: string): Promise<void> {
+  await writeFile(file, '').catch(({ code }: NodeJS.ErrnoException) => {
+    throw new InputError(`cannot make --ready-file ${file} (${code}); name one in a directory that the hub may write`);
+  });
+}
 
 /** Gives the port that `listen` got, or an error that names the flag to change. */
 export async function bind(

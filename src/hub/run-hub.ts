@@ -16,7 +16,7 @@ import { loadServingCertificate, type ServingCertificate } from '../pki/serving-
 import { Listener } from '../proxy/listener.js';
 import type { StoreError } from '../storage/store-error.js';
 import { TunnelClient } from '../tunnel/tunnel-client.js';
-import { bind, refuseSelfAsUpstream } from './ports.js';
+import { announceReady, bind, inheritedSockets, refuseSelfAsUpstream } from './ports.js';
 import { requestLog } from './request-log.js';
 import type { ServeOptions } from './settings.js';
 import { isEveryAddress } from './settings.js';
@@ -25,6 +25,7 @@ import { type WiredProxy, wireProxy } from './wire-proxy.js';
 
 // A disk that takes longer than this is not waited for: the hub proxies uncached until the store opens.
 const OPEN_TIMEOUT_MS = 5000;
+const HANDOVER_TIMEOUT_MS = 2000;
 const DRAIN_TIMEOUT_MS = 3000;
 const FLUSH_TIMEOUT_MS = 2000;
 const CLOSE_TIMEOUT_MS = 5000;
@@ -34,7 +35,7 @@ const DRAIN_POLL_MS = 20;
 export async function runHub(given: ServeOptions, version: string): Promise<void> {
   const options = { ...given, rootDir: resolve(given.rootDir) };
   const { bindProxyAddress, podAddress } = options;
-  const log = openLog(options.logLevel);
+  const log = openLog(options.logLevel, options.logFormat);
   const credentials = await CredentialFiles.open(options.kubeconfig, log, {
     certDir: options.kubeletCertDir,
     kubeletToken: pkiPath(options.rootDir, 'kubelet.token'),
@@ -79,6 +80,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   });
   proxy.pipeline.on('answered', requestLog(log));
   const listener = new Listener(await loadCertificate(), proxy.pipeline, proxy.quotas, authenticator, log);
+  for (const fd of inheritedSockets()) await listener.adopt(fd);
   proxyPort = await bind('--proxy-secure-port', bindProxyAddress, proxyPort, (...at) => listener.listen(...at));
   cache.upkeep.start();
   hub.needRefills.start();
@@ -128,6 +130,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
 
   exitOnSignal(() => stop(hub, proxy, listener, log));
   log.info({ proxyPort, adminPort, version, node: authenticator.name }, 'listening');
+  if (options.readyFile) await announceReady(options.readyFile);
 }
 
 /** Watches end cleanly, so that their clients resume at the next hub without listing. */
@@ -138,6 +141,7 @@ async function stop(
   log: Logger,
 ): Promise<void> {
   log.info('stopping');
+  await within(HANDOVER_TIMEOUT_MS, listener.handOver());
   listener.stopAccepting();
   const deadlineMs = performance.now() + DRAIN_TIMEOUT_MS;
   do {

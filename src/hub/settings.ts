@@ -1,4 +1,5 @@
-import type { Address } from '../base/address.js';
+import { type Address, addressText } from '../base/address.js';
+import type { LogFormat } from '../base/open-log.js';
 
 /** The flags of `holdfast serve`. Times are in milliseconds and sizes in bytes. */
 export interface ServeOptions {
@@ -42,6 +43,14 @@ export interface ServeOptions {
   readonly kubeletConfig?: string[];
   readonly containerRuntimeEndpoint?: string;
   readonly logLevel: string;
+  readonly logFormat: LogFormat;
+  readonly readyFile?: string;
 }
 
 export const isEveryAddress = (address: string): boolean => address === '0.0.0.0' || address === '::';
+
+/** Where kubelet reaches the hub. */
+export function hubUrlOf(options: Pick<ServeOptions, 'bindProxyAddress' | 'proxySecurePort'>): string {
+  const host = isEveryAddress(options.bindProxyAddress) ? '127.0.0.1' : options.bindProxyAddress;
+  return `https://${addressText({ host, port: options.proxySecurePort })}`;
+}

@@ -1,7 +1,16 @@
 import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { createSecureServer, type Http2SecureServer, type Http2ServerRequest, type Http2Session } from 'node:http2';
-import { type AddressInfo, createServer, type Server, type Socket } from 'node:net';
+import {
+  type AddressInfo,
+  createServer,
+  isIPv6,
+  type ListenOptions,
+  type Server,
+  type Socket,
+  SocketAddress,
+} from 'node:net';
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { SecureContextOptions, TLSSocket } from 'node:tls';
 import type { Logger } from 'pino';
 import { type Authenticator, type Peer, peerOf } from '../identity/authenticator.js';
@@ -25,6 +34,8 @@ const LINGER_MS = 2000;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 const KEEPALIVE_MS = 60_000;
 const RETRY_MS = 1000;
+// Time enough for a client on this node to send its request after its handshake.
+const FIRST_REQUEST_MS = 250;
 
 const NO_ROOM = new Refusal(
   429,
@@ -36,6 +47,7 @@ export class Listener {
   /** Why pods cannot reach the hub, if they cannot. */
   problem: string | undefined;
   readonly #servers: Server[] = [];
+  readonly #adopted = new Set<string>();
   readonly #https: Http2SecureServer;
   readonly #places: ConnectionPlaces;
   readonly #waiting = new Set<Socket>();
@@ -57,15 +69,26 @@ export class Listener {
     this.#https = this.#create(context);
   }
 
+  /** Listens on a socket that is bound already. `listen` then has nothing to do for that address. */
+  async adopt(fd: number): Promise<void> {
+    const { address, port } = await this.#listen({ fd });
+    this.#adopted.add(`${address} ${port}`);
+  }
+
   /** Gives the port. */
   async listen(host: string, port: number): Promise<number> {
+    const { address } = new SocketAddress({ address: host, family: isIPv6(host) ? 'ipv6' : 'ipv4' });
+    return this.#adopted.has(`${address} ${port}`) ? port : (await this.#listen({ host, port })).port;
+  }
+
+  async #listen(where: ListenOptions | { fd: number }): Promise<AddressInfo> {
     const tcp = { pauseOnConnect: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: KEEPALIVE_MS };
     const server = createServer(tcp, (socket) => void this.#accept(socket));
-    await once(server.listen({ host, port }), 'listening');
+    await once(server.listen(where), 'listening');
     this.#servers.push(server);
     // An error here, such as running out of file descriptors, passes by itself and must not end the hub.
     server.on('error', (error) => this.log.warn({ cause: error.message }, 'could not accept a connection'));
-    return (server.address() as AddressInfo).port;
+    return server.address() as AddressInfo;
   }
 
   /** Goes on trying: after a boot the address may not be there yet, and kubelet must be served meanwhile. */
@@ -86,6 +109,14 @@ export class Listener {
 
   setContext(context: SecureContextOptions): void {
     this.#https.setSecureContext(context);
+  }
+
+  /** Where systemd holds the sockets, new clients now wait there for the next hub. Those half way in get to ask. */
+  async handOver(): Promise<void> {
+    if (this.#adopted.size === 0) return;
+    for (const server of this.#servers) server.close();
+    while (this.#waiting.size + this.#handshakes.size > 0 && !this.#stopping) await sleep(FIRST_REQUEST_MS);
+    await sleep(FIRST_REQUEST_MS);
   }
 
   /**

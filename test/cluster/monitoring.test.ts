@@ -129,10 +129,8 @@ test("the verdict reads a real server's protobuf, and the Node condition follows
   await register();
   await conditionIs('True', 'CacheComplete');
 
-  // So does one from which it was removed as the manual says.
-  const [, removal] = /kubectl patch node .*\n +--patch '(.*)'/.exec(
-    await readFile(inRepository('docs/install.md'), 'utf8'),
-  );
+  // So does one from which it was removed.
+  const removal = JSON.stringify({ status: { conditions: [{ type: 'OfflineBootReady', $patch: 'delete' }] } });
   const patched = await cluster.kubectl(['patch', 'node', name, '--subresource=status', '-p', removal, '-o', 'json']);
   expect(JSON.parse(patched).status.conditions.map(({ type }) => type)).toEqual(['Ready']);
   await conditionIs('True', 'CacheComplete');

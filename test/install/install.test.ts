@@ -88,14 +88,14 @@ test("systemd accepts the units and kubelet's drop-in, and rates the sandbox OK"
   const units = join(dir, 'units');
   await mkdir(join(units, 'kubelet.service.d'), { recursive: true });
   const shipped = (name: string) => readFile(join(root, 'deploy/systemd', name), 'utf8');
-  for (const name of ['holdfast.service', 'holdfast-network.service']) {
+  for (const name of ['holdfast.service', 'holdfast.socket', 'holdfast-network.service']) {
     await writeFile(join(units, name), (await shipped(name)).replaceAll('/opt/holdfast', root));
   }
   await writeFile(join(units, 'kubelet.service'), '[Service]\nExecStart=/bin/true $KUBELET_KUBECONFIG_ARGS\n');
   await writeFile(join(units, 'kubelet.service.d/20-holdfast.conf'), await shipped('20-holdfast.conf'));
 
   // It exits with 0 after an unknown key, so its output is what counts.
-  const verify = 'cd "$1" && systemd-analyze verify --recursive-errors=no ./*.service 2>&1';
+  const verify = 'cd "$1" && systemd-analyze verify --recursive-errors=no ./*.service ./*.socket 2>&1';
   expect(await run('sh', ['-c', verify, 'sh', units])).toBe('');
   const security = await run('systemd-analyze', ['security', '--offline=true', join(units, 'holdfast.service')]);
   expect(security).toMatch(/Overall exposure level for holdfast.service: [\d.]+ (OK|SAFE)/);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterEach, beforeAll, beforeEach, expect, test } from 'vitest';
 import { deployed, kubeProxy } from '../support/lab/add-ons.js';
-import { HUB_POD_ADDRESS, NODE_NAME } from '../support/lab/layout.js';
+import { API_SERVER_URL, HUB_POD_ADDRESS, NODE_NAME } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
 import { useLab } from '../support/lab/use-lab.js';
 import { uniqueName } from '../support/real/cluster-client.js';
@@ -11,11 +11,14 @@ import { installYurtHubStandIn, YURTHUB } from './install-paths/yurthub-stand-in
 
 // The commands are read from docs/install.md and docs/yurthub.md. Each test takes the node as the last one left it.
 
-const lab = useLab({ hub: false, kubeletConfig: { rotateCertificates: true } });
+const lab = useLab({
+  hub: false,
+  kubeletConfig: { rotateCertificates: true },
+  apiServerArgs: ['--enable-bootstrap-token-auth'],
+});
 
 // Who answered a call, by the name in its certificate.
 const [CLOUD, HUB] = ['kube-apiserver', 'holdfast'];
-const UNTRUSTED = /^UNABLE_TO_VERIFY_LEAF_SIGNATURE$/;
 // What client-go logs each time that it has listed.
 const LISTED = /Caches populated.*/g;
 
@@ -26,18 +29,15 @@ let bystander: string;
 let broken = false;
 
 const natRules = () => lab().edge.run(['iptables', '--wait', '--table', 'nat', '--list-rules']);
-const deletePod = (...args: string[]) => lab().kubectl(['delete', 'pod', ...args]);
 const conditions = () => lab().kubectl(['get', 'node', NODE_NAME, '--output=jsonpath={.status.conditions[*].type}']);
+const traces = () =>
+  node.shell(`find ${CHANGES} /var/lib -xdev -iname '*holdfast*'; ip -oneline address show to ${HUB_POD_ADDRESS}`);
+const restartsIn = (output: string) => Array.from(output.matchAll(/Restart (\S+\/\S+)/g), ([, pod]) => pod);
 const openWatches = async () =>
   Number(/^holdfast_open_watches (\d+)/m.exec(await lab().edge.hub.admin('/metrics'))?.[1]);
 
 /** It exits with 0 only for yes. */
 const statusSaysYes = () => patiently(async () => expect(await node.shell('holdfast status')).toContain('now? YES'));
-
-async function restartKubeProxy() {
-  await deletePod('kube-proxy', '--namespace=kube-system');
-  await lab().apply(...(await kubeProxy()));
-}
 
 async function kubeProxyFollowsTheCloud() {
   const name = uniqueName('service');
@@ -45,11 +45,11 @@ async function kubeProxyFollowsTheCloud() {
   await patiently(async () => (await lab().edge.run(['iptables', '--wait', '--list-rules'])).includes(name));
 }
 
-/** Runs commands that restart kubelet, and waits until it has its pods. Gives what it has logged by then. */
-async function restartingKubelet(script?: string, run = (text?: string): Promise<unknown> => node.shell(text)) {
+/** Gives what kubelet has logged from the start of `action` until it has its pods. */
+async function restartingKubelet(action: () => Promise<unknown>) {
   const { kubelet } = lab().edge;
   const logged = kubelet.log().length;
-  await run(script);
+  await action();
   await patiently(() => /"SyncLoop ADD" source="api".*default\/bystander/.test(kubelet.log().slice(logged)));
   return kubelet.log().slice(logged);
 }
@@ -71,22 +71,21 @@ async function withNoRestartOf(caller: string, action: () => Promise<unknown>) {
   expect(await ids()).toEqual(before);
 }
 
-async function interruptHub(script?: string) {
-  await callers.excuseWhile(async () => {
-    await node.shell(script);
-    await lab().edge.hub.ready();
-  });
+/** The one command of the manual, with more flags. */
+async function install(flags = '') {
+  const [command] = await documented('install.md', 'Put a node behind the hub', 1);
+  return node.shell(`${command.trim()} ${flags}`);
 }
 
 beforeAll(async () => {
   node = new KubeadmNode(lab());
   callers = new Callers(lab());
-  await lab().apply(...(await kubeProxy()), labPod('bystander', ['sleep', '86400']));
+  await lab().apply(...(await kubeProxy()), labPod('bystander', ['sleep', '86400']), await deployed('rbac.yaml'));
   await Promise.all([node.prepare(), callers.prepare()]);
   await node.download('1.0.0');
   await patiently(async () => expect(await natRules()).toContain(API_CLUSTER_IP));
-  await callers.start('joined');
-  await callers.reach('joined', CLOUD);
+  await callers.start('caller');
+  await callers.reach('caller', CLOUD);
   bystander = await lab().containers.waitUntilRunning('bystander');
 });
 
@@ -102,120 +101,138 @@ afterEach(async () => {
   expect(await lab().containers.running('bystander')).toEqual([bystander]);
 });
 
-test('a joined node is put behind the hub, and only a pod that is restarted after kube-proxy fails', async () => {
-  const [startHub, pointKubelet] = await documented('install.md', 'Put a node behind the hub', 2);
-  await lab().apply(await deployed('rbac.yaml'));
-  await node.write('/etc/default/holdfast', 'HOLDFAST_VERDICT_INTERVAL=2s\n');
-  await withNoRestartOf('joined', async () => {
-    await node.shell(startHub);
-    await restartingKubelet(pointKubelet);
-    await podsAreGiven(2);
-    await callers.start('behind');
-    await callers.reach('behind', HUB, CLOUD);
-    await callers.reach('joined', CLOUD);
-  });
+test('a dry run changes nothing, and an install that is killed after it has moved a pod is undone', async () => {
+  expect(restartsIn(await install('--dry-run'))).toEqual(['default/caller', 'kube-system/kube-proxy']);
+  expect(await traces()).toBe('');
 
-  callers.excuse('joined', UNTRUSTED);
-  await restartKubeProxy();
-  await callers.reach('behind', HUB);
-  await callers.reach('joined', UNTRUSTED);
-  await deletePod('joined');
-  await statusSaysYes();
-
-  const hub = (await node.shell('pgrep --full "^[^ ]*node /opt/holdfast/.* serve$"')).trim();
-  expect(await node.shell(`cat /proc/${hub}/status`)).toMatch(/^CapPrm:\s+0+$/m);
-  expect(await node.shell('ip address show dev lo')).toContain(`${HUB_POD_ADDRESS}/32 scope link`);
+  await node.shell(`holdfast/bin/holdfast install >progress 2>&1 & installer=$!
+    until grep -q 'Restart kube-system/kube-proxy' progress; do kill -0 $installer || { cat progress; exit 1; }; sleep 0.05; done
+    kill -KILL $installer`);
+  await patiently(async () => expect(await traces()).toBe(''));
+  await callers.reach('caller', CLOUD);
+  expect(lab().edge.kubelet.command()).toContain('--kubeconfig=/etc/kubernetes/kubelet.conf');
 });
 
-test('the hub is restarted and upgraded, and kubelet neither lists again nor restarts a container', async () => {
+test('one command takes the node to YES with no failed call, and a second changes nothing', async () => {
+  const output = await install('--set HOLDFAST_VERDICT_INTERVAL=2s --set HOLDFAST_ROOT_DIR=/var/lib/other/holdfast');
+  console.log(output);
+  expect(output).toContain('now? YES');
+  expect(restartsIn(output)).toEqual(['default/caller', 'kube-system/kube-proxy']);
+  await callers.reach('caller', HUB);
+  expect(await node.shell('holdfast cache ls')).toContain('pods');
+
   const { hub, kubelet } = lab().edge;
-  const scripts = await documented('install.md', 'Restart or upgrade the hub', 2);
-  await node.download('2.0.0');
-  await kubeProxyFollowsTheCloud();
-  const [watches, lists, starts] = [await openWatches(), kubelet.log().match(LISTED), kubelet.starts];
-  expect(lists).toContainEqual(expect.stringContaining('*v1.Pod'));
-
-  const versions: string[] = [];
-  await withNoRestartOf('behind', async () => {
-    for (const script of scripts) {
-      // client-go lists again after any watch that ends within its first second.
-      await sleep(1000);
-      await interruptHub(script);
-      await callers.reach('behind', HUB);
-      await patiently(async () => expect(await openWatches()).toBeGreaterThanOrEqual(watches));
-      versions.push((await hub.status()).version);
-    }
-    await kubeProxyFollowsTheCloud();
-    await statusSaysYes();
-  });
-  expect(versions).toEqual(['1.0.0', '2.0.0']);
-  expect([kubelet.log().match(LISTED), kubelet.starts]).toEqual([lists, starts]);
+  const starts = [hub.starts, kubelet.starts];
+  await withNoRestartOf('caller', () => node.shell('holdfast install'));
+  expect([hub.starts, kubelet.starts]).toEqual(starts);
+  expect(hub.log()).toMatch(/^\d{4}-\S+Z listening proxyPort=10268 /m);
 });
 
-test('the node is taken back out with no failed call, and nothing of the hub is left', async () => {
-  const [pointKubelet, removeHub, removeCondition] = await documented('install.md', 'Take a node back out', 3);
-  await patiently(async () => expect(await conditions()).toContain('OfflineBootReady'));
-  await withNoRestartOf('behind', async () => {
-    await restartingKubelet(pointKubelet);
-    await podsAreGiven(1);
-    await callers.reach('behind', HUB);
+test('offline, an upgrade fails no call, and one whose hub does not start goes back', async () => {
+  const { hub, kubelet } = lab().edge;
+  const starts = kubelet.starts;
+  await withNoRestartOf('caller', async () => {
+    await lab().dropLink();
+    await node.download('2.0.0');
+    expect(await install()).toContain('now? YES');
+    await node.download('3.0.0', '[ "$1" != serve ] || exit 1');
+    await expect(install()).rejects.toThrow('The node is as it was');
+    await callers.reach('caller', HUB);
+    await lab().restoreLink();
   });
-  await restartKubeProxy();
-  await callers.reach('behind', HUB, CLOUD);
-  await Promise.all([callers.start('out'), deletePod('behind')]);
-  await callers.reach('out', CLOUD);
+  expect([(await hub.status()).version, kubelet.starts]).toEqual(['2.0.0', starts]);
+  expect(await node.shell('ls /opt/holdfast-releases')).toMatch(/^2\.0\.0-\w+\n$/);
+  await node.download('2.0.0');
+});
 
-  await node.shell(removeHub);
-  await node.shell(removeCondition);
-  await callers.reach('out', CLOUD);
+test('when the hub is restarted, kubelet does not list again', async () => {
+  const { hub, kubelet } = lab().edge;
+  await node.shell('systemctl restart holdfast');
+  await restartingKubelet(() => node.shell('systemctl restart kubelet'));
+  await podsAreGiven(2);
   await kubeProxyFollowsTheCloud();
-  expect(await node.shell(`find ${CHANGES} /var/lib -xdev -iname '*holdfast*'`)).toBe('');
-  expect(await node.shell('ip address')).not.toContain(HUB_POD_ADDRESS);
+  await statusSaysYes();
+  // client-go lists again after any watch that ends within its first second.
+  await sleep(1000);
+  const [watches, lists] = [await openWatches(), kubelet.log().match(LISTED)];
+  expect(lists).toContainEqual(expect.stringContaining('*v1.Pod'));
+  await node.shell('systemctl restart holdfast');
+  await hub.ready();
+  await patiently(async () => expect(await openWatches()).toBeGreaterThanOrEqual(watches));
+  expect(kubelet.log().match(LISTED)).toEqual(lists);
+});
+
+test('one command takes the node back out with no failed call, and nothing of the hub is left', async () => {
+  const [uninstall] = await documented('install.md', 'Take a node back out', 1);
+  await patiently(async () => expect(await conditions()).toContain('OfflineBootReady'));
+  expect(restartsIn(await node.shell(uninstall))).toEqual(['kube-system/kube-proxy', 'default/caller']);
+  await callers.reach('caller', CLOUD);
+  await kubeProxyFollowsTheCloud();
+  expect(await traces()).toBe('');
   expect((await conditions()).split(' ').sort()).toEqual(['DiskPressure', 'MemoryPressure', 'PIDPressure', 'Ready']);
 });
 
+test('a node joins through the hub with a bootstrap token', async () => {
+  const [join] = await documented('install.md', 'Join through the hub', 1);
+  const stringData = {
+    'token-id': 'abcdef',
+    'token-secret': '0123456789abcdef',
+    'usage-bootstrap-authentication': 'true',
+  };
+  const metadata = { name: 'bootstrap-token-abcdef', namespace: 'kube-system' };
+  await lab().apply({ apiVersion: 'v1', kind: 'Secret', metadata, type: 'bootstrap.kubernetes.io/token', stringData });
+  for (const role of ['system:node-bootstrapper', 'system:certificates.k8s.io:certificatesigningrequests:nodeclient']) {
+    await lab().kubectl([
+      'create',
+      'clusterrolebinding',
+      uniqueName('join'),
+      `--clusterrole=${role}`,
+      '--group=system:bootstrappers',
+    ]);
+  }
+  await lab().kubectl(['delete', 'pod', '--all-namespaces', '--field-selector=metadata.name!=bystander']);
+  await node.shell(`systemctl stop kubelet
+    rm /etc/kubernetes/kubelet.conf /var/lib/kubelet/pki/kubelet-client-*
+    tar -xzf holdfast-*.tar.gz; echo abcdef.0123456789abcdef >token`);
+  expect(
+    await node.shell(
+      join
+        .replace('10.0.0.1:6443', API_SERVER_URL)
+        .replace(/--discovery\S+ \S+/, `--certificate-authority ${lab().dir}/ca.crt`),
+    ),
+  ).toContain('now? YES');
+  await node.shell('holdfast uninstall');
+  expect(await traces()).toBe('');
+});
+
 test("a node is moved from YurtHub, and pods that trust only the cluster's CA go on working", async () => {
-  const [giveCredential, unpack, prepareKubelet, changeHubs, restartKubelet] = await documented(
-    'yurthub.md',
-    'Moving a node',
-    5,
-  );
   await installYurtHubStandIn(lab(), node);
   await lab().edge.hub.ready();
-  await restartingKubelet('systemctl restart kubelet');
-  await Promise.all([callers.start('yurt'), restartKubeProxy(), deletePod('out')]);
+  await restartingKubelet(() => node.shell('systemctl restart kubelet'));
+  await Promise.all([callers.start('yurt'), lab().apply(...(await kubeProxy()))]);
   await callers.reach('yurt', YURTHUB);
   await podsAreGiven(1);
 
   await withNoRestartOf('yurt', async () => {
-    for (const script of [giveCredential, unpack, prepareKubelet]) await node.shell(script);
-    await interruptHub(changeHubs);
+    await callers.excuseWhile(() => install('--timeout 100s'));
     await callers.reach('yurt', YURTHUB);
-    expect(await restartingKubelet(restartKubelet)).toContain('Client rotation is on');
     await podsAreGiven(2);
     await kubeProxyFollowsTheCloud();
-    await patiently(async () =>
-      expect(await node.shell('holdfast status || true')).toMatch(
-        /now\? UNKNOWN[\s\S]*RequestsNotKnown +kube-system\/kube-proxy/,
-      ),
-    );
   });
   expect([node.yurthub.enabled, (await lab().edge.hub.status()).version]).toEqual([false, '2.0.0']);
   // The stand-in's kubeconfig for kubelet would work with this hub too. YurtHub's would not.
   expect(lab().edge.kubelet.command().join(' ')).not.toContain('openyurt');
 });
 
-test("YurtHub's certificate is retired, and only a pod that was not restarted fails", async () => {
+test("YurtHub's certificate is retired once the pods have been replaced", async () => {
   const [retire] = await documented('yurthub.md', "Retiring YurtHub's certificate", 1);
-  await Promise.all([callers.start('moved'), restartKubeProxy()]);
+  await lab().kubectl(['delete', 'pod', '--all-namespaces', '--field-selector=metadata.name!=bystander']);
+  await Promise.all([callers.start('moved'), lab().apply(...(await kubeProxy()))]);
   await callers.reach('moved', YURTHUB);
 
   await withNoRestartOf('moved', async () => {
-    callers.excuse('yurt', UNTRUSTED);
-    await restartingKubelet(retire, interruptHub);
+    expect(await node.shell(retire)).toContain('now? YES');
     await callers.reach('moved', HUB);
-    await callers.reach('yurt', UNTRUSTED);
     await kubeProxyFollowsTheCloud();
-    await statusSaysYes();
   });
 });

@@ -1,8 +1,7 @@
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { EDGE_ADDRESS, NODE_NAME } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
-import { installHub } from '../support/vm/install.js';
-import { installAddOns, joinNode } from '../support/vm/kubeadm.js';
+import { nodeBehindHub } from '../support/vm/install.js';
 import { HOLD_MS, slowly, startVmLab, type VmLab } from '../support/vm/vm-lab.js';
 
 // Each test takes the node as the last one left it.
@@ -80,10 +79,8 @@ beforeEach(({ skip, onTestFailed }) => {
   }, HOLD_MS);
 });
 
-test('kubeadm joins the node, and the documented steps take it to YES', async () => {
-  await joinNode(lab);
-  await installHub(lab);
-  await installAddOns(lab);
+test('kubeadm joins the node, and the documented command takes it to YES', async () => {
+  await nodeBehindHub(lab);
   await lab.apply(web, service, client);
   expect((await serviceAnswers('Installing')).hostIp).toBe(EDGE_ADDRESS);
   await lab.waitUntilReady('pod/client');

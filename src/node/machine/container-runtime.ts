@@ -80,6 +80,11 @@ export class ContainerRuntime {
     this.#session.destroy();
   }
 
+  /** kubelet makes the pod another, and runs its init containers again. */
+  async stopSandbox(id: string): Promise<void> {
+    await this.#call('RuntimeService/StopPodSandbox', blank(ID).with({ id }), {}, CHANGE_TIMEOUT_MS);
+  }
+
   /** The runtime resolves the name, as it does for kubelet. */
   async image(name: string): Promise<Image | undefined> {
     const request = blank(IMAGE_REQUEST).with({ image: blank(IMAGE_SPEC).with({ image: name }) });

@@ -2,11 +2,13 @@ import { readdir, readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { parse } from 'yaml';
 
-/** The fields of KubeletConfiguration that decide whether pods come back. */
+/** The fields of KubeletConfiguration that decide whether pods come back, and say where to ask kubelet. */
 export interface KubeletConfig {
   readonly kind?: string;
   readonly containerRuntimeEndpoint?: string;
   readonly staticPodPath?: string;
+  readonly healthzPort?: number;
+  readonly healthzBindAddress?: string;
   readonly featureGates?: Readonly<Record<string, boolean>>;
   readonly shutdownGracePeriod?: string;
   readonly shutdownGracePeriodByPodPriority?: readonly unknown[];

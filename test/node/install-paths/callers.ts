@@ -73,12 +73,6 @@ export class Callers {
     down.toMs = Date.now();
   }
 
-  /** From now on, this pod's calls may fail with this error. */
-  excuse(pod: string, error: RegExp): void {
-    const sinceMs = Date.now();
-    this.#excuses.push((call) => call.pod === pod && call.toMs >= sinceMs && error.test(call.error ?? ''));
-  }
-
   async unexcusedFailures(): Promise<Call[]> {
     return (await this.#calls()).filter((call) => call.error && !this.#excuses.some((covers) => covers(call)));
   }

@@ -1,10 +1,9 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Lab } from '../../support/lab/lab.js';
-import { API_SERVER_URL, HUB_POD_ADDRESS, NODE_NAME } from '../../support/lab/layout.js';
+import { HUB_POD_ADDRESS } from '../../support/lab/layout.js';
 import { Service } from '../../support/lab/service.js';
-import { program } from '../../support/real/programs.js';
-import { Systemctl, UNITS } from './systemctl.js';
+import { PATH, Systemctl, UNITS } from './systemctl.js';
 
 const CHECKOUT = join(import.meta.dirname, '../../..');
 const HOME = '/run/operator';
@@ -14,12 +13,15 @@ export const KUBEADM_FLAGS = '/var/lib/kubelet/kubeadm-flags.env';
 
 /** The shell blocks of one section of a page in docs/. The count is stated, so that a new block is not passed over. */
 export async function documented(page: string, heading: string, count: number): Promise<string[]> {
-  const sections = (await readFile(join(CHECKOUT, 'docs', page), 'utf8')).split(/^## /m);
-  const section = sections.find((text) => text.startsWith(`${heading}\n`)) ?? '';
+  return blocksIn(await readFile(join(CHECKOUT, 'docs', page), 'utf8'), heading, count);
+}
+
+export function blocksIn(page: string, heading: string, count: number): string[] {
+  const section = page.split(/^## /m).find((text) => text.startsWith(`${heading}\n`)) ?? '';
   const blocks = Array.from(section.matchAll(/^( *)```sh\n(.*?)^ *```/gms), ([, indent, block = '']) =>
     block.replace(new RegExp(`^${indent}`, 'gm'), ''),
   );
-  if (blocks.length !== count) throw new Error(`"${heading}" in ${page} has ${blocks.length} blocks, not ${count}`);
+  if (blocks.length !== count) throw new Error(`"${heading}" has ${blocks.length} blocks, not ${count}`);
   return blocks;
 }
 
@@ -32,10 +34,10 @@ export class KubeadmNode {
     const { edge, dir } = lab;
     this.yurthub = new Service(edge, join(dir, 'log/yurthub.log'), () => []);
     this.#systemctl = new Systemctl(edge, {
-      holdfast: edge.hub,
-      'holdfast-network': new Service(edge, join(dir, 'log/holdfast-network.log'), () => []),
-      kubelet: edge.kubelet,
-      yurthub: this.yurthub,
+      'holdfast.service': edge.hub,
+      'holdfast-network.service': new Service(edge, join(dir, 'log/holdfast-network.log'), () => []),
+      'kubelet.service': edge.kubelet,
+      'yurthub.service': this.yurthub,
     });
   }
 
@@ -48,9 +50,7 @@ export class KubeadmNode {
     done`;
     await edge.run(['sh', '-ec', overlays]);
     await this.shell(`ip address del ${HUB_POD_ADDRESS}/32 dev lo
-      install -D -m 600 ${dir}/kubelet.conf /etc/kubernetes/kubelet.conf
-      sed 's|https://127.0.0.1:6443|${API_SERVER_URL}|' ${dir}/admin.conf >admin.conf
-      ln -sf ${await program('kubectl')} /usr/local/bin/kubectl`);
+      install -D -m 600 ${dir}/kubelet.conf /etc/kubernetes/kubelet.conf`);
 
     const kubelet = edge.kubelet.command().filter((word) => !word.startsWith('--kubeconfig='));
     await this.write(KUBEADM_FLAGS, 'KUBELET_KUBEADM_ARGS="--v=2"\n');
@@ -63,21 +63,25 @@ EnvironmentFile=-${KUBEADM_FLAGS}
 ExecStart=${kubelet.join(' ')} $KUBELET_KUBECONFIG_ARGS $KUBELET_KUBEADM_ARGS
 `,
     );
-    await this.#systemctl.load('kubelet');
+    await this.write('/usr/local/bin/systemctl', await this.#systemctl.listen(dir));
+    // That setting is of the edge's own network, and stands in for the socket unit's FreeBind.
+    await this.shell(`chmod +x /usr/local/bin/systemctl
+      mkdir -p ${UNITS}/multi-user.target.wants
+      echo 1 >/proc/sys/net/ipv4/ip_nonlocal_bind`);
   }
 
   /** Leaves a copy of this build where the shell starts. It borrows Node and the libraries, unlike the real tarball. */
-  async download(version: string): Promise<void> {
+  async download(version: string, launcher = ''): Promise<void> {
+    await this.shell('rm -rf holdfast holdfast-*.tar.gz');
     const manifest = JSON.parse(await readFile(join(CHECKOUT, 'package.json'), 'utf8'));
     await this.write('holdfast/package.json', JSON.stringify({ ...manifest, version }));
     await this.write(
       'holdfast/bin/holdfast',
-      `#!/bin/sh\nexec '${process.execPath}' /opt/holdfast/dist/cli/holdfast.cjs "$@"\n`,
+      `#!/bin/sh\n${launcher}\nexec '${process.execPath}' "$(dirname "$(readlink -f "$0")")/../dist/cli/holdfast.cjs" "$@"\n`,
     );
     await this.shell(`chmod +x holdfast/bin/holdfast
-      cp -r '${CHECKOUT}/dist' '${CHECKOUT}/deploy' holdfast
+      (cd '${CHECKOUT}' && cp -r --parents dist/cli/*.cjs dist/pki/issuer-process.js deploy/systemd ${HOME}/holdfast)
       ln -s '${CHECKOUT}/node_modules' holdfast
-      rm -f holdfast-*.tar.gz
       tar --remove-files -czf holdfast-${version}.tar.gz holdfast`);
   }
 
@@ -86,22 +90,10 @@ ExecStart=${kubelet.join(' ')} $KUBELET_KUBECONFIG_ARGS $KUBELET_KUBEADM_ARGS
     await this.lab.edge.run(['sh', '-c', script, 'sh', path], { input: text });
   }
 
-  /** Runs commands as root, and gives their output. Lines that begin with `systemctl` go to its stand-in. */
-  async shell(script = ''): Promise<string> {
-    const variables = [
-      `HOME=${HOME}`,
-      `KUBECONFIG=${HOME}/admin.conf`,
-      `NODE=${NODE_NAME}`,
-      `API_SERVER=${API_SERVER_URL}`,
-    ];
-    let output = '';
-    for (const part of script.split(/^(systemctl .*)$/m)) {
-      if (part.startsWith('systemctl ')) {
-        for (const command of part.split(' && ')) await this.#systemctl.run(command.replace('systemctl ', ''));
-      } else if (part.trim()) {
-        output += await this.lab.edge.run(['env', `--chdir=${HOME}`, ...variables, 'sh', '-ec', part]);
-      }
-    }
-    return output;
+  /** Runs commands as root, and gives their output. */
+  shell(script = ''): Promise<string> {
+    return this.lab.edge.run(['env', `--chdir=${HOME}`, `HOME=${HOME}`, PATH, 'sh', '-ec', script], {
+      timeoutMs: 400_000,
+    });
   }
 }

@@ -31,10 +31,11 @@ export async function installYurtHubStandIn({ authority }: Lab, node: KubeadmNod
   await node.write(
     `${UNITS}/yurthub.service`,
     `[Service]
+Environment=HOLDFAST_UNIT=/dev/null HOLDFAST_RENEW_CERTIFICATE=false
 Environment=HOLDFAST_KUBECONFIG=/var/lib/yurthub/yurthub.conf HOLDFAST_ROOT_DIR=/var/lib/yurthub/stand-in
 Environment=HOLDFAST_TLS_CERT_FILE=${PKI}/yurthub-server-current.pem HOLDFAST_DISABLED_RESOURCE_FILTERS=rootca
 ExecStartPre=ip address add ${HUB_POD_ADDRESS}/32 dev lo
-ExecStart=${HOLDFAST.join(' ')} serve --pod-address ${HUB_POD_ADDRESS}
+ExecStart=${HOLDFAST.join(' ')} serve --pod-address ${HUB_POD_ADDRESS} --server-addr=${API_SERVER_URL}
 ExecStopPost=ip address del ${HUB_POD_ADDRESS}/32 dev lo
 `,
   );

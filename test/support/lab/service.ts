@@ -10,6 +10,8 @@ export class Service {
   starts = 0;
   /** False until `start()`, and after `stop()`. A reboot leaves it as it is. */
   enabled = false;
+  /** Descriptors of this process that it is given as 3, 4 and so on. */
+  inherited: number[] = [];
   #child?: ChildProcess;
   #restart?: NodeJS.Timeout;
 
@@ -26,7 +28,7 @@ export class Service {
     clearTimeout(this.#restart);
     if (this.#child || this.machine.pid === undefined) return;
     const log = openSync(this.logFile, 'a');
-    this.#child = this.machine.spawn(this.command(), ['ignore', log, log]);
+    this.#child = this.machine.spawn(this.command(), ['ignore', log, log, ...this.inherited]);
     closeSync(log);
     this.starts += 1;
     this.#child.once('exit', () => {
