@@ -10,7 +10,7 @@ interface Options {
 const load = () => import('./run.js');
 
 export function addOnSiteCommands(program: Command): void {
-  // What follows these commands' own flags belongs to the program that they run.
+  // What follows the flags of `kubectl` and `shell` belongs to the program that they run.
   program.enablePositionalOptions();
   program
     .command('kubectl')
@@ -29,6 +29,8 @@ export function addOnSiteCommands(program: Command): void {
     .action(async ([command = process.env.SHELL || 'sh', ...args]: string[], { rootDir }: Options) =>
       (await load()).runClient(rootDir, command, args),
     );
+  // Any other command still takes --version anywhere.
+  program.enablePositionalOptions(['kubectl', 'shell'].includes(process.argv[2] ?? ''));
   program
     .command('restart')
     .description("restart a pod's containers, with or without a link; for root")

@@ -1,4 +1,7 @@
+import { X509Certificate } from 'node:crypto';
+import { pino } from 'pino';
 import { beforeAll, expect, test } from 'vitest';
+import { answerOnSite } from '../../../src/admin/on-site.js';
 import { askControl } from '../../../src/cli/hub-client.js';
 import { openSession } from '../../../src/onsite/session.js';
 import { Site } from '../../../src/onsite/site.js';
@@ -13,6 +16,7 @@ const TABLE = { headers: { accept: 'application/json;as=Table;v=v1;g=meta.k8s.io
 
 const rig = sharedRig();
 let root: Client;
+let certificate: X509Certificate;
 
 beforeAll(async () => {
   for (const object of [
@@ -30,6 +34,7 @@ beforeAll(async () => {
   const session = await openSession(site);
   const { clusters, users } = JSON.parse(session.kubeconfig);
   const { server: url, 'certificate-authority-data': ca } = clusters[0].cluster;
+  certificate = new X509Certificate(atob(ca));
   root = new Client({ url, ca: atob(ca), token: users[0].user.token, http1: true });
   return () => {
     root.close();
@@ -115,4 +120,17 @@ test.each([
   };
   const { object } = await root.post('/apis/authorization.k8s.io/v1/selfsubjectaccessreviews', review);
   expect(object.status).toEqual({ allowed });
+});
+
+test("its certificate is good whatever the node's date", () => {
+  expect([certificate.validFrom, certificate.validTo].map((date) => new Date(date).getUTCFullYear())).toEqual([
+    1970, 9999,
+  ]);
+});
+
+test('a use is logged even by a hub that logs only errors', async () => {
+  const lines: string[] = [];
+  const log = pino({ level: 'error' }, { write: (line) => lines.push(line) });
+  await answerOnSite({ log }, 'use', new URLSearchParams({ action: 'exec' }));
+  expect(lines.map((line) => JSON.parse(line).use)).toEqual([{ action: 'exec' }]);
 });
