@@ -18,7 +18,7 @@ const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
 const DAY_MS = 86_400_000;
 
 const newKeys = () => webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
-const days = (count: number) => new Date(Date.now() + count * DAY_MS);
+export const days = (count: number) => new Date(Date.now() + count * DAY_MS);
 const toPem = (certificate: x509.X509Certificate, key: webcrypto.CryptoKey): KeyPair => ({
   cert: `${certificate.toString('pem')}\n`,
   // SEC1, as kubeadm writes it. The signer in old controller managers reads nothing else.

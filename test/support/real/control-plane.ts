@@ -1,6 +1,12 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { createAuthority, createServiceAccountKey, issueCertificate, type KeyPair } from './authority.js';
+import {
+  createAuthority,
+  createServiceAccountKey,
+  issueCertificate,
+  type KeyPair,
+  type Validity,
+} from './authority.js';
 import { kubeconfigText } from './kubeconfig.js';
 
 // What the cluster tier and the node lab have in common: a control plane's files, and the flags that name them.
@@ -11,13 +17,22 @@ export async function writeKeyPair(dir: string, name: string, pair: KeyPair): Pr
 }
 
 /** Writes ca, server and admin (.crt and .key), sa.key and admin.conf into `dir`. */
-export async function writeControlPlaneFiles(dir: string, url: string, extraHosts: string[] = []) {
+export async function writeControlPlaneFiles(
+  dir: string,
+  url: string,
+  extraHosts: string[] = [],
+  serving: Validity = {},
+) {
   const authority = await createAuthority();
   const hosts = ['127.0.0.1', '::1', 'localhost', '10.96.0.1', 'kubernetes.default.svc', ...extraHosts];
   const admin = await issueCertificate(authority, { commonName: 'admin', organizations: ['system:masters'] });
   await writeKeyPair(dir, 'ca', authority);
   await writeKeyPair(dir, 'admin', admin);
-  await writeKeyPair(dir, 'server', await issueCertificate(authority, { commonName: 'kube-apiserver', hosts }));
+  await writeKeyPair(
+    dir,
+    'server',
+    await issueCertificate(authority, { commonName: 'kube-apiserver', hosts, ...serving }),
+  );
   await writeFile(join(dir, 'sa.key'), createServiceAccountKey(), { mode: 0o600 });
   await writeFile(join(dir, 'admin.conf'), kubeconfigText(url, authority.cert, admin), { mode: 0o600 });
   return { authority, admin };

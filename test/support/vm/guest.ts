@@ -20,6 +20,8 @@ const KERNEL_FLAGS =
 export interface BootOptions {
   /** False boots it with the cable unplugged. */
   carrier?: boolean;
+  /** What its hardware clock says. This machine's own clock is never touched. */
+  date?: Date;
 }
 
 async function* fieldsOf(stream: Readable): AsyncGenerator<string, undefined> {
@@ -52,11 +54,11 @@ export class Guest {
   }
 
   /** Returns once the shell answers, which is before the network is up. */
-  async powerOn({ carrier = true }: BootOptions = {}): Promise<void> {
+  async powerOn({ carrier = true, date = new Date() }: BootOptions = {}): Promise<void> {
     if (this.#running) throw new Error('The guest is on already');
     const options = [
       ['-accel', 'tcg,thread=single,tb-size=768', '-cpu', 'Nehalem', '-smp', '1', '-m', '2048'],
-      ['-nodefaults', '-display', 'none', '-S'],
+      ['-nodefaults', '-display', 'none', '-S', '-rtc', `base=${date.toISOString().slice(0, 19)}`],
       ['-kernel', join(this.kernelDir, 'vmlinuz'), '-initrd', join(this.kernelDir, 'initrd'), '-append', KERNEL_FLAGS],
       ['-drive', `id=disk,file=${this.disk},format=qcow2,if=virtio,cache=writeback`],
       ['-netdev', `tap,id=cable,ifname=${TAP},script=no,downscript=no`],

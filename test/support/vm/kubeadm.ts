@@ -36,7 +36,7 @@ async function configuration() {
   ];
 }
 
-async function kubeadm(lab: VmLab, ...args: string[]): Promise<string> {
+export async function kubeadm(lab: VmLab, ...args: string[]): Promise<string> {
   const config = join(lab.dir, 'kubeadm.yaml');
   await writeFile(config, (await configuration()).map((each) => JSON.stringify(each)).join('\n---\n'));
   return lab.cloud.run([

@@ -6,6 +6,7 @@ import { eventually } from '../eventually.js';
 import { Cloud } from '../lab/cloud.js';
 import { API_SERVER_URL, CLOUD_ADDRESS, NODE_NAME } from '../lab/layout.js';
 import { runOnHost } from '../lab/machine.js';
+import { days } from '../real/authority.js';
 import type { KubeJson } from '../real/cluster-client.js';
 import { writeControlPlaneFiles } from '../real/control-plane.js';
 import { deferCleanup, logTail, type RunOptions } from '../real/processes.js';
@@ -14,10 +15,13 @@ import { nodeDisk } from './disk.js';
 import { Guest, STEP_MS } from './guest.js';
 import { Site } from './site.js';
 
+/** The life of the API server's certificate and of those that the cluster signs, for a guest whose clock is moved on. */
+export const CERTIFICATE_DAYS = 800;
+
 const CONTROL_PLANE = {
   // A kubeadm node's kubelet signs its own serving certificate.
   apiServerArgs: ['--enable-bootstrap-token-auth', '--kubelet-certificate-authority='],
-  controllerManagerArgs: ['--controllers=*,bootstrapsigner'],
+  controllerManagerArgs: ['--controllers=*,bootstrapsigner', `--cluster-signing-duration=${CERTIFICATE_DAYS * 24}h`],
   flannel: true,
 };
 
@@ -34,7 +38,7 @@ export async function startVmLab(): Promise<VmLab> {
   const lab = new VmLab(dir, disk, kubectl, deferCleanup(['rm', '-rf', dir]));
   try {
     await mkdir(join(dir, 'log'));
-    await writeControlPlaneFiles(dir, API_SERVER_URL, [CLOUD_ADDRESS]);
+    await writeControlPlaneFiles(dir, API_SERVER_URL, [CLOUD_ADDRESS], { notAfter: days(CERTIFICATE_DAYS) });
     await runOnHost(['qemu-img', 'create', '-f', 'qcow2', '-F', 'raw', '-b', `${disk}/disk.img`, lab.guest.disk]);
     await lab.cloud.powerOn();
     await lab.site.start();
