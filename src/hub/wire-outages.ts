@@ -3,7 +3,8 @@ import type { Logger } from 'pino';
 import { EventCourier } from '../outbox/events/courier.js';
 import { Announcer } from '../outbox/outages/announcer.js';
 import { OutageHistory } from '../outbox/outages/history.js';
-import { EventBackend } from '../proxy/backends/events.js';
+import { EventBackend } from '../proxy/backends/events/event-backend.js';
+import { EventRights } from '../proxy/backends/events/event-rights.js';
 import { type Outcome, wasUnanswered } from '../proxy/pipeline.js';
 import type { ServeOptions } from './settings.js';
 import type { WiredHub } from './wire-hub.js';
@@ -32,7 +33,13 @@ export function wireOutages(options: ServeOptions, hub: WiredHub, log: Logger) {
   return {
     history,
     courier,
-    backend: new EventBackend({ events, node, tokens, rights, upstream, outage: () => history.currentId }),
+    backend: new EventBackend({
+      events,
+      node,
+      tokens,
+      rights: new EventRights(tokens, rights, upstream),
+      outage: () => history.currentId,
+    }),
     answered(outcome: Outcome): void {
       const { request, caller, source, status, declines } = outcome;
       if (caller === 'node' && source === 'upstream') courier.kubeletFirst.answered(request, status);

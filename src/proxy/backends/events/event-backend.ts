@@ -1,35 +1,27 @@
-import { LRUCache } from 'lru-cache';
-import type { NodeIdentity } from '../../cache/owner.js';
-import type { Caller } from '../../identity/authenticator.js';
-import type { BearerToken } from '../../identity/bearer-token.js';
-import type { KnownTokens } from '../../identity/known-tokens.js';
-import type { Rights } from '../../identity/rights.js';
-import { codecs } from '../../kube/codecs.js';
-import { encodingOf } from '../../kube/media.js';
-import type { KubeRequest } from '../../kube/request.js';
-import type { Access } from '../../kube/reviews.js';
-import { Refusal } from '../../kube/status.js';
-import type { EventLog, EventName } from '../../outbox/events/event-log.js';
-import { eventIn, NODE_WRITER, type Writer } from '../../outbox/events/rows.js';
-import { EVENT_APIS, type EventGroup } from '../../outbox/events/schema.js';
-import { WrittenEvent } from '../../outbox/events/written-event.js';
-import { MERGE_PATCH, readOrRefuse, STRATEGIC_PATCH } from '../../outbox/write.js';
-import { reviewAccess } from '../../upstream/reviews.js';
-import type { Upstream } from '../../upstream/upstream.js';
-import { type Answer, type Backend, type Declined, NOT_MINE } from '../answer.js';
-import type { Exchange } from '../exchange.js';
-import { contentTypeOf, onceOnDisk, queuedAnswer } from './outbox.js';
+import type { NodeIdentity } from '../../../cache/owner.js';
+import type { Caller } from '../../../identity/authenticator.js';
+import type { KnownTokens } from '../../../identity/known-tokens.js';
+import { codecs } from '../../../kube/codecs.js';
+import { encodingOf } from '../../../kube/media.js';
+import type { KubeRequest } from '../../../kube/request.js';
+import { Refusal } from '../../../kube/status.js';
+import type { EventLog, EventName } from '../../../outbox/events/event-log.js';
+import { eventIn, NODE_WRITER, type Writer } from '../../../outbox/events/rows.js';
+import { EVENT_APIS, type EventGroup } from '../../../outbox/events/schema.js';
+import { WrittenEvent } from '../../../outbox/events/written-event.js';
+import { MERGE_PATCH, readOrRefuse, STRATEGIC_PATCH } from '../../../outbox/write.js';
+import { type Answer, type Backend, type Declined, NOT_MINE } from '../../answer.js';
+import type { Exchange } from '../../exchange.js';
+import { contentTypeOf, onceOnDisk, queuedAnswer } from '../outbox.js';
+import type { EventRights } from './event-rights.js';
 
 const GROUPS = Object.keys(EVENT_APIS) as EventGroup[];
-const ASK_AGAIN_MS = 24 * 3_600_000;
-const MAX_ASKED = 1024;
 
 export interface EventBackendOptions {
   readonly events: EventLog;
   readonly node: NodeIdentity;
   readonly tokens: KnownTokens;
-  readonly rights: Rights;
-  readonly upstream: Upstream;
+  readonly rights: EventRights;
   /** The outage to which an Event that is written now belongs. */
   outage(): number;
 }
@@ -45,15 +37,9 @@ function eventNamedBy(request: KubeRequest): EventName | undefined {
   return plain && isEvent ? { group, namespace, name: request.name } : undefined;
 }
 
-const toCreate = (group: EventGroup, namespace: string): Access => ({
-  ...{ verb: 'create', group, resource: 'events' },
-  ...{ namespace, name: '' },
-});
-
 /** Answers a write of an Event with 202, once the log has it on disk. */
 export class EventBackend implements Backend {
   readonly name = 'outbox';
-  #asked: LRUCache<string, true> | undefined;
 
   constructor(private readonly options: EventBackendOptions) {}
 
@@ -74,14 +60,14 @@ export class EventBackend implements Backend {
 
   /** Learns from the API server's reply to any request. */
   answered({ request, caller }: Exchange, status: number): void {
-    const { events, tokens } = this.options;
+    const { events, tokens, rights } = this.options;
     const named = eventNamedBy(request);
     if (caller.kind === 'token' && !request.impersonated && (status < 300 || status === 403)) {
       const [namespace] = caller.token.account.split('/');
       // Most programs write their first Event only when something goes wrong, which may be the outage itself.
-      if (namespace) for (const group of GROUPS) void this.#learnRight(caller, group, namespace, false);
+      if (namespace) for (const group of GROUPS) void rights.learn(caller, group, namespace, false);
       if (named) {
-        const learn = () => this.#learnRight(caller, named.group, named.namespace, status === 403);
+        const learn = () => rights.learn(caller, named.group, named.namespace, status === 403);
         // A write of an Event bypasses the cache, so it has not caused a review of its token.
         void (tokens.hasUser(caller.token) ? learn() : tokens.confirm(caller.token).then(learn));
       }
@@ -100,11 +86,11 @@ export class EventBackend implements Backend {
     return identity === undefined ? undefined : { identity, podUid: caller.token.podUid };
   }
 
-  /** Every node may write Events. A kept Event is delivered by a create, so that is the right that counts. */
+  /** Every node may write Events. */
   #mayWrite(caller: Caller, { identity }: Writer, { group, namespace }: EventName): boolean {
     const { node, tokens, rights } = this.options;
     if (caller.kind !== 'token') return node.name !== undefined;
-    return tokens.honours(caller.token) && rights.remembers(identity, toCreate(group, namespace));
+    return tokens.honours(caller.token) && rights.remembers(identity, group, namespace);
   }
 
   async #create(exchange: Exchange, writer: Writer, { group, namespace }: EventName, body: Buffer) {
@@ -123,24 +109,5 @@ export class EventBackend implements Backend {
     if (!row) throw new Refusal(404, 'holdfast cannot reach the API server, and does not hold this Event; create it');
     const later = readOrRefuse(() => eventIn(row).patched(body));
     return later && events.repeat(row, named.name, later);
-  }
-
-  /** Asks about all namespaces first, since the hub remembers few rights for one identity. Never rejects. */
-  async #learnRight(caller: Caller & { token: BearerToken }, group: EventGroup, namespace: string, doubted: boolean) {
-    const { tokens, rights, upstream } = this.options;
-    const identity = tokens.known(caller.token);
-    if (identity === undefined) return;
-    const key = `${identity} ${group} ${namespace}`;
-    this.#asked ??= new LRUCache({ max: MAX_ASKED, ttl: ASK_AGAIN_MS });
-    if (this.#asked.has(key) && !doubted) return;
-    this.#asked.set(key, true);
-    for (const access of [toCreate(group, ''), toCreate(group, namespace)]) {
-      const ask = async (): Promise<boolean | undefined> => {
-        const allowed = await reviewAccess(upstream, caller, access);
-        if (allowed === undefined && !upstream.online) this.#asked?.delete(key);
-        return allowed;
-      };
-      if (await rights.confirm(identity, access, ask)) return;
-    }
   }
 }
