@@ -8,6 +8,7 @@ import { type RowResult, writeResults } from './report/results.js';
 import { markdownTable } from './report/table.js';
 import { ON_REQUEST, ROWS } from './rows/all-rows.js';
 import { type Launcher, Stage } from './stage.js';
+import { bareNode } from './subjects/bare-node.js';
 import { direct } from './subjects/direct.js';
 import { holdfast } from './subjects/holdfast.js';
 import { kubectlProxy } from './subjects/kubectl-proxy.js';
@@ -55,6 +56,7 @@ const options = command.opts<{
 const launchers = new Map<SubjectName, Launcher>([
   ['direct', direct],
   ['kubectl-proxy', kubectlProxy],
+  ['bare-node', bareNode],
   ['holdfast', holdfast],
 ]);
 const { yurthub } = options;

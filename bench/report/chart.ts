@@ -5,6 +5,7 @@ import { rounded } from './wording.js';
 const COLOURS: Record<SubjectName, string> = {
   direct: '#b4bcc6',
   'kubectl-proxy': '#7d8896',
+  'bare-node': '#86b6de',
   holdfast: '#0b6fc2',
   yurthub: '#e08a2e',
 };

@@ -1,4 +1,4 @@
-import { SUBJECTS, type SubjectName } from '../subjects/program.js';
+import { FLOORS, SUBJECTS, type SubjectName } from '../subjects/program.js';
 import type { Figure, Summary } from './figure.js';
 import { baseOf, describeTarget, inTermsOf, rounded } from './wording.js';
 
@@ -37,7 +37,7 @@ export function markdownTable(figures: Figure[], subjects: SubjectName[]): strin
 
 /** The main figures, as medians alone, so that they fit on a screen. */
 export function headlineTable(figures: Figure[], subjects: SubjectName[]): string {
-  const shown = subjects.filter((name) => name !== 'kubectl-proxy');
+  const shown = subjects.filter((name) => !FLOORS.includes(name));
   const median = (summary?: Summary) => (summary ? rounded(summary.median) : '');
   const cells = (figure: Figure) => [
     `${figure.label}, ${figure.unit}`,

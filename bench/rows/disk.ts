@@ -7,6 +7,8 @@ import type { Subject } from '../subjects/subject.js';
 const OBJECTS = 1000;
 /** Longer than Holdfast's group commit, so that no two actions share a write. */
 const COMMIT_WAIT_MS = 1200;
+/** A write takes one page or several, as it falls, and is multiplied by hundreds. */
+const REPEATS = 3;
 /** Four pages, for the list's new version. A dozen of the objects would not fit. */
 const RELIST_ALLOWANCE_KB = 16.384;
 
@@ -40,8 +42,10 @@ export const disk: Row = async (stage) => {
     await bytesWritten(subject, () => kubelet.boot());
     for (let round = 0; round < stage.fewSamples; round++) {
       let total = 0;
-      for (const { perDay, act } of kubelet.routine) total += perDay * (await bytesWritten(subject, act));
-      day.add(subject, total / 1e6);
+      for (let repeat = 0; repeat < REPEATS; repeat++) {
+        for (const { perDay, act } of kubelet.routine) total += perDay * (await bytesWritten(subject, act));
+      }
+      day.add(subject, total / REPEATS / 1e6);
     }
   });
   await Kubelet.removePods(world.cluster);

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { eventually } from '../../test/support/eventually.js';
 import type { Row } from '../stage.js';
-import { HUBS } from '../subjects/program.js';
+import { FLOORS, HUBS } from '../subjects/program.js';
 
 const IDLE_MS = 2000;
 /** A little less than 10,000 Services take when they are gzipped. */
@@ -16,11 +16,13 @@ export const memory: Row = async (stage) => {
   const recorded = stage.figure('Peak memory, 10,000 recorded', 'MiB', ...PEAK_TARGETS);
   const shared = stage.figure('Peak memory, 10,000 shared', 'MiB', ...PEAK_TARGETS);
 
-  await stage.atOnce({ only: ['kubectl-proxy', ...HUBS] }, async (subject) => {
+  await stage.atOnce({ only: [...FLOORS, ...HUBS] }, async (subject) => {
     const client = subject.client(callers.plain);
     await client.expectOk('/version', 'json');
     await sleep(IDLE_MS);
     idle.add(subject, subject.usage?.residentMiB);
+    // It keeps the whole list in memory.
+    if (subject.name === 'bare-node') return;
 
     await subject.listOnline(client, slices, 'json');
     if (subject.isHub) await subject.listOffline(client, slices, 'json');

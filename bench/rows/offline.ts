@@ -15,12 +15,12 @@ export const offline: Row = async (stage) => {
     );
     if (encoding === 'protobuf') time.chart();
 
-    await stage.inTurn({ only: ['direct', ...HUBS] }, async (subject) => {
+    await stage.inTurn({ only: ['direct', 'bare-node', ...HUBS] }, async (subject) => {
       const client = subject.client(callers.plain);
       const online = async () => (await subject.listOnline(client, slices, encoding)).ms;
       await online();
       for (let sample = 0; sample < stage.samples; sample++) {
-        time.add(subject, await (subject.isHub ? subject.listOffline(client, slices, encoding) : online()));
+        time.add(subject, await (subject.name === 'direct' ? online() : subject.listOffline(client, slices, encoding)));
       }
     });
   }

@@ -1,7 +1,7 @@
 import type { Caller } from '../client.js';
 import type { Figure } from '../report/figure.js';
 import type { Row } from '../stage.js';
-import type { SubjectName } from '../subjects/program.js';
+import { HUBS, type SubjectName } from '../subjects/program.js';
 
 const SERVICES = 2000;
 const CHANGES = 200;
@@ -10,7 +10,7 @@ const CHANGES = 200;
 export const share: Row = async (stage) => {
   const { services, callers } = stage.world;
   await stage.world.hold({ services: SERVICES });
-  const follow = (figure: Figure, clients: Caller[], only?: SubjectName[]) =>
+  const follow = (figure: Figure, clients: Caller[], only: SubjectName[]) =>
     stage.inTurn({ rounds: stage.fewSamples, sharing: true, only }, async (subject) => {
       const informers = [];
       for (const caller of clients) informers.push(await subject.informer(caller, services));
@@ -27,5 +27,9 @@ export const share: Row = async (stage) => {
     in: { figure: one, called: 'one direct client' },
   });
   await follow(one, [callers.kubelet], ['direct', 'holdfast']);
-  await follow(three.headline(), [callers.kubelet, callers.kubeProxy, callers.coreDns]);
+  await follow(
+    three.headline(),
+    [callers.kubelet, callers.kubeProxy, callers.coreDns],
+    ['direct', 'kubectl-proxy', ...HUBS],
+  );
 };

@@ -6,10 +6,14 @@ export const NODE_NAME = 'edge-1';
 export const SUBJECTS = {
   direct: 'direct',
   'kubectl-proxy': 'kubectl proxy',
+  'bare-node': 'bare Node',
   holdfast: 'Holdfast',
   yurthub: 'YurtHub',
 } as const;
 export type SubjectName = keyof typeof SUBJECTS;
+
+/** The subjects that show the least that a proxy costs, in Go and in Node. */
+export const FLOORS: SubjectName[] = ['kubectl-proxy', 'bare-node'];
 
 /** The subjects that keep a cache. */
 export const HUBS: SubjectName[] = ['holdfast', 'yurthub'];
