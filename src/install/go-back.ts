@@ -46,9 +46,12 @@ export async function movePodsOut(
   which: Omit<PodMove, 'direction'>,
 ): Promise<void> {
   const move: PodMove = { ...which, direction: 'out' };
+  const kubeletWorks = () => until(node.timeoutMs, 'kubelet is not healthy', () => running.askKubelet(kubeletFlags));
+  // By then, a container that the last kubelet was starting has shown itself.
+  if (move.callers?.length) await kubeletWorks();
   const pods = await until(node.timeoutMs, 'the pods cannot be listed', () => running.podsToRestart(move));
   for (const pod of pods) {
-    await until(node.timeoutMs, 'kubelet is not healthy', () => running.askKubelet(kubeletFlags));
+    await kubeletWorks();
     node.say(`  Restart ${pod.name}`);
     await running.restartPod(pod, move);
   }

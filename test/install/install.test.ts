@@ -58,6 +58,16 @@ test('and from the tarball, through a link, with no Node on the PATH', async () 
   await expectMainJob(join(bin, 'holdfast'), { PATH: bin });
 });
 
+test('the tarball is a few files, and each library in it loads by itself', async () => {
+  const root = await tarballRoot;
+  const entries = await readdir(root, { recursive: true, withFileTypes: true });
+  const files = entries.filter((entry) => entry.isFile()).map((entry) => join(entry.parentPath, entry.name));
+  expect(files.length).toBeLessThan(200);
+  const libraries = files.filter((path) => /node_modules.*\.js$/.test(path));
+  expect(libraries.join()).toMatch(/undici/);
+  await run(join(root, 'runtime/node'), ['-e', 'for (const path of process.argv.slice(1)) require(path)', ...libraries]);
+});
+
 test('the tarball carries the pinned Node.js, with just the libraries that it loads and their licences', async () => {
   const runtime = join(await tarballRoot, 'runtime');
   const pins = await readFile(join(CHECKOUT, 'scripts/runtime-x64.txt'), 'utf8');

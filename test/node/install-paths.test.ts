@@ -30,8 +30,11 @@ let broken = false;
 
 const natRules = () => lab().edge.run(['iptables', '--wait', '--table', 'nat', '--list-rules']);
 const conditions = () => lab().kubectl(['get', 'node', NODE_NAME, '--output=jsonpath={.status.conditions[*].type}']);
+/** The node's certificate stays, even if the hub got it. */
 const traces = () =>
-  node.shell(`find ${CHANGES} /var/lib -xdev -iname '*holdfast*'; ip -oneline address show to ${HUB_POD_ADDRESS}`);
+  node.shell(
+    `find ${CHANGES} /var/lib -xdev -iname '*holdfast*' ! -name 'kubelet-client-*'; ip -oneline address show to ${HUB_POD_ADDRESS}`,
+  );
 const restartsIn = (output: string) => Array.from(output.matchAll(/Restart (\S+\/\S+)/g), ([, pod]) => pod);
 const openWatches = async () =>
   Number(/^holdfast_open_watches (\d+)/m.exec(await lab().edge.hub.admin('/metrics'))?.[1]);

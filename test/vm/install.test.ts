@@ -42,7 +42,8 @@ const calls = async () => (await shell('cat /run/client/calls')).split('\n');
 const kubeletCommand = () => shell('tr "\\0" " " </proc/$(systemctl show --value -p MainPID kubelet)/cmdline');
 const restartsIn = (output: string) => Array.from(output.matchAll(/Restart (\S+\/\S+)-\w+$/gm), ([, pod]) => pod);
 const traces = () =>
-  shell(`find /etc /opt /usr/local /var/lib -maxdepth 4 -iname '*holdfast*'; ip -oneline address show to ${HUB_POD_ADDRESS}
+  shell(`find /etc /opt /usr/local /var/lib -maxdepth 4 -iname '*holdfast*' ! -name 'kubelet-client-*'
+    ip -oneline address show to ${HUB_POD_ADDRESS}
     systemctl list-units --all --no-legend 'holdfast*'`);
 
 /** Since its first answer in this boot, the client has neither been restarted nor had a request fail. */
@@ -129,7 +130,7 @@ test('one command takes it back out, and leaves nothing', async () => {
 test('the first release, set up by its own manual, is upgraded', async () => {
   await installFirstReleaseByHand(lab);
   await slowly('the first release to serve kubelet', async () =>
-    expect(await shell('holdfast status || true')).toMatch(/now\? YES/),
+    expect(await shell('holdfast status || true')).toMatch(/\(5 pods checked\)/),
   );
   expect(await runDocumented(lab, INSTALL)).toContain('now? YES');
   await noRequestHasFailed();

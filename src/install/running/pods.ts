@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { connect } from 'node:tls';
 import { type Address, addressText } from '../../base/address.js';
 import { readText } from '../../base/unit-file.js';
 import type { ServeOptions } from '../../hub/settings.js';
@@ -13,6 +15,8 @@ import {
 } from '../machine/pod-processes.js';
 import { type Node, type PodMove, type PodRestart, until } from '../node.js';
 import { Cluster } from './cluster.js';
+
+const HANDSHAKE_TIMEOUT_MS = 10_000;
 
 interface Pod {
   readonly metadata: { name: string; namespace: string; uid: string; deletionTimestamp?: string };
@@ -39,6 +43,17 @@ const hubAddressOf = ({ podAddress: host, proxySecurePort: port }: ServeOptions)
   host ? { host, port } : undefined;
 const filters = (options: ServeOptions, name: string): boolean =>
   options.enableResourceFilter && !options.disabledResourceFilters?.includes(name);
+
+/** The fingerprint of whoever answers there, if anyone does. Nothing is sent. */
+async function certificateAt(address: Address): Promise<string | undefined> {
+  const socket = connect({ ...address, rejectUnauthorized: false });
+  return once(socket, 'secureConnect', { signal: AbortSignal.timeout(HANDSHAKE_TIMEOUT_MS) })
+    .then(
+      () => socket.getPeerCertificate().fingerprint256,
+      () => undefined,
+    )
+    .finally(() => socket.destroy());
+}
 
 export async function apiClusterIp(cluster: Cluster): Promise<Address> {
   type Service = { spec: { clusterIP: string; ports: [{ port: number }] } };
@@ -103,7 +118,8 @@ export class PodMover {
     await this.#volumesAreUpdated(containers, direction === 'in');
     const old = containers().map(({ id }) => id);
     if (old.length === 0) return;
-    const { spec, status } = await get();
+    const pod = await get();
+    const { spec, status } = pod;
     await this.withRuntime(async (runtime) => {
       await Promise.all(old.map((id) => runtime.stopContainer(id, spec.terminationGracePeriodSeconds)));
       // Init containers run again only in a new sandbox, and the hub must see their requests too.
@@ -123,6 +139,17 @@ export class PodMover {
     });
     // On the way out there is nowhere else to go, and the other pods must not be left with the hub for this one's sake.
     await (direction === 'in' ? back : back.catch(({ message }: Error) => this.node.say(`  ${message}`)));
+    if (direction === 'out' && isKubeProxy(pod)) await this.#clusterIpLeavesHub();
+  }
+
+  /** kube-proxy runs for a while before it has rewritten its rules. */
+  async #clusterIpLeavesHub(): Promise<void> {
+    const hub = hubAddressOf(this.options);
+    const clusterIp = await Cluster.use(this.options, apiClusterIp);
+    await until(this.node.timeoutMs, 'kube-proxy has not taken effect', async () => {
+      const [own, reached] = await Promise.all([hub && certificateAt(hub), certificateAt(clusterIp)]);
+      if (own && own === reached) throw new Error("the API's ClusterIP still leads to the hub");
+    });
   }
 
   #mayRestart(pod: Pod, { keep }: PodMove): boolean {

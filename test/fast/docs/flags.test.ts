@@ -5,8 +5,9 @@ import { runHoldfast } from '../../support/hub.js';
 
 const INTRODUCTION = `# Flags
 
-This is what \`--help\` prints. Every flag can also come from the variable shown beside it; the flag wins. An empty
-variable counts as not set, except that an empty list of resources means none.
+This is what \`--help\` prints. Every flag can also come from the variable shown beside it; the flag wins. On a
+node, the [unit's settings](install.md#settings) fill in the variables that are not set. An empty variable counts as not
+set, except that an empty list of resources means none.
 
 A time is a number with \`ms\`, \`s\`, \`m\` or \`h\`, a size one with \`Ki\`, \`Mi\` or \`Gi\`, and a list has commas.
 Port 0 is any free port.
