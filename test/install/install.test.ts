@@ -65,7 +65,11 @@ test('the tarball is a few files, and each library in it loads by itself', async
   expect(files.length).toBeLessThan(200);
   const libraries = files.filter((path) => /node_modules.*\.js$/.test(path));
   expect(libraries.join()).toMatch(/undici/);
-  await run(join(root, 'runtime/node'), ['-e', 'for (const path of process.argv.slice(1)) require(path)', ...libraries]);
+  await run(join(root, 'runtime/node'), [
+    '-e',
+    'for (const path of process.argv.slice(1)) require(path)',
+    ...libraries,
+  ]);
 });
 
 test('the tarball carries the pinned Node.js, with just the libraries that it loads and their licences', async () => {

@@ -48,7 +48,10 @@ test("the hub says when it serves, and commands find it by the unit's settings",
   await writeFile(unit, `[Service]\nEnvironment=HOLDFAST_ROOT_DIR=/nonexistent\nEnvironmentFile=-${dir}/settings\n`);
   await mkdir(`${unit}.d`);
   await writeFile(`${unit}.d/override.conf`, '[Service]\nEnvironment="HOLDFAST_OUTPUT=json"\n');
-  await writeFile(`${dir}/settings`, `\uFEFFHOLDFAST_ROOT_DIR="${hub.rootDir}"\r\nHOLDFAST_SERVE_PORT=${hub.adminPort}\r\n`);
+  await writeFile(
+    `${dir}/settings`,
+    `\uFEFFHOLDFAST_ROOT_DIR="${hub.rootDir}"\r\nHOLDFAST_SERVE_PORT=${hub.adminPort}\r\n`,
+  );
   const { stdout, stderr } = await runHoldfast(['status'], { env: { HOLDFAST_UNIT: unit } });
   expect([Object.keys(JSON.parse(stdout)), stderr]).toEqual([expect.arrayContaining(['verdict']), '']);
 });
