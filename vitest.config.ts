@@ -2,7 +2,8 @@ import { defineConfig } from 'vitest/config';
 import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 /** These are the slowest of their tiers, and mostly wait. Started last, they would leave the cores idle. */
-const LONG = /\/(node\/(pods|reboot|verdict|install-paths)|disk\/kills|disk\/opening|fast\/scenarios)\.test\.ts$/;
+const LONG =
+  /\/(node\/(pods|mending|reboot|verdict|install-paths)|disk\/kills|disk\/opening|fast\/scenarios)\.test\.ts$/;
 
 class LongFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {

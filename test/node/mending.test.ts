@@ -102,12 +102,13 @@ test('offline, an evicted pod starts afresh, cut rollouts get their old pods bac
   await inPod('bystander', 'echo kept >/v/note');
   // The new pod of stock is on the node, and lacks its image. That of shop has not been scheduled.
   await lab().kubectl(['set', 'image', 'statefulset/stock', 'main=lab.invalid/absent:2']);
-  await lab().kubectl(['set', 'env', 'deployment/shop', 'VERSION=2']);
   await schedule('stock');
   await eventually(async () => {
     expect((await podsOf('stock'))[0].status.containerStatuses[0].state.waiting.reason).toBe('ErrImageNeverPull');
-    expect((await podsOf('shop')).map(({ metadata }) => metadata.uid)).not.toContain(first.shop.uid);
   }, PATIENTLY);
+  // This comes last, because the hub lets the old pod go after a minute online.
+  await lab().kubectl(['set', 'env', 'deployment/shop', 'VERSION=2']);
+  await eventually(async () => (await podsOf('shop')).every(({ spec }) => !spec.nodeName), PATIENTLY);
   await verdictIs('yes', ['NoLocalDns']);
   await lab().dropLink();
 

@@ -169,7 +169,7 @@ export class Mending extends EventEmitter<{ change: [] }> {
     }
   }
 
-  /** While kubelet stops a revived pod it reports it as running, and the API server would take that for one that had ended. */
+  /** kubelet reports a pod as running while it stops it. That must not overwrite the end that the cluster has recorded. */
   #retired(pod: Pod): void {
     const { pods, statuses } = this.options;
     const [listed, kept] = [pods.listed.get(objectKey(pod)), pods.kept.get(objectKey(pod))];
