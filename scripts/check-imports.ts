@@ -3,7 +3,7 @@ import { cruise, type ICruiseResult, type IForbiddenRuleType } from 'dependency-
 
 const MAX_FILES_IN_A_FOLDER = 19;
 const BELOW_PROXY = ['storage', 'pki', 'identity', 'upstream', 'filters', 'cache', 'node', 'sync', 'outbox'];
-const BELOW_HUB = [...BELOW_PROXY, 'proxy', 'tunnel', 'membership', 'admin'];
+const BELOW_HUB = [...BELOW_PROXY, 'proxy', 'tunnel', 'membership', 'site', 'admin'];
 const withBasics = (...folders: string[]): string[] => ['base', 'kube', ...folders];
 
 /** What each folder of src/ may import. docs/design.md says why. */
@@ -22,9 +22,10 @@ const MAY_IMPORT: Record<string, string[]> = {
   proxy: withBasics(...BELOW_PROXY),
   membership: withBasics('pki', 'upstream'),
   tunnel: withBasics('pki', 'upstream'),
+  site: withBasics(...BELOW_PROXY),
   autonomy: withBasics('pki', 'upstream'),
   fleet: withBasics('pki', 'upstream', 'sync', 'autonomy'),
-  admin: withBasics(...BELOW_PROXY, 'proxy', 'tunnel', 'membership'),
+  admin: withBasics(...BELOW_PROXY, 'proxy', 'tunnel', 'membership', 'site'),
   onsite: withBasics('pki', 'node', 'outbox', 'tunnel', 'admin'),
   hub: withBasics(...BELOW_HUB),
   install: withBasics(...BELOW_HUB, 'hub'),

@@ -13,6 +13,7 @@ import type { Certificate } from '../node/verdict/boot-check.js';
 import type { Verdict } from '../node/verdict/findings.js';
 import type { EventCourier } from '../outbox/events/courier.js';
 import type { Outbox } from '../outbox/outbox.js';
+import type { SiteReport } from '../site/report.js';
 import type { Store } from '../storage/store.js';
 import type { Feeds } from '../sync/feeds/feeds.js';
 import type { TunnelClient } from '../tunnel/tunnel-client.js';
@@ -40,6 +41,7 @@ export interface StatusSources {
     readonly guard: Pick<PodGuard, 'intact'>;
     readonly eviction: Pick<Eviction, 'bytes' | 'limitBytes' | 'evicted'>;
   };
+  site(): SiteReport | undefined;
   certificates(): Certificate[];
   kubeletNeedsCertificate(): boolean;
   otherProblems(): (string | undefined)[];
@@ -54,6 +56,7 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
   const { upstream, cache, feeds } = hub;
   const { store } = cache;
   const rejoin = hub.renewal.report;
+  const site = hub.site();
   const problems = [
     store.problem ?? store.space.problem,
     cache.availability.withheld
@@ -61,6 +64,7 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
       : undefined,
     cache.guard.intact ? undefined : 'the cached pod list is behind kubelet',
     rejoin?.problem && `the node's certificate is not being extended: ${rejoin.problem}`,
+    site?.problem && `this hub is not part of a site: ${site.problem}`,
     ...hub.otherProblems(),
   ].filter((problem) => problem !== undefined);
   // Online, such a pod may have been replaced on another node.
@@ -75,6 +79,7 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
     problems,
     servers: upstream.servers.map(({ url, proxy, health }) => ({ url: url.origin, proxy, ...health })),
     tunnels: hub.tunnels.map((tunnel) => tunnel.status),
+    site,
     serverVersion: hub.serverVersion(),
     cache: {
       bytes: cache.eviction.bytes,

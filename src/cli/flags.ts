@@ -83,6 +83,13 @@ export function hostPort(text: string): Address {
   return parseAddress(text) ?? refuse('Give HOST:PORT, with an IPv6 address in brackets.');
 }
 
+/** [IP]:PORT. The host is '' for every address. */
+export function listenAddress(text: string): Address {
+  const { host = '', port } = parseAddress(text.replace(/^:/, '[::]:')) ?? {};
+  if (!port || !isIP(host)) return refuse('Give :PORT or IP:PORT, with an IPv6 address in brackets.');
+  return { host: host === '::' || host === '0.0.0.0' ? '' : host, port };
+}
+
 function boolean(text: string): boolean {
   if (/^(?:1|t|true)$/i.test(text)) return true;
   return FALSE.test(text) ? false : refuse('Give true or false.');

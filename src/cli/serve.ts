@@ -10,6 +10,7 @@ import {
   keyFileFlag,
   kubeconfigFlag,
   list,
+  listenAddress,
   logLevelFlag,
   proxyFlags,
   reachableAddress,
@@ -53,6 +54,7 @@ export const serveFlags = (): Option[] => [
   flag('--disabled-resource-filters <names>', 'filters to switch off', list),
   flag('--filter-clients <filter=clients>', 'more clients for a filter; may be repeated', filterClients),
   flag('--nodepool-name <pool>', "this node's pool, in place of its label"),
+  flag('--site-address <[ip]:port>', "where to meet the pool's other hubs; one port for the whole site", listenAddress),
   flag(
     '--shared-resources <names>',
     'resources whose lists and watches clients share',

@@ -113,6 +113,9 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   const nodeRenewal = new Renewal({ credentials, upstream, log, enabled: options.renewCertificate });
   nodeRenewal.start();
 
+  const { siteAddress } = options;
+  const site = siteAddress && (await (await import('./wire-site.js')).wireSite(options, siteAddress, hub, log));
+
   // This is the largest thing left to load, so it waits until the proxy listens: kubelet is waiting.
   const { wireAdmin } = await import('./wire-admin.js');
   const running = {
@@ -122,6 +125,7 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
     renewal: nodeRenewal,
     loginProblem: () => login.problem,
     tunnels,
+    site: () => site?.report(),
     certificate: () => certificate,
     listenerProblem: () => listener.problem,
   };

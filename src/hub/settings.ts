@@ -21,6 +21,8 @@ export interface ServeOptions {
   readonly disabledResourceFilters?: string[];
   readonly filterClients?: Map<string, string[]>;
   readonly nodepoolName?: string;
+  /** Its host is '' for every address. */
+  readonly siteAddress?: Address;
   readonly sharedResources: string[];
   readonly tunnelServer?: Address[];
   readonly kubeletAddress: Address;

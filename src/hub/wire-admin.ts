@@ -9,6 +9,7 @@ import type { Verdict } from '../node/verdict/findings.js';
 import { KubeletPresence } from '../node/verdict/kubelet-presence.js';
 import type { CredentialSource } from '../pki/credential.js';
 import type { ServingCertificate } from '../pki/serving-certificate.js';
+import type { SiteReport } from '../site/report.js';
 import { NodeCondition } from '../sync/node-condition.js';
 import type { TunnelClient } from '../tunnel/tunnel-client.js';
 import type { ServeOptions } from './settings.js';
@@ -25,6 +26,7 @@ export interface Running {
   readonly credentials: CredentialSource;
   readonly renewal: Renewal;
   readonly tunnels: readonly TunnelClient[];
+  site(): SiteReport | undefined;
   certificate(): ServingCertificate | undefined;
   listenerProblem(): string | undefined;
   loginProblem(): string | undefined;
@@ -71,6 +73,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
   const sources: StatusSources = {
     ...{ version, node, upstream, tunnels, feeds, outbox, certificates },
     renewal: running.renewal,
+    site: running.site,
     kubeletNeedsCertificate: () => presence.needsCertificate,
     cache: { store, views, entries, availability, pods, guard, eviction },
     events: proxy.outages.courier,

@@ -145,6 +145,7 @@ export function wireHub(options: ServeOptions, { version, log, credentials, logi
   const filterInputs = new FilterInputSource({
     ...{ filters, node, pods, upstream, feeds, clusterCheck, addresses, mending, hub, replayAs },
     pool: options.nodepoolName,
+    inSite: options.siteAddress !== undefined,
     handoverMs: options.endpointHandover,
   });
   const sameCluster = (): Promise<boolean> => clusterCheck.settled().then(() => !availability.withheld);

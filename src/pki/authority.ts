@@ -15,7 +15,10 @@ export type Authority =
 // While no CA can be saved, the same temporary one is reused, so that pods that were given it keep trusting the hub.
 let unsaved: { readonly path: string; readonly pair: Promise<KeyPair> } | undefined;
 
-export function pkiPath(rootDir: string, name: 'ca.crt' | 'ca.key' | 'serving.pem' | 'kubelet.token'): string {
+export function pkiPath(
+  rootDir: string,
+  name: 'ca.crt' | 'ca.key' | 'serving.pem' | 'site.pem' | 'kubelet.token',
+): string {
   return resolve(rootDir, 'pki', name);
 }
 

@@ -24,6 +24,10 @@ const SERVICE_FORM = { encoding: 'protobuf', form: 'full' } as const;
 const ZONE_LABEL = 'topology.kubernetes.io/zone';
 const NODES = wholeResource({ group: '', version: 'v1', resource: 'nodes' });
 
+/** Undefined if no label can have this value. */
+export const nodesOfPool = (pool: string): Scope | undefined =>
+  parseScope({ ...scopeText(NODES), labels: `${POOL_LABEL}=${pool}` });
+
 export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
   readonly filters: FilterSet;
   readonly node: NodeIdentity;
@@ -33,6 +37,8 @@ export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
   readonly clusterCheck: ClusterCheck;
   readonly addresses: ReportedAddresses;
   readonly mending: Mending;
+  /** A site needs the pool, whether or not a filter does. */
+  readonly inSite: boolean;
   /** How long corrected endpoints outlast the outage. */
   readonly handoverMs: number;
   replayAs(identity: string): KubeletReplay;
@@ -72,7 +78,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
 
   /** Call at start, and whenever the node's credential or name changes. */
   follow(): void {
-    const { node, feeds, filters, pool } = this.options;
+    const { node, feeds, filters, pool, inSite } = this.options;
     const identity = node.identity && `${node.identity} ${node.name}`;
     if (identity === this.#identity) return;
     this.#identity = identity;
@@ -83,7 +89,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     // Selectors are read only in an outage, but from the view that this feed keeps on disk.
     const followed = filters.needs('topology') || filters.needs('localMembers');
     this.#topology = followed ? followValues(feeds, services, topologyOf, this.update) : undefined;
-    const name = filters.needs('pool') && !pool && node.name;
+    const name = (inSite || filters.needs('pool')) && !pool && node.name;
     const poolOf = (item: Buffer): string | undefined => readLabels('json', item).get(POOL_LABEL);
     this.#ownPool = name ? this.#followNodes(namedIn(NODES, name), poolOf) : undefined;
     this.update();
@@ -112,7 +118,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     const pool = this.#pool;
     if (pool !== this.#members?.pool) {
       this.#members?.nodes?.discard();
-      const scope = parseScope({ ...scopeText(NODES), labels: `${POOL_LABEL}=${pool}` });
+      const scope = nodesOfPool(pool ?? '');
       const wanted = scope && this.options.filters.needs('poolMembers') && pool;
       this.#members = pool ? { pool, nodes: wanted ? this.#followNodes(scope, () => true) : undefined } : undefined;
     }

@@ -28,3 +28,10 @@ export function autonomyDuration(annotations: ReadonlyMap<string, string>): stri
     ? '0'
     : annotations.get(DURATION_ANNOTATION);
 }
+
+/** flannel reads where another node is from these annotations of its Node, and not from the Node's addresses. */
+export const ADDRESS_ANNOTATIONS = ['flannel.alpha.coreos.com/public-ip', 'flannel.alpha.coreos.com/public-ipv6'];
+const BACKEND_ANNOTATIONS = ['flannel.alpha.coreos.com/backend-data', 'flannel.alpha.coreos.com/backend-v6-data'];
+
+export const isNetworkAnnotation = (key: string): boolean =>
+  ADDRESS_ANNOTATIONS.includes(key) || BACKEND_ANNOTATIONS.includes(key);
