@@ -5,7 +5,7 @@ import { apiServerFlags, controllerManagerFlags, etcdFlags } from '../real/contr
 import { waitFor } from '../real/processes.js';
 import { program } from '../real/programs.js';
 import { CLOUD_ADDRESS, POD_CIDR } from './layout.js';
-import { CloudMachine } from './machine.js';
+import { NetworkMachine } from './machine.js';
 import { Service } from './service.js';
 
 export interface CloudOptions {
@@ -35,14 +35,15 @@ const egressSelector = (udsName: string) => ({
 });
 
 /** etcd, the API server and the controller manager. There is no scheduler, so pods name their node. */
-export class Cloud extends CloudMachine {
+export class Cloud extends NetworkMachine {
   readonly services = new Map<string, Service>();
   readonly egressSocket: string;
   /** Every request that a node or a service account made, one JSON event a line. */
   readonly auditLog: string;
 
   constructor(private readonly dir: string) {
-    super();
+    // The address is on lo too, so that servers can bind it while the edge is unplugged.
+    super(`ip link set lo up; ip address add ${CLOUD_ADDRESS}/32 dev lo`);
     this.egressSocket = join(dir, 'egress.sock');
     this.auditLog = join(dir, 'audit.log');
   }

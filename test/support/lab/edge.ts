@@ -6,6 +6,7 @@ import { uniqueName } from '../real/cluster-client.js';
 import { writeKeyPair } from '../real/control-plane.js';
 import { kubeconfigText } from '../real/kubeconfig.js';
 import { waitFor } from '../real/processes.js';
+import { Containers } from './containers.js';
 import { CONTAINERD_CONFIG, cniConfig, kubeletConfig } from './edge-config.js';
 import { HubService, type HubSettings } from './hub-service.js';
 import {
@@ -13,10 +14,9 @@ import {
   CLOUD_ADDRESS,
   CNI_BIN_DIR,
   CNI_CONF_DIR,
-  EDGE_ADDRESS,
+  edgeAt,
   IMAGE,
   KUBELET_CONFIG,
-  NODE_NAME,
   NODE_PEM,
   onDisk,
   script,
@@ -45,17 +45,21 @@ export class Edge extends EdgeMachine {
   readonly containerd: Service;
   readonly hub: HubService;
   readonly kubelet: Service;
-  address = EDGE_ADDRESS;
+  readonly containers: Containers;
+  address: string;
   podAddressBlock = 0;
   #route: KubeletRoute = 'direct';
 
   constructor(
-    private readonly dir: string,
+    dir: string,
+    index: number,
     private readonly authority: KeyPair,
     kubeletProgram: string,
     private readonly options: EdgeOptions,
   ) {
-    super(dir);
+    super(dir, edgeAt(index).name);
+    this.address = edgeAt(index).address;
+    this.containers = new Containers(this, dir);
     const service = (name: string, command: () => string[]) => new Service(this, `${dir}/log/${name}.log`, command);
     this.containerd = service('containerd', () => ['containerd', '--config', `${dir}/containerd.toml`]);
     this.hub = new HubService(this, dir);
@@ -74,13 +78,15 @@ export class Edge extends EdgeMachine {
   async install(): Promise<void> {
     const { dir, options } = this;
     for (const path of ['/var/log', dirname(NODE_PEM), CNI_BIN_DIR, CNI_CONF_DIR])
-      await mkdir(onDisk(dir, path), { recursive: true });
+      await mkdir(this.onDisk(path), { recursive: true });
     for (const plugin of await readdir(CNI_PLUGINS))
-      await symlink(join(CNI_PLUGINS, plugin), onDisk(dir, join(CNI_BIN_DIR, plugin)));
+      await symlink(join(CNI_PLUGINS, plugin), this.onDisk(join(CNI_BIN_DIR, plugin)));
+    await mkdir(join(dir, 'log'), { recursive: true });
+    await writeFile(join(dir, 'ca.crt'), this.authority.cert);
     await writeFile(join(dir, 'containerd.toml'), CONTAINERD_CONFIG);
     // Nothing answers there. With no resolver named, CoreDNS would forward to itself and exit.
     await writeFile(join(dir, 'resolv.conf'), `nameserver ${CLOUD_ADDRESS}\n`);
-    await writeFile(onDisk(dir, KUBELET_CONFIG), stringify({ ...kubeletConfig(dir), ...options.kubeletConfig }));
+    await writeFile(this.onDisk(KUBELET_CONFIG), stringify({ ...kubeletConfig(dir), ...options.kubeletConfig }));
     await writeFile(
       join(dir, 'kubelet.conf'),
       kubeconfigText(API_SERVER_URL, this.authority.cert, { pemFile: NODE_PEM }),
@@ -91,9 +97,9 @@ export class Edge extends EdgeMachine {
 
   /** A new key and certificate, put in place as kubelet does it: a new file, then a swap of the link. */
   async replaceNodeCertificate(validity?: Validity): Promise<void> {
-    const subject = { commonName: `system:node:${NODE_NAME}`, organizations: ['system:nodes'], ...validity };
+    const subject = { commonName: `system:node:${this.name}`, organizations: ['system:nodes'], ...validity };
     const { cert, key } = await issueCertificate(this.authority, subject);
-    const current = onDisk(this.dir, NODE_PEM);
+    const current = this.onDisk(NODE_PEM);
     const name = `${uniqueName('kubelet-client')}.pem`;
     await writeFile(join(dirname(current), name), cert + key, { mode: 0o600 });
     await symlink(name, `${current}.new`);
@@ -126,11 +132,16 @@ export class Edge extends EdgeMachine {
   }
 
   override async powerOn(): Promise<void> {
-    const serving = await issueCertificate(this.authority, { commonName: NODE_NAME, hosts: [NODE_NAME, this.address] });
+    const serving = await issueCertificate(this.authority, { commonName: this.name, hosts: [this.name, this.address] });
     await writeKeyPair(this.dir, 'kubelet-serving', serving);
-    const network = onDisk(this.dir, join(CNI_CONF_DIR, 'lab.conflist'));
+    const network = this.onDisk(join(CNI_CONF_DIR, 'lab.conflist'));
     if (!this.options.flannel) await writeFile(network, JSON.stringify(cniConfig(this.podAddressBlock)));
     await super.powerOn();
+  }
+
+  /** Where a path under its /var/lib or /var/log is on this machine. */
+  onDisk(path: string): string {
+    return onDisk(this.dir, path);
   }
 
   async #startContainerd(): Promise<void> {

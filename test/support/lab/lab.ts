@@ -1,6 +1,6 @@
 import { mkdir, mkdtemp } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import type { KeyPair } from '../real/authority.js';
 import type { KubeJson } from '../real/cluster-client.js';
 import { writeControlPlaneFiles } from '../real/control-plane.js';
@@ -8,12 +8,16 @@ import { deferCleanup, logTail, type RunOptions, waitFor } from '../real/process
 import { program } from '../real/programs.js';
 import { flannel } from './add-ons.js';
 import { Cloud, type CloudOptions } from './cloud.js';
-import { Containers } from './containers.js';
+import type { Containers } from './containers.js';
 import { Edge, type EdgeOptions } from './edge.js';
-import { CLOUD_ADDRESS, HUB_POD_ADDRESS, NODE_NAME, onDisk, POD_CIDR, script } from './layout.js';
-import { runOnHost } from './machine.js';
+import { CLOUD_ADDRESS, NODE_NAME, script } from './layout.js';
+import { Network } from './network.js';
+import type { Service } from './service.js';
 
-export type LabOptions = CloudOptions & EdgeOptions;
+export interface LabOptions extends CloudOptions, EdgeOptions {
+  /** How many edges there are. More than one share a LAN, and need `flannel` for their pods to reach each other. */
+  edges?: number;
+}
 
 /** The cloud marks a silent node unreachable after about 10 s, and evicts its pods 5 s later. See `addHealthyNode`. */
 export const SHORT_NODE_TIMERS = {
@@ -22,14 +26,20 @@ export const SHORT_NODE_TIMERS = {
   kubeletConfig: { nodeLeaseDurationSeconds: 8, nodeStatusUpdateFrequency: '2s' },
 } satisfies LabOptions;
 
-/** Starts a real one-node Kubernetes in two network namespaces, and returns once the node is Ready. Needs root. */
+/** Starts a real Kubernetes in network namespaces, and returns once every node is Ready. Needs root. */
 export async function startLab(options: LabOptions = {}, parentDir = tmpdir()): Promise<Lab> {
   const [kubectl, kubelet] = [await program('kubectl'), await program('kubelet')];
   const dir = await mkdtemp(join(parentDir, 'holdfast-lab-'));
   const destroy = deferCleanup([...script('destroy'), dir]);
   await mkdir(join(dir, 'log'));
   const { authority } = await writeControlPlaneFiles(dir, 'https://127.0.0.1:6443', [CLOUD_ADDRESS]);
-  const lab = new Lab(dir, authority, new Edge(dir, authority, kubelet, options), kubectl, destroy);
+  // An edge's cgroups are named like its folder, so that name must be unique on this machine.
+  const folder = (index: number) => (index === 0 ? dir : join(dir, `${basename(dir)}-${index + 1}`));
+  const edges = Array.from(
+    { length: options.edges ?? 1 },
+    (_, i) => new Edge(folder(i), i, authority, kubelet, options),
+  );
+  const lab = new Lab(dir, authority, edges, kubectl, destroy);
   try {
     await lab.start(options);
     return lab;
@@ -42,33 +52,41 @@ export async function startLab(options: LabOptions = {}, parentDir = tmpdir()): 
 
 export class Lab {
   readonly cloud: Cloud;
+  /** The first edge, and its containers. A method that is given no edge means this one. */
+  readonly edge: Edge;
   readonly containers: Containers;
+  readonly #network: Network;
   readonly #kubectl: string[];
 
   constructor(
-    /** Both machines see it. Holds ca, server and admin (.crt and .key), admin.conf and the node's kubelet.conf. */
+    /** Every machine sees it. Holds ca, server and admin (.crt and .key), admin.conf and the first kubelet.conf. */
     readonly dir: string,
     readonly authority: KeyPair,
-    readonly edge: Edge,
+    readonly edges: Edge[],
     kubectlProgram: string,
     private readonly destroy: () => Promise<void>,
   ) {
     this.cloud = new Cloud(dir);
-    this.containers = new Containers(edge, dir);
+    this.edge = edges[0] as Edge;
+    this.containers = this.edge.containers;
+    this.#network = new Network(this.cloud, edges.length);
     this.#kubectl = [kubectlProgram, `--kubeconfig=${dir}/admin.conf`, `--cache-dir=${dir}/kubectl-cache`];
   }
 
   async start(options: LabOptions): Promise<void> {
     await this.cloud.powerOn();
-    await this.edge.install();
-    await this.#powerOnEdge();
+    await this.#network.start();
+    for (const edge of this.edges) {
+      await edge.install();
+      await this.#powerOn(edge);
+    }
     await this.cloud.boot(options, (args) => this.kubectl(args));
-    await this.edge.firstBoot();
+    await Promise.all(this.edges.map((edge) => edge.firstBoot()));
     await waitFor('the controllers', () =>
       this.kubectl(['get', 'serviceaccount/default', 'configmap/kube-root-ca.crt']),
     );
-    if (options.flannel) await this.apply(...(await flannel()));
-    await this.waitUntilReady(`node/${NODE_NAME}`);
+    if (options.flannel) await this.apply(...this.onEachEdge(await flannel()));
+    for (const { name } of this.edges) await this.waitUntilReady(`node/${name}`);
   }
 
   /** kubectl in the cloud, as the administrator. Returns its stdout. */
@@ -85,6 +103,19 @@ export class Lab {
   async apply(...manifests: (object | string)[]): Promise<void> {
     const documents = manifests.map((each) => `---\n${typeof each === 'string' ? each : JSON.stringify(each)}\n`);
     await this.kubectl(['apply', '--filename=-'], { input: documents.join('') });
+  }
+
+  /** There is no scheduler, so each further edge gets its own copy of the Pods and DaemonSets, named NAME-EDGE. */
+  onEachEdge(objects: KubeJson[]): KubeJson[] {
+    const workloads = objects.filter(({ kind }) => kind === 'Pod' || kind === 'DaemonSet');
+    const copies = this.edges.slice(1).flatMap(({ name }) =>
+      structuredClone(workloads).map((copy) => {
+        copy.metadata.name += `-${name}`;
+        (copy.spec.template ?? copy).spec.nodeName = name;
+        return copy;
+      }),
+    );
+    return [...objects, ...copies];
   }
 
   async get<T = KubeJson>(...args: string[]): Promise<T> {
@@ -130,10 +161,14 @@ export class Lab {
     await this.waitUntilReady(`node/${name}`);
   }
 
-  /** Silently drops every packet between edge and cloud. The rules are in the cloud, so they outlast a reboot. */
-  async dropLink(): Promise<void> {
-    await this.#iptables('--table raw --append PREROUTING --in-interface eth0 --jump DROP');
-    await this.#iptables('--table raw --append OUTPUT --out-interface eth0 --jump DROP');
+  /**
+   * Silently drops every packet between the cloud and the edges, or `only` one at the address that it has now. The rules
+   * are in the cloud, so they outlast a reboot.
+   */
+  async dropLink(only?: Edge): Promise<void> {
+    const address = only?.address ?? '0.0.0.0/0';
+    await this.#iptables(`--table raw --append PREROUTING --in-interface eth0 --source ${address} --jump DROP`);
+    await this.#iptables(`--table raw --append OUTPUT --out-interface eth0 --destination ${address} --jump DROP`);
   }
 
   /** Undoes `dropLink`, and only that. */
@@ -154,38 +189,51 @@ export class Lab {
    * every boot.
    */
   async reboot(changes: { newPodAddresses?: boolean; nodeAddress?: string; whileOff?: () => unknown } = {}) {
-    // Cable first: a machine that loses power closes no connections.
-    await this.cloud.run(['ip', 'link', 'delete', 'eth0']);
-    await this.edge.powerOff();
+    await this.cutPower(this.edge);
     await changes.whileOff?.();
     if (changes.newPodAddresses) this.edge.podAddressBlock += 1;
     this.edge.address = changes.nodeAddress ?? this.edge.address;
-    await this.#powerOnEdge();
-    await this.edge.boot();
+    await this.boot(this.edge);
+  }
+
+  async cutPower(edge: Edge): Promise<void> {
+    // Cable first: a machine that loses power closes no connections.
+    await this.#network.unplug(edge);
+    await edge.powerOff();
+  }
+
+  /** Boots an edge that is off, at its `address`. Returns once kubelet has been started. */
+  async boot(edge: Edge): Promise<void> {
+    await this.#powerOn(edge);
+    await edge.boot();
   }
 
   /** Where a path under the edge's /var/lib or /var/log is on this machine. */
   onDisk(edgePath: string): string {
-    return onDisk(this.dir, edgePath);
+    return this.edge.onDisk(edgePath);
   }
 
   logTails(): string {
-    const { containerd, kubelet, hub } = this.edge;
-    const started = [...this.cloud.services.values(), containerd, kubelet, hub].filter(({ starts }) => starts > 0);
-    return started
-      .map((service) => logTail(service.logFile, service === kubelet || service === hub ? 40 : 8))
-      .join('\n');
+    const tails = (lines: number, ...services: Service[]) =>
+      services.filter(({ starts }) => starts > 0).map(({ logFile }) => logTail(logFile, lines));
+    return [
+      ...tails(8, ...this.cloud.services.values()),
+      ...this.edges.flatMap(({ name, containerd, kubelet, hub }) => [
+        `=== ${name}`,
+        ...tails(8, containerd),
+        ...tails(40, kubelet, hub),
+      ]),
+    ].join('\n');
   }
 
   async stop(): Promise<void> {
-    await Promise.all([this.edge.powerOff(), this.cloud.powerOff()]);
+    await Promise.all([...this.edges.map((edge) => edge.powerOff()), this.cloud.powerOff(), this.#network.stop()]);
     await this.destroy();
   }
 
-  async #powerOnEdge(): Promise<void> {
-    await this.edge.powerOn();
-    const ends = [this.cloud.pid, CLOUD_ADDRESS, this.edge.pid, this.edge.address].map(String);
-    await runOnHost([...script('plug-cable'), ...ends, HUB_POD_ADDRESS, POD_CIDR]);
+  async #powerOn(edge: Edge): Promise<void> {
+    await edge.powerOn();
+    await this.#network.plug(edge);
   }
 
   #kubectlCommand(args: string[], env: NodeJS.ProcessEnv = {}): string[] {

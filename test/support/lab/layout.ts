@@ -11,6 +11,9 @@ export const POD_CIDR = '10.244.0.0/16';
 /** The address in deploy/coredns.yaml. */
 export const CLUSTER_DNS = '10.96.0.11';
 
+/** The first edge has `NODE_NAME` and `EDGE_ADDRESS`, and the others follow it. */
+export const edgeAt = (index: number) => ({ name: `edge-${index + 1}`, address: `10.77.0.${index + 2}` });
+
 // Paths as the edge sees them.
 export const HUB_ROOT_DIR = '/var/lib/holdfast';
 export const CNI_BIN_DIR = '/var/lib/cni/bin';

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { dirname } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { type RunOptions, run } from '../real/processes.js';
-import { CLOUD_ADDRESS, NODE_NAME, script } from './layout.js';
+import { script } from './layout.js';
 
 export const SYSTEM_PATH = `${dirname(process.execPath)}:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin`;
 // Go's programs start with less CPU when they collect garbage less often.
@@ -73,12 +73,14 @@ export abstract class Machine {
   }
 }
 
-/** Only a network namespace: the cloud shares this machine's files. */
-export class CloudMachine extends Machine {
+/** Only a network namespace: it shares this machine's files. */
+export class NetworkMachine extends Machine {
+  constructor(private readonly setUp: string) {
+    super();
+  }
+
   protected holderCommand() {
-    // The address is on lo too, so that servers can bind it while the edge is unplugged.
-    const setUp = `ip link set lo up && ip address add ${CLOUD_ADDRESS}/32 dev lo && echo ready && exec sleep infinity`;
-    return ['unshare', '--net', 'sh', '-c', setUp];
+    return ['unshare', '--net', 'sh', '-ec', `${this.setUp}; echo ready; exec sleep infinity`];
   }
 
   protected enterCommand(pid: number) {
@@ -92,16 +94,19 @@ export class CloudMachine extends Machine {
 
 /** Has its own processes, mounts and cgroups as well, so cutting its power takes containers and tmpfs volumes along. */
 export class EdgeMachine extends Machine {
-  constructor(private readonly labDir: string) {
+  constructor(
+    protected readonly dir: string,
+    readonly name: string,
+  ) {
     super();
   }
 
   protected holderCommand() {
-    return [...script('power-on'), this.labDir, NODE_NAME];
+    return [...script('power-on'), this.dir, this.name];
   }
 
   protected enterCommand(pid: number) {
-    return [...script('enter-edge'), this.labDir, String(pid)];
+    return [...script('enter-edge'), this.dir, String(pid)];
   }
 
   /** Entering a PID namespace takes a fork. */

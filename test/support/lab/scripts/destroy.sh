@@ -4,5 +4,7 @@ set -euo pipefail
 lab=${1:?}
 . "${0%/*}/cgroups.sh"
 
-remove_cgroups
-rm -rf --one-file-system "$lab"
+# Each edge after the first has a folder inside the lab's.
+top=$lab
+for lab in "$top" "$top/${top##*/}"-*; do remove_cgroups; done
+rm -rf --one-file-system "$top"
