@@ -30,7 +30,9 @@ for package in *.deb; do
   # Where scanners look for what an image holds.
   dpkg-deb --field "$package" >"root/var/lib/dpkg/status.d/${package%%_*}"
 done
-for applet in cat dirname ls nsenter readlink sh sleep sync tail tar tee touch; do ln -s busybox "root/bin/$applet"; done
+for applet in cat dirname ls nc nsenter readlink sh sleep sync tail tar tee timeout touch; do
+  ln -s busybox "root/bin/$applet"
+done
 install -m 755 "$here/install-node.sh" root/bin/install-node
 tar --extract --file "$tarball" --directory root/opt
 

@@ -18,6 +18,14 @@ until [ -s /turn/given ]; do sleep 2; done
 mark() { touch "$@" && sync "$@" /state; }
 mark /state/log /state/begun
 
+# kubelet is about to give new pods this address, so the node's DNS pod must work.
+tries=0
+until [ -z "$CLUSTER_DNS" ] || timeout 3 nc "$CLUSTER_DNS" 53 </dev/null; do
+  echo "The edge DNS does not answer at $CLUSTER_DNS. Look at this node's edge-dns pod." | tee /state/log
+  [ $((tries += 1)) -lt 100 ] || exit 1
+  sleep 2
+done
+
 # Not in /tmp or /var/tmp, from which many nodes run no program.
 on_node='stage=/opt/.holdfast-installer
   rm -rf $stage && mkdir -m 700 $stage || exit
@@ -25,5 +33,5 @@ on_node='stage=/opt/.holdfast-installer
   tar -x -C $stage && $stage/holdfast/bin/holdfast install "$@"'
 tar -c -C /opt holdfast |
   nsenter -t 1 -m -u -i /usr/bin/env -i HOME=/root PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
-    /bin/sh -c "$on_node" sh "$@" 2>&1 | tee /state/log
+    /bin/sh -c "$on_node" sh --set "HOLDFAST_CLUSTER_DNS=$CLUSTER_DNS" "$@" 2>&1 | tee /state/log
 mark /state/installed

@@ -50,8 +50,8 @@ async function runDeployment(name: string): Promise<Daemon> {
 test("helm installs the chart over the plain manifests, and DNS gets an address in this cluster's range", async () => {
   await cluster.kubectl(['apply', '--filename', inRepository('deploy/rbac.yaml')]);
   await expect(install('instaler.enabled=true')).rejects.toThrow(/instaler/);
-  const notes = await install('installer.enabled=true,installer.atOnce=2,tunnel.enabled=true,image.pullSecrets={pull}');
-  expect(notes).toContain('clusterDNS must be 172.20.0.11');
+  expect(await install('')).toContain('holdfast install --set HOLDFAST_CLUSTER_DNS=172.20.0.11');
+  await install('installer.enabled=true,installer.atOnce=2,tunnel.enabled=true,image.pullSecrets={pull}');
   expect((await get('service/edge-dns')).spec.clusterIP).toBe('172.20.0.11');
   const daemonSets = (await get('daemonsets')).items.map(({ metadata }) => metadata.name);
   expect(daemonSets).toEqual(['edge-dns', 'holdfast-installer', 'holdfast-tunnel']);

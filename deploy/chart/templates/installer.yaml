@@ -34,6 +34,9 @@ spec:
           imagePullPolicy: IfNotPresent
           command: [install-node]
           args: {{ toJson .Values.installer.args }}
+          env:
+            - name: CLUSTER_DNS
+              value: {{ ternary (include "holdfast.dnsAddress" .) "" .Values.dns.enabled | quote }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext: { privileged: true }
           volumeMounts:

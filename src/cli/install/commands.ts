@@ -20,7 +20,7 @@ interface Options extends ClusterCaOptions {
 function setting(text: string, earlier: Variables | undefined): Variables {
   const [, name, value = ''] = /^([A-Za-z_]\w*)=(\P{Cc}*)$/u.exec(text) ?? [];
   if (!name) throw new InvalidArgumentError('Give NAME=VALUE on one line, such as HOLDFAST_CACHE_SIZE=2Gi.');
-  if (/^HOLDFAST_(?!NETWORK_)/.test(name) && !serveFlags().some(({ envVar }) => envVar === name)) {
+  if (/^HOLDFAST_(?!NETWORK_|CLUSTER_DNS$)/.test(name) && !serveFlags().some(({ envVar }) => envVar === name)) {
     throw new InvalidArgumentError('The hub has no such setting; "holdfast serve --help" lists them.');
   }
   return { ...earlier, [name]: value };

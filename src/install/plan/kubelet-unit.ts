@@ -1,3 +1,4 @@
+import { isIP } from 'node:net';
 import { basename } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { InputError } from '../../base/input-error.js';
@@ -49,6 +50,16 @@ export class KubeletUnit {
   /** The one that kubelet is started with now. */
   get kubeconfig(): string | undefined {
     return flagsOf(new UnitFile(this.paths, this.read)).kubeconfig;
+  }
+
+  /** A flag, since `kubeadm upgrade` writes kubelet's configuration anew. It goes when the drop-in does. */
+  withClusterDns(shipped: string, address: string | undefined): string {
+    const own = this.flags['cluster-dns'];
+    if (!address || address === own) return shipped;
+    if (!isIP(address)) throw new InputError("HOLDFAST_CLUSTER_DNS is not an IP address; give the edge DNS Service's");
+    // kubelet would give pods both.
+    if (own) throw new InputError(`kubelet has --cluster-dns=${own}; remove that, or leave HOLDFAST_CLUSTER_DNS empty`);
+    return shipped.replace(/(?<=KUBELET_KUBECONFIG_ARGS=.*)"$/m, ` --cluster-dns=${address}"`);
   }
 
   /**

@@ -64,7 +64,8 @@ export async function makePlan(node: Node, wishes: Wishes): Promise<Plan> {
   }
 
   const behindHub = earlier && present.kubeconfig === KUBELET_KUBECONFIG;
-  const dropIns = kubelet.dropIns(await wishes.release.shipped('20-holdfast.conf'));
+  const shipped = await wishes.release.shipped('20-holdfast.conf');
+  const dropIns = kubelet.dropIns(kubelet.withClusterDns(shipped, settings.HOLDFAST_CLUSTER_DNS));
   return {
     ...{ ...wishes, settings, earlier, yurtHub },
     route: !joined ? 'unjoined' : yurtHub ? 'yurthub' : behindHub ? 'hub' : 'direct',

@@ -249,3 +249,17 @@ test('a root directory that holds other things too keeps those', async () => {
   await uninstall(node, removal);
   expect(await node.disk.list('/data')).toEqual(['sales']);
 });
+
+test("kubelet's DNS address outlasts an upgrade, and can be taken back", async () => {
+  const dns = (address: string) => wishes({ set: { HOLDFAST_CLUSTER_DNS: address } });
+  const node = await installed(undefined, { ...dns('10.96.0.11'), release: one });
+  const dropIn = () => node.disk.read(`${UNITS}/kubelet.service.d/20-holdfast.conf`);
+  await install(node, wishes());
+  expect(dropIn()).toContain('--cluster-dns=10.96.0.11');
+  await expect(install(node, dns('edge-dns'))).rejects.toThrow(/not an IP address/);
+  await install(node, dns(''));
+  expect(dropIn()).not.toContain('--cluster-dns');
+
+  const flagged = new PaperNode({ ...JOINED, '/etc/default/kubelet': 'KUBELET_EXTRA_ARGS=--cluster-dns=10.96.0.10' });
+  await expect(install(flagged, dns('10.96.0.11'))).rejects.toThrow(/kubelet has --cluster-dns=10.96.0.10/);
+});

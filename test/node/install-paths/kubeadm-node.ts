@@ -43,12 +43,7 @@ export class KubeadmNode {
 
   async prepare(): Promise<void> {
     const { edge, dir } = this.lab;
-    // The edge shares these folders with the host, which must not see what the docs' commands do to them.
-    const overlays = `for folder in /etc /opt /usr/local/bin; do
-      mkdir -p ${HOME} ${CHANGES}$folder /run/overlay$folder
-      mount -t overlay -o lowerdir=$folder,upperdir=${CHANGES}$folder,workdir=/run/overlay$folder none $folder
-    done`;
-    await edge.run(['sh', '-ec', overlays]);
+    await this.#setUpBoot();
     await this.shell(`ip address del ${HUB_POD_ADDRESS}/32 dev lo
       install -D -m 600 ${dir}/kubelet.conf /etc/kubernetes/kubelet.conf`);
 
@@ -64,10 +59,31 @@ ExecStart=${kubelet.join(' ')} $KUBELET_KUBECONFIG_ARGS $KUBELET_KUBEADM_ARGS
 `,
     );
     await this.write('/usr/local/bin/systemctl', await this.#systemctl.listen(dir));
+    await this.shell(`chmod +x /usr/local/bin/systemctl; mkdir -p ${UNITS}/multi-user.target.wants`);
+  }
+
+  /** The edge shares these folders with the host, which must not see what commands do to them. */
+  async keepFromHost(...folders: string[]): Promise<void> {
+    const overlays = `for folder; do
+      mkdir -p ${HOME} ${CHANGES}$folder /run/overlay$folder
+      mount -t overlay -o lowerdir=$folder,upperdir=${CHANGES}$folder,workdir=/run/overlay$folder none $folder
+    done`;
+    await this.lab.edge.run(['sh', '-ec', overlays, 'sh', ...folders]);
+  }
+
+  /** For a node with a hub. Its services stop first, since this process holds their sockets, and the pods do not. */
+  async reboot(): Promise<void> {
+    await this.shell(`systemctl stop kubelet holdfast.socket holdfast-network; cp -a ${CHANGES} /var/lib/changes`);
+    await this.lab.reboot();
+    await this.lab.edge.run(['mv', '/var/lib/changes', CHANGES]);
+    await this.#setUpBoot();
+    await this.shell('systemctl start holdfast kubelet');
+  }
+
+  async #setUpBoot(): Promise<void> {
+    await this.keepFromHost('/etc', '/opt', '/usr/local/bin');
     // That setting is of the edge's own network, and stands in for the socket unit's FreeBind.
-    await this.shell(`chmod +x /usr/local/bin/systemctl
-      mkdir -p ${UNITS}/multi-user.target.wants
-      echo 1 >/proc/sys/net/ipv4/ip_nonlocal_bind`);
+    await this.shell('echo 1 >/proc/sys/net/ipv4/ip_nonlocal_bind');
   }
 
   /** Leaves a copy of this build where the shell starts. It borrows Node and the libraries, unlike the real tarball. */
