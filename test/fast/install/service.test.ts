@@ -1,3 +1,4 @@
+import { createHook } from 'node:async_hooks';
 import { existsSync } from 'node:fs';
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -32,10 +33,12 @@ test('the journal gets one line of text for each record, with its priority and r
 });
 
 test('signing is not given up, however long the processor takes', async () => {
-  const timers = vi.spyOn(globalThis, 'setTimeout');
+  const made: string[] = [];
+  const hook = createHook({ init: (_, type) => made.push(type) }).enable();
   const signed = issue({ kind: 'authority', key: newKey() });
-  expect(timers).not.toHaveBeenCalled();
-  timers.mockRestore();
+  hook.disable();
+  expect(made).toContain('PROCESSWRAP');
+  expect(made).not.toContain('Timeout');
   expect((await signed).leaf.ca).toBe(true);
 });
 
