@@ -1,5 +1,6 @@
 import { AggregatorRegistry, prometheusContentType } from 'prom-client';
 import { REASONS } from '../node/verdict/findings.js';
+import { STATES } from '../site/neighbour.js';
 import type { Server } from '../upstream/server.js';
 import { LATENCY_BOUNDS_SECONDS, type RequestTally } from './request-tally.js';
 import type { Status } from './status.js';
@@ -32,7 +33,7 @@ const [counter, gauge, histogram] = [family('counter'), family('gauge'), family(
 const oneOf = (label: string, states: readonly string[], current: string, labels = {}): Sample[] =>
   states.map((state) => sample(state === current, { ...labels, [label]: state }));
 
-/** Everything is read at the scrape. Label values come from closed sets and from flags, never from the cluster. */
+/** Everything is read at the scrape. Label values come from closed sets, flags and the names of a site's nodes. */
 export function renderMetrics(status: Status, traffic: Traffic): Promise<string> {
   const families = [
     ofReadiness(status),
@@ -40,6 +41,7 @@ export function renderMetrics(status: Status, traffic: Traffic): Promise<string>
     ofLink(traffic, status),
     ofCache(status),
     ofOutbox(status),
+    ofSite(status),
     ofProcess(status),
   ];
   return AggregatorRegistry.aggregate([families.flat()]).metrics();
@@ -75,6 +77,40 @@ function ofReadiness({ verdict, podsNotRunning, degraded, certificates, filters 
       'holdfast_filter_misses_total',
       'Times that a filter had work to do and could not do it.',
       filters.map(({ name, misses }) => sample(misses, { filter: name })),
+    ),
+  ];
+}
+
+function ofSite({ site }: Status) {
+  if (!site) return [];
+  const { neighbours, bytes } = site;
+  const each = (value: (one: (typeof neighbours)[number]) => number | boolean): Sample[] =>
+    neighbours.map((one) => sample(value(one), { neighbour: one.name }));
+  return [
+    gauge(
+      'holdfast_site_neighbour_state',
+      'The state of each neighbour.',
+      neighbours.flatMap(({ name, state }) => oneOf('state', STATES, state, { neighbour: name })),
+    ),
+    gauge(
+      'holdfast_site_neighbour_online',
+      'Whether a neighbour is up and says that it reaches the cloud.',
+      each(({ online }) => online === true),
+    ),
+    counter(
+      'holdfast_site_neighbour_cut_offs_total',
+      'Times that a neighbour went past a limit or sent nonsense.',
+      each(({ cutOffs }) => cutOffs),
+    ),
+    counter(
+      'holdfast_site_refused_connections_total',
+      "Connections to the site's port that were turned away.",
+      site.refusedConnections,
+    ),
+    counter(
+      'holdfast_site_bytes_total',
+      'Bytes exchanged with neighbours, without those of TLS and TCP.',
+      Object.entries(bytes).map(([direction, count]) => sample(count, { direction })),
     ),
   ];
 }

@@ -27,6 +27,7 @@ export function statusText(status: Status): string {
     ),
     headed(['LINK', 'ADDRESS', 'STATE', 'SINCE', 'DETAIL'], links(status)),
     headed(['CAUSE', 'WHAT TO DO'], advice(status)),
+    headed(['NEIGHBOUR', 'ADDRESS', 'STATE', 'LINK', 'READY PODS', 'DETAIL'], neighbours(status)),
     summary(status),
     headed(
       ['FILTER', 'STATE', 'MISSES', 'DETAIL'],
@@ -53,6 +54,14 @@ function links({ servers, tunnels }: Status): Rows {
     ...servers.map((one) => row('API server', one.url, one)),
     ...tunnels.map((one) => row('tunnel', one.server, one)),
   ];
+}
+
+function neighbours({ site }: Status): Rows {
+  return (site?.neighbours ?? []).map(({ name, address, state, online, readyPods, reason, quietSeconds }) => [
+    ...[name, address ?? '-', state],
+    ...(state === 'up' ? [online ? 'up' : 'down', `${readyPods}`] : ['-', '-']),
+    reason ?? (state === 'up' ? '' : `not heard for ${span(quietSeconds * 1000)}`),
+  ]);
 }
 
 /** One cause often takes every link down, and is then named once. */

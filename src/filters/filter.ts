@@ -16,6 +16,20 @@ export interface LocalMembers {
   readonly zone: string | undefined;
 }
 
+export interface NeighbourPod extends PodAddress {
+  /** All that the neighbour names. `ips` are those of them that it could own. */
+  readonly stated: readonly string[];
+}
+
+/** What is believed of another node of the site, in place of what the cloud last said. */
+export interface NeighbourFacts {
+  /** By uid. Any other pod on that node is not ready. */
+  readonly pods?: ReadonlyMap<string, NeighbourPod>;
+  /** New InternalIPs, each for the old one of its family. */
+  readonly addresses?: readonly string[] | undefined;
+  readonly annotations?: Readonly<Record<string, string>> | undefined;
+}
+
 /** Everything that filters know besides the object. Immutable: every change makes a new one. */
 export interface FilterInputs {
   readonly nodeName: string | undefined;
@@ -37,6 +51,8 @@ export interface FilterInputs {
   readonly localMembers: LocalMembers | undefined;
   /** What kubelet has tried to report as the node's own addresses, if they are not the cached Node's. */
   readonly nodeAddresses: readonly NodeAddress[] | undefined;
+  /** By node name. */
+  readonly neighbours?: ReadonlyMap<string, NeighbourFacts> | undefined;
   /** Undefined while no pod is being mended. */
   readonly podEdits?: PodEdits | undefined;
 }

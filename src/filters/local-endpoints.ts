@@ -3,21 +3,37 @@ import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
 import type { PodAddress } from '../kube/pod.js';
 import { addToEndpoints, addToSlice, wantedEndpoints } from './added-endpoints.js';
-import { type Filter, type Resource, type Rule, SUPPORTED_SERVERS } from './filter.js';
+import { type Filter, type FilterInputs, type Resource, type Rule, SUPPORTED_SERVERS } from './filter.js';
 import {
   ENDPOINTS,
   type ENDPOINTS_ADDRESS,
   ENDPOINTS_OBJECT,
   type ENDPOINTS_SUBSET,
+  nodeOf,
+  type OBJECT_REFERENCE,
   SLICE,
   SLICE_ENDPOINT,
   SLICES,
   withHints,
 } from './resources.js';
 
-type Pods = ReadonlyMap<string, PodAddress>;
+/** The pod behind an endpoint, if the hub knows better than the cloud where it is. */
+type Pods = (target: Document<typeof OBJECT_REFERENCE>, nodeName: string, old: string) => PodAddress | undefined;
 type Endpoint = Document<typeof SLICE_ENDPOINT>;
 type Subset = Document<typeof ENDPOINTS_SUBSET>;
+
+const GONE: PodAddress = { ips: [], ready: false };
+
+/** The endpoint says which node the cluster bound its pod to, so a neighbour can speak for no other node's. */
+const podsIn =
+  ({ localPods, neighbours }: FilterInputs): Pods =>
+  (target, nodeName, old) => {
+    const pods = neighbours?.get(nodeName)?.pods;
+    if (!pods || target.get('kind') !== 'Pod') return localPods.get(target.get('uid'));
+    const pod = pods.get(target.get('uid'));
+    // The address that the cluster itself has for a pod needs no other proof.
+    return pod?.stated.includes(old) ? { ips: [old], ready: pod.ready } : (pod ?? GONE);
+  };
 
 /** The pod's address in the family of `old`, if it has one. */
 function successor(old: string, pod: PodAddress): string | undefined {
@@ -25,10 +41,9 @@ function successor(old: string, pod: PodAddress): string | undefined {
 }
 
 function correctEndpoint(endpoint: Endpoint, pods: Pods, version: string): Endpoint {
-  const pod = pods.get(endpoint.get('targetRef').get('uid'));
-  if (!pod) return endpoint;
   const [old = ''] = endpoint.get('addresses');
-  if (!isIP(old)) return endpoint;
+  const pod = pods(endpoint.get('targetRef'), nodeOf(endpoint), old);
+  if (!pod || !isIP(old)) return endpoint;
   const ip = successor(old, pod);
   const serving = pod.ready && ip !== undefined;
   let conditions = endpoint.get('conditions');
@@ -60,7 +75,7 @@ function correctSubset(subset: Subset, pods: Pods): Subset {
   };
   for (const list of ['addresses', 'notReadyAddresses'] as const) {
     for (const address of subset.get(list)) {
-      const pod = pods.get(address.get('targetRef').get('uid'));
+      const pod = pods(address.get('targetRef'), address.get('nodeName'), address.get('ip'));
       const ip = pod && successor(address.get('ip'), pod);
       if (!pod) lists[list].push(address);
       else if (!ip) lists.notReadyAddresses.push(address);
@@ -79,13 +94,17 @@ const rule = (resource: Resource, correct: typeof correctSlice, add: typeof addT
   ...resource,
   plan(inputs, { version }) {
     const { localPods } = inputs;
-    if (localPods.size === 0) return undefined;
+    const others = [...(inputs.neighbours ?? [])].flatMap(([name, { pods }]) =>
+      pods ? JSON.stringify([name, ...pods]) : [],
+    );
+    if (localPods.size === 0 && others.length === 0) return undefined;
+    const pods = podsIn(inputs);
     const wanted = wantedEndpoints(inputs);
     const addresses = [...localPods].map(([uid, { ips, ready }]) => `${uid} ${ips.join()} ${ready}`);
     const members = [...wanted.byService].map((entry) => JSON.stringify([entry, wanted.nodeName, wanted.zone]));
     return {
-      settings: [...addresses, ...members].sort(),
-      edit: (encoding, item) => add(encoding, correct(encoding, item, localPods, version), wanted, version),
+      settings: [...addresses, ...members, ...others].sort(),
+      edit: (encoding, item) => add(encoding, correct(encoding, item, pods, version), wanted, version),
     };
   },
 });

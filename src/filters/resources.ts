@@ -39,7 +39,7 @@ export function withApiPort(ports: readonly Document<typeof PORT>[], port: numbe
   return ports.map((each) => (each.get('name') === 'https' ? each.with({ port }) : each));
 }
 
-const OBJECT_REFERENCE = { uid: string(4) };
+export const OBJECT_REFERENCE = { kind: string(1), uid: string(4) };
 
 export const ENDPOINTS = core('endpoints');
 export const ENDPOINTS_ADDRESS = { ip: string(1), targetRef: message(2, OBJECT_REFERENCE), nodeName: string(4) };
@@ -92,4 +92,12 @@ export function withHints({ encoding, bytes }: { encoding: Encoding; bytes: Buff
   const hint = (name: string) => (name ? [new Document(HINT, encoding).with({ name })] : undefined);
   const own = { forZones: hint(endpoint.get('zone')), forNodes: hint(endpoint.get('nodeName')) };
   return endpoint.has('hints') ? bytes : endpoint.update('hints', (hints) => hints.with(own)).bytes;
+}
+
+export function nodeOf(endpoint: Document<typeof SLICE_ENDPOINT>): string {
+  // Before 1.21 the controller gives only the node's hostname label.
+  return (
+    endpoint.get('nodeName') ||
+    (endpoint.get('topology').get(HOSTNAME_LABEL) ?? endpoint.get('deprecatedTopology').get(HOSTNAME_LABEL) ?? '')
+  );
 }

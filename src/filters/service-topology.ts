@@ -1,15 +1,7 @@
 import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
 import { type Filter, type FilterInputs, type Impairment, type Plan, POOL_LABEL, SUPPORTED_SERVERS } from './filter.js';
-import {
-  ENDPOINTS,
-  ENDPOINTS_OBJECT,
-  HOSTNAME_LABEL,
-  SERVICE_NAME_LABEL,
-  SLICE,
-  type SLICE_ENDPOINT,
-  SLICES,
-} from './resources.js';
+import { ENDPOINTS, ENDPOINTS_OBJECT, HOSTNAME_LABEL, nodeOf, SERVICE_NAME_LABEL, SLICE, SLICES } from './resources.js';
 
 type Scope = 'node' | 'pool';
 
@@ -21,14 +13,6 @@ const SCOPES = new Map<string, Scope>([
 
 /** "namespace/name" of a Service to the nodes whose endpoints it keeps. */
 type Limits = ReadonlyMap<string, ReadonlySet<string>>;
-
-function nodeOf(endpoint: Document<typeof SLICE_ENDPOINT>): string {
-  // Before 1.21 the controller gives only the node's hostname label.
-  return (
-    endpoint.get('nodeName') ||
-    (endpoint.get('topology').get(HOSTNAME_LABEL) ?? endpoint.get('deprecatedTopology').get(HOSTNAME_LABEL) ?? '')
-  );
-}
 
 function trimSlice(encoding: Encoding, item: Buffer, limits: Limits): Buffer {
   const slice = new Document(SLICE, encoding, item);

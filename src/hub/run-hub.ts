@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { SecureContextOptions } from 'node:tls';
@@ -115,6 +116,10 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
 
   const { siteAddress } = options;
   const site = siteAddress && (await (await import('./wire-site.js')).wireSite(options, siteAddress, hub, log));
+
+  const siteKey = pkiPath(options.rootDir, 'site.pem');
+  if (!siteAddress && existsSync(siteKey))
+    void (await import('../site/leave.js')).leaveSite(siteKey, authenticator, upstream, log);
 
   // This is the largest thing left to load, so it waits until the proxy listens: kubelet is waiting.
   const { wireAdmin } = await import('./wire-admin.js');

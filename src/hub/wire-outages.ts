@@ -1,5 +1,5 @@
-import { readFileSync } from 'node:fs';
 import type { Logger } from 'pino';
+import { bootId } from '../base/boot-id.js';
 import { EventCourier } from '../outbox/events/courier.js';
 import { Announcer } from '../outbox/outages/announcer.js';
 import { OutageHistory } from '../outbox/outages/history.js';
@@ -13,8 +13,7 @@ import type { WiredHub } from './wire-hub.js';
 export function wireOutages(options: ServeOptions, hub: WiredHub, log: Logger) {
   const { authenticator: node, upstream, tokens, rights, events, outbox, statuses, sameCluster } = hub;
   const { store, pods } = hub.cache;
-  const bootId = readFileSync('/proc/sys/kernel/random/boot_id', 'latin1').trim();
-  const history = new OutageHistory({ store, upstream, events, bootId });
+  const history = new OutageHistory({ store, upstream, events, bootId: bootId() });
   statuses.on('change', ({ namespace, name, status }, before) => history.podChanged(namespace, name, before, status));
   outbox.on('delivered', () => history.wrote('delivered'));
   outbox.on('refused', () => history.wrote('dropped'));

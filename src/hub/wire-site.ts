@@ -5,6 +5,7 @@ import type { KeyPair } from '../pki/pem.js';
 import { Lan } from '../site/lan/lan.js';
 import { Membership } from '../site/membership.js';
 import { reportOf, type SiteReport } from '../site/report.js';
+import { shareEndpoints } from '../site/share-endpoints.js';
 import type { ServeOptions } from './settings.js';
 import type { WiredHub } from './wire-hub.js';
 
@@ -23,13 +24,19 @@ export async function wireSite(options: ServeOptions, at: Address, hub: WiredHub
     }
     site.setMembers(node.name ?? '', membership.members);
   });
-  site.on('tick', () => site.say({ online: upstream.confirmed }));
+  await shareEndpoints(lan, options.rootDir, {
+    ...{ filterInputs, upstream, membership },
+    pods: hub.cache.pods,
+    statuses: hub.statuses,
+    outbox: hub.outbox,
+    handoverMs: options.endpointHandover,
+  });
   await lan.start();
 
   const report = (): SiteReport => ({
     pool: membership.pool,
     problem: lan.problem ?? membership.problem,
-    neighbours: Array.from(site.neighbours.values(), reportOf),
+    neighbours: Array.from(site.neighbours.values(), reportOf).sort((one, other) => (one.name < other.name ? -1 : 1)),
     refusedConnections: port.refused,
     bytes: port.traffic,
   });

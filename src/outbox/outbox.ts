@@ -6,7 +6,7 @@ import { type Resource, resourceName } from '../kube/scope.js';
 import type { Store } from '../storage/store.js';
 import { Table } from '../storage/table.js';
 import type { Upstream } from '../upstream/upstream.js';
-import { metadataOf } from './annotations.js';
+import { metadataOf, type Strings } from './annotations.js';
 import { type Delivery, deliver } from './deliver.js';
 import { overlap } from './fields.js';
 import { kindOf, MAX_TARGETS } from './kinds.js';
@@ -89,6 +89,12 @@ export class Outbox extends EventEmitter<{ change: []; refused: []; delivered: [
     const isWanted = (row: Row): boolean =>
       row.identity === identity && row.version === resource.version && resourceName(row) === resourceName(resource);
     return inOrder(this.#rows.values().filter(isWanted));
+  }
+
+  /** What anyone's pending writes do to this node's annotations. */
+  nodeAnnotations(): Strings {
+    const writes = inOrder(this.#rows.values().filter((row) => resourceName(row) === 'nodes'));
+    return Object.assign({}, ...writes.map(({ patch }) => JSON.parse(patch).metadata?.annotations));
   }
 
   /** The object as it will be once these have been delivered. */

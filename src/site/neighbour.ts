@@ -14,7 +14,7 @@ export interface Neighbour {
   readonly quietSeconds: number;
   /** Where it last proved who it is. */
   readonly address: string | undefined;
-  /** The last, also when it has gone silent since. It is well formed, but need not be true. */
+  /** The last, also when it has gone silent since, but not once it is cut off. It is well formed, but need not be true. */
   readonly statement: Statement | undefined;
   /** Why it is cut off. */
   readonly reason: string | undefined;

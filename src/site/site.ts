@@ -30,6 +30,7 @@ interface Events {
   change: [Neighbour];
   /** Whatever else is open to this neighbour must be closed: it is silent, is cut off or has left. */
   lost: [Neighbour];
+  /** What a listener says is sent in the same tick. */
   tick: [];
 }
 
@@ -44,6 +45,7 @@ export class Site extends EventEmitter<Events> {
   #statement = NOTHING_SAID;
   #unsent: Partial<Statement> = {};
   #ticks = 0;
+  #ticksToSearch = 0;
 
   constructor(
     private readonly transport: Transport,
@@ -76,6 +78,7 @@ export class Site extends EventEmitter<Events> {
       if (isDeepStrictEqual(known?.member, member)) continue;
       const peer = Object.assign(known ?? newPeer(member), { member });
       this.#peers.set(member.name, peer);
+      this.#ticksToSearch = 0;
       this.#changed(peer);
     }
   }
@@ -96,13 +99,13 @@ export class Site extends EventEmitter<Events> {
       if (ticks % WINDOW_TICKS === 0) peer.used = {};
       this.#age(peer);
     }
+    this.emit('tick');
     if (ticks % HEARTBEAT_TICKS === 0 || Object.keys(this.#unsent).length > 0) {
       const message = JSON.stringify(this.#unsent);
       this.#unsent = {};
       for (const { line } of this.#peers.values()) line?.send(message);
     }
-    if (ticks % SEARCH_TICKS === 0) this.#search();
-    this.emit('tick');
+    if (--this.#ticksToSearch <= 0) this.#search();
   }
 
   /** Anyone on the LAN can claim this, so it is only a place to try. */
@@ -139,6 +142,7 @@ export class Site extends EventEmitter<Events> {
     const peer = this.#peers.get(name);
     if (!peer || peer.state === 'cut-off') return;
     peer.cutOffs++;
+    peer.statement = undefined;
     peer.cutOffTicks = CUT_OFF_SECONDS * TICKS_A_SECOND;
     this.#become(peer, 'cut-off', reason);
   }
@@ -172,6 +176,7 @@ export class Site extends EventEmitter<Events> {
   }
 
   #search(): void {
+    this.#ticksToSearch = SEARCH_TICKS;
     const missing = [...this.#peers.values()].filter(isMissing);
     const placesOf = ({ address, member }: Peer): string[] => [...new Set([address ?? [], member.addresses].flat())];
     const awaited = missing.filter((peer) => !this.#dials(peer));

@@ -3,7 +3,7 @@ import type { PodAddress } from '../kube/pod.js';
 
 export const MAX_NEIGHBOURS = 63;
 export const MAX_PODS = 1024;
-const MAX_ADDRESSES = 8;
+export const MAX_ADDRESSES = 8;
 const MAX_ANNOTATIONS = 8;
 const MAX_NAME_LENGTH = 253;
 export const MAX_ANNOTATION_LENGTH = 512;

@@ -1,7 +1,7 @@
 import { EventEmitter } from 'node:events';
 import { isDeepStrictEqual } from 'node:util';
 import type { NodeIdentity } from '../cache/owner.js';
-import { type FilterInputs, POOL_LABEL, TOPOLOGY_ANNOTATION } from '../filters/filter.js';
+import { type FilterInputs, type NeighbourFacts, POOL_LABEL, TOPOLOGY_ANNOTATION } from '../filters/filter.js';
 import type { FilterSet } from '../filters/filter-set.js';
 import { readAnnotations, readLabels } from '../kube/codecs.js';
 import type { PodAddress } from '../kube/pod.js';
@@ -47,7 +47,7 @@ export interface FilterInputOptions extends Pick<FilterInputs, 'pool'> {
 }
 
 /** Gathers what filters know besides the object. `current` is a new object after every `change`. */
-export class FilterInputSource extends EventEmitter<{ change: [] }> {
+export class FilterInputSource extends EventEmitter<{ change: []; podReported: [uid: string, PodAddress] }> {
   current: FilterInputs;
   #identity: string | undefined;
   #topology: FeedValues<string> | undefined;
@@ -55,6 +55,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
   #members: { readonly pool: string; readonly nodes: FeedValues<true> | undefined } | undefined;
   #localPods: ReadonlyMap<string, PodAddress> = new Map();
   #localMembers: MemberSource | undefined;
+  #neighbours: ReadonlyMap<string, NeighbourFacts> = new Map();
   #handover: NodeJS.Timeout | undefined;
 
   constructor(private readonly options: FilterInputOptions) {
@@ -105,6 +106,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
   /** kubelet reports a pod's status. Online, that only keeps a correction up to date. Throws on a malformed patch. */
   statusReported(namespace: string, name: string, patch: Buffer): void {
     const pod = this.options.pods.named(namespace, name);
+    if (pod && this.options.inSite) this.emit('podReported', pod.uid, addressAfterPatch(pod.address, patch));
     if (!pod || !this.options.filters.needs('localPods')) return;
     const { online } = this.options.upstream;
     if (online && !this.#localPods.has(pod.uid)) return;
@@ -112,6 +114,14 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
     // kubelet reports one pod at a time, which on a slow link takes a while.
     if (online && !isDeepStrictEqual(address.ips, pod.address.ips)) this.#handover?.refresh();
     this.#setLocalPods(new Map(this.#localPods).set(pod.uid, address));
+  }
+
+  /** Returns whether anything has changed. */
+  setNeighbours(neighbours: ReadonlyMap<string, NeighbourFacts>): boolean {
+    if (isDeepStrictEqual(neighbours, this.#neighbours)) return false;
+    this.#neighbours = neighbours;
+    this.update();
+    return true;
   }
 
   readonly update = (): void => {
@@ -149,6 +159,7 @@ export class FilterInputSource extends EventEmitter<{ change: [] }> {
       localPods: this.#localPods,
       localMembers: this.#localMembers?.current,
       nodeAddresses: this.options.addresses.current,
+      neighbours: this.#neighbours,
       podEdits: this.options.mending.edits,
     };
   }

@@ -10,7 +10,7 @@ const MAX_BYTES = 512;
 /** Datagrams by which a hub says where it is. They prove nothing: whoever hears one dials, and checks the key. */
 export class Beacon {
   readonly #sockets: Socket[] = [];
-  #networks: Network[] = [];
+  networks: Network[] = [];
   #isNear = inRanges([]);
 
   constructor(
@@ -24,19 +24,19 @@ export class Beacon {
     this.refresh();
     // A machine may have no IPv6. A socket that is bound to one address gets nothing that is sent to everyone.
     if (!host) await this.#bind('::').catch(() => {});
-    else for (const everyone of new Set(this.#networks.map((one) => one.everyone))) await this.#bind(everyone);
+    else for (const everyone of new Set(this.networks.map((one) => one.everyone))) await this.#bind(everyone);
   }
 
   /** DHCP may have moved this machine. */
   refresh(): void {
-    this.#networks = networksOf(this.at.host);
-    this.#isNear = inRanges(this.#networks.map(({ cidr }) => cidr));
+    this.networks = networksOf(this.at.host);
+    this.#isNear = inRanges(this.networks.map(({ cidr }) => cidr));
   }
 
   announce(name: string, addresses: readonly string[]): void {
     for (const address of addresses) this.#send(`${GREETING} ${name}`, address);
     // IPv6 multicast comes from a link-local address, which is not the one that the node is known by.
-    for (const { address, everyone } of this.#networks) this.#send(`${GREETING} ${name} ${address}`, everyone);
+    for (const { address, everyone } of this.networks) this.#send(`${GREETING} ${name} ${address}`, everyone);
   }
 
   close(): void {

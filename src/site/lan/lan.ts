@@ -1,3 +1,4 @@
+import { isIPv6 } from 'node:net';
 import { type Address, addressText } from '../../base/address.js';
 import type { Log } from '../../base/log.js';
 import { reasonOf } from '../../pki/files.js';
@@ -5,6 +6,7 @@ import type { Transport } from '../neighbour.js';
 import { Site, TICK_MS } from '../site.js';
 import { Beacon } from './beacon.js';
 import { runLine } from './line.js';
+import { inRanges } from './networks.js';
 import { SitePort } from './port.js';
 import { SiteStreams } from './streams.js';
 
@@ -66,6 +68,13 @@ export class Lan implements Transport {
 
   announce(addresses: readonly string[]): void {
     this.#beacon.announce(this.site.name, addresses);
+  }
+
+  /** Whether another machine on one of this one's networks could have this address. */
+  isOnLan(address: string, podCidrs: readonly string[]): boolean {
+    const { networks } = this.#beacon;
+    const isOwn = inRanges(networks.map((one) => `${one.address}/${isIPv6(one.address) ? 128 : 32}`));
+    return inRanges(networks.map(({ cidr }) => cidr))(address) && !isOwn(address) && !inRanges(podCidrs)(address);
   }
 
   async #review(): Promise<void> {
