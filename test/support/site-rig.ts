@@ -14,6 +14,7 @@ import { KUBELET_USER_AGENT } from './rig.js';
 import { copySharedPki } from './shared-pki.js';
 
 const TIMEOUT_MS = 45_000;
+const STARTED_AT_ONCE = 10;
 
 export interface SiteRigOptions {
   /** Nodes n1, n2 and so on. Node N is at 127.0.0.(10 + N), and has the pods of 10.244.N.0/24. */
@@ -81,7 +82,11 @@ export async function startSite({ size = 3, args = [], prepare }: SiteRigOptions
           async () =>
             `${(await neighbours()).flatMap((one) => (one.state === 'up' ? one.name : [])).sort()}` ===
             `${names.sort()}`,
-          { timeoutMs: TIMEOUT_MS, what: `${name} to hear ${names}` },
+          {
+            timeoutMs: TIMEOUT_MS * Math.ceil(size / STARTED_AT_ONCE),
+            intervalMs: 10 * size,
+            what: `${name} to hear ${names}`,
+          },
         ),
     };
   }
@@ -102,7 +107,8 @@ export async function startSite({ size = 3, args = [], prepare }: SiteRigOptions
 
   try {
     await prepare?.(api);
-    await Promise.all(nodes.map((one) => one.start()));
+    for (let at = 0; at < size; at += STARTED_AT_ONCE)
+      await Promise.all(nodes.slice(at, at + STARTED_AT_ONCE).map((one) => one.start()));
     await met();
   } catch (error) {
     await close();
