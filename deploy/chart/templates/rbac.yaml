@@ -33,11 +33,11 @@ subjects:
 {{- end }}
 {{- if .Values.rbac.listPoolMembers }}
 ---
-# Pool membership. The servicetopology filter keeps the endpoints on nodes that have this node's pool label. Recent
-# API servers let a node read only its own Node.
+# Pool membership. The servicetopology filter keeps the endpoints on nodes that have this node's pool label, and a
+# hub with --site-address learns its neighbours from them. Recent API servers let a node read only its own Node.
 #
 # Exposes, to whoever holds a node's credential: every Node, with its labels, annotations, addresses and images. The
-# hub asks only for the metadata of its own pool, but RBAC can limit a list neither by label nor to metadata.
+# hub asks only for its own pool, but RBAC cannot limit a list by label.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
