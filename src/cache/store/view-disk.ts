@@ -27,6 +27,7 @@ export class ViewDisk {
   #index: ViewIndex;
   #layoutSum = 0;
   readonly #held = new Set<Layout>();
+  #deletions = 0;
 
   constructor(
     private readonly id: string,
@@ -47,8 +48,9 @@ export class ViewDisk {
     return (this.#index.logDigest + this.#layoutSum) | 0;
   }
 
+  /** Also while rows are being deleted, which a new view with the same id would otherwise lose. */
   get inUse(): boolean {
-    return this.#held.size > 0;
+    return this.#held.size > 0 || this.#deletions > 0;
   }
 
   /** Takes what the disk has already, and forgets all else. */
@@ -179,8 +181,10 @@ export class ViewDisk {
       this.store.delete(blockRow(this.id, segment), this.holder);
       this.store.delete(segmentRow(this.id, segment), this.holder);
     };
-    void eachInSlices(log.keys(), deleteObject, room);
-    if (segments !== this.#index.segments) void eachInSlices(segments, deleteSegment, room);
+    const unused = segments === this.#index.segments ? [] : segments;
+    this.#deletions++;
+    const deleted = [eachInSlices(log.keys(), deleteObject, room), eachInSlices(unused, deleteSegment, room)];
+    void Promise.all(deleted).then(() => this.#deletions--);
   }
 
   #deleteObjectIfUnused(key: string, stored: Stored): void {

@@ -75,3 +75,16 @@ test('a list that lacks thousands of objects takes their single copies with it a
   recordList(cache, KEY, [itemAt(0)], shellAt(2));
   expect(cache.entries.all.map(({ name }) => name)).toEqual([nameOf(0)]);
 });
+
+test('a long view that is dropped and at once listed again keeps its new rows', async () => {
+  const { cache } = await byHand();
+  const items = SHUFFLED.map((at) => itemAt(at));
+  const dropped = recordList(cache, KEY, items, shellAt(1));
+  await cache.store.flushed();
+  await expect.poll(() => dropped.disk.inUse, { timeout: 20_000 }).toBe(false);
+  dropped.drop();
+  cache.views.tidy();
+  const view = recordList(cache, KEY, items, shellAt(2));
+  await expect.poll(() => dropped.disk.inUse, { timeout: 20_000 }).toBe(false);
+  expect(await itemsOf(view)).toHaveLength(COUNT);
+});
