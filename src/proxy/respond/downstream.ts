@@ -1,10 +1,14 @@
 import { type OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { THE_NODE } from '../../base/budget.js';
+import { KIB } from '../../base/sizes.js';
 import type { Refusal } from '../../kube/status.js';
 import type { Quota } from '../shares/quota.js';
 
 // A client that reads nothing for the first period counts against its quota, and after the second it is cut off.
 const STALLED_AFTER_MS = 1000;
 const STALL_LIMIT_MS = 30_000;
+// So much may queue for the node, since waiting for each block of a list to leave costs more than sending it.
+const NODE_AHEAD_BYTES = 512 * KIB;
 const OVER = new Error('the response is over');
 
 /** The response to one client. It ends whole, or is visibly aborted. */
@@ -77,7 +81,7 @@ export class Downstream {
     this.bytes += chunk.length;
     if (chunk.length === 0) return;
     // The bytes go before the wait, so that nothing which is written meanwhile can get ahead of them.
-    const drained = this.response.write(chunk) ? undefined : this.#drained();
+    const drained = this.response.write(chunk) || this.#mayRunAhead ? undefined : this.#drained();
     await this.#quota?.pass(chunk.length);
     await drained;
   }
@@ -116,6 +120,10 @@ export class Downstream {
       if (!this.patient) this.response.destroy(OVER);
     }, STALL_LIMIT_MS).unref();
     this.response.on('close', taken);
+  }
+
+  get #mayRunAhead(): boolean {
+    return this.#quota?.holder === THE_NODE && this.response.writableLength < NODE_AHEAD_BYTES;
   }
 
   #drained(): Promise<void> {

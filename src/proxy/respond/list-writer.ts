@@ -83,7 +83,8 @@ class ListFramer {
   }
 
   async #frame(shown: readonly Buffer[], head: Buffer | undefined): Promise<void> {
-    const parts = shown.flatMap((item) => [this.codec.itemPrefix(this.#written++, item.length), item]);
+    const parts: Buffer[] = [];
+    for (const item of shown) parts.push(this.codec.itemPrefix(this.#written++, item.length), item);
     if (head && (!this.chain || this.codec.encoding === 'json')) return this.#send(head, parts);
     for (const item of shown) this.#spooledLengths.push(item.length);
     await this.spool.add(parts);
@@ -110,11 +111,13 @@ class ListFramer {
   }
 
   #filter(chain: FilterChain, items: readonly Buffer[]): Buffer[] {
-    return items.flatMap((item) => {
+    const all: Buffer[] = [];
+    for (const item of items) {
       const shown = chain.apply(this.codec.encoding, item);
-      if (!shown) this.#hidden.add(objectKey(this.codec.meta(item)));
-      return shown ? [shown] : [];
-    });
+      if (shown) all.push(shown);
+      else this.#hidden.add(objectKey(this.codec.meta(item)));
+    }
+    return all;
   }
 
   #send(head: Buffer, parts: readonly Buffer[]): Promise<void> {
