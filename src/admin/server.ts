@@ -5,7 +5,6 @@ import type { Logger } from 'pino';
 import { within } from '../base/timeout.js';
 import type { BootCheck } from '../node/verdict/boot-check.js';
 import { type Verdict, withoutNames } from '../node/verdict/findings.js';
-import type { OutageReport } from '../outbox/outages/outage.js';
 import { type Answerer, ControlSocket } from './control-socket.js';
 import type { Traffic } from './metrics.js';
 import type { Status } from './status.js';
@@ -29,10 +28,10 @@ export interface AdminOptions {
   readonly rootDir: string;
   readonly check: BootCheck;
   readonly log: Logger;
-  readonly cacheCommand: Answerer;
+  /** Answers all else that comes over the control socket. */
+  readonly otherCommand: Answerer;
   status(verdict: Verdict): Status;
   traffic(): Traffic;
-  outages(): OutageReport[];
 }
 
 export interface Admin {
@@ -41,7 +40,7 @@ export interface Admin {
 }
 
 /** What operators see. Host-network pods can reach the port, so it changes nothing and names no object. */
-export function createAdmin({ rootDir, check, log, cacheCommand, status, traffic, outages }: AdminOptions): Admin {
+export function createAdmin({ rootDir, check, log, otherCommand, status, traffic }: AdminOptions): Admin {
   const pages = new Map<string, () => Promise<Page>>([
     // Both hold from the moment that the proxy listens: a hub with no link or no cache is still needed.
     ['/v1/healthz', async () => OK],
@@ -68,10 +67,7 @@ export function createAdmin({ rootDir, check, log, cacheCommand, status, traffic
 
   const control = new ControlSocket(
     rootDir,
-    async (command, query) => {
-      if (command === 'status') return status(await check.verdict(true));
-      return command === 'outages' ? outages() : cacheCommand(command, query);
-    },
+    async (command, query) => (command === 'status' ? status(await check.verdict(true)) : otherCommand(command, query)),
     log,
   );
   return {

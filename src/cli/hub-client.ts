@@ -33,3 +33,12 @@ export async function askControl<T>(rootDir: string, path: string, patienceMs: n
   if (!socketPath) throw new Unreachable('ENAMETOOLONG');
   return askHub({ socketPath, path, method: 'POST' }, patienceMs);
 }
+
+/** For a command that only a running hub can answer. */
+export function askRunningHub<T>(rootDir: string, path: string, patienceMs: number): Promise<T> {
+  return askControl<T>(rootDir, path, patienceMs).catch((error: unknown) => {
+    if (!(error instanceof Unreachable)) throw error;
+    if (error.code === 'EACCES') throw new InputError(`this user may not read ${rootDir}; run it as root`);
+    throw new InputError(`no hub answers in ${rootDir}; start it, or set --root-dir`);
+  });
+}

@@ -10,8 +10,10 @@ import { addJoinCommands } from './join.js';
 import { addKubeconfigCommand } from './kubeconfig.js';
 import { addOnSiteCommands } from './on-site/commands.js';
 import { addOutagesCommand } from './outages/command.js';
+import { addDrillCommand } from './outages/drill.js';
 import { addServeCommand } from './serve.js';
 import { addStatusCommand } from './status.js';
+import { addSupportBundleCommand } from './support/command.js';
 
 const { version, description } = JSON.parse(readFileSync(new URL('../../package.json', import.meta.url), 'utf8'));
 
@@ -33,6 +35,8 @@ addKubeconfigCommand(program);
 addStatusCommand(program);
 addJoinCommands(program);
 addOutagesCommand(program);
+addDrillCommand(program);
+addSupportBundleCommand(program);
 addCacheCommand(program);
 addCloudCommand(program);
 addFleetCommand(program);

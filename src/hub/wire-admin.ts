@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import { Drill } from '../admin/drill.js';
 import { RequestTally } from '../admin/request-tally.js';
 import { type Admin, createAdmin } from '../admin/server.js';
 import { type StatusSources, statusOf } from '../admin/status.js';
@@ -82,12 +83,15 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
     serverVersion: () => clusterCheck.facts?.gitVersion,
     filters: () => filters.report(filterInputs.current),
   };
+  const { history } = proxy.outages;
+  const drill = new Drill({ upstream, history, statuses: hub.statuses, log, pods: () => check.pods() });
   return createAdmin({
     ...{ check, log, rootDir: options.rootDir },
     status: (verdict) => statusOf(sources, verdict),
     traffic: () => ({ tally, servers: upstream.servers, openRequests: pipeline.open, openWatches: watches.size }),
-    outages: () => proxy.outages.history.reports,
-    async cacheCommand(command, query) {
+    async otherCommand(command, query) {
+      if (command === 'outages') return history.reports;
+      if (command === 'drill') return drill.answer(query);
       if (command.startsWith('on-site/')) {
         const { answerOnSite } = await import('../admin/on-site.js');
         const { statuses, events } = hub;

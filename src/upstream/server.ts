@@ -76,6 +76,7 @@ export class Server {
   #lastCapacity = STREAMS_PER_CONNECTION;
   #drainingUntilMs = Number.NEGATIVE_INFINITY;
   #stopped = false;
+  #heldDown = false;
 
   constructor(
     readonly url: URL,
@@ -142,6 +143,19 @@ export class Server {
       .finally(() => {
         this.#check = undefined;
       });
+  }
+
+  /** Counts as down and is sent nothing, not even a probe, until the function that this returns is called. */
+  holdDown(reason: string): () => void {
+    this.#heldDown = true;
+    this.#down({ message: reason });
+    this.#cancelRetry?.();
+    for (const connection of [...this.#attempts]) connection.close(reason);
+    return () => {
+      this.#heldDown = false;
+      this.#backoff.reset();
+      this.#scheduleAttempt();
+    };
   }
 
   retireConnections(): void {
@@ -291,7 +305,7 @@ export class Server {
       .then(discardProbe)
       .catch((error: LinkError) => error);
     cancelTimeout();
-    if (this.health.state !== 'down' || problem) {
+    if (this.health.state !== 'down' || problem || this.#heldDown) {
       if (this.health.state === 'down' && problem) this.health = downSince(this.health.sinceMs, problem);
       return connection.close('not needed');
     }

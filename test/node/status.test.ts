@@ -43,6 +43,8 @@ test('when a needed Secret is gone it names that pod, which alone stays down aft
   for (const pod of ['web', 'db']) await containers.waitUntilRunning(pod);
   await statusOnceItIs(0);
   await conditionIs('True');
+  const drilled = await lab().edge.hub.cli(['drill', '--for=5s', '--root-dir', HUB_ROOT_DIR]);
+  expect(drilled).toMatch(/Why: +a drill, until .*What failed: +nothing/s);
 
   await lab().kubectl(['delete', 'secret', 'of-db']);
   const no = await statusOnceItIs(2);

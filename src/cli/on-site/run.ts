@@ -7,7 +7,7 @@ import { InputError } from '../../base/input-error.js';
 import { restartPod } from '../../onsite/restart.js';
 import { openSession } from '../../onsite/session.js';
 import { type AskHub, Site } from '../../onsite/site.js';
-import { askControl, Unreachable } from '../hub-client.js';
+import { askRunningHub } from '../hub-client.js';
 import { print } from '../terminal.js';
 
 const PATIENCE_MS = 20_000;
@@ -16,12 +16,7 @@ const SESSION_DIR = '/run/holdfast-on-site-';
 
 function siteOf(rootDir: string): Site {
   if (process.geteuid?.() !== 0) throw new InputError('this command is for root alone; run it with sudo');
-  const ask: AskHub = <T>(path: string) =>
-    askControl<T>(resolve(rootDir), path, PATIENCE_MS).catch((error: unknown) => {
-      throw error instanceof Unreachable
-        ? new InputError(`no hub answers in ${rootDir}; start it, or set --root-dir`)
-        : error;
-    });
+  const ask: AskHub = (path) => askRunningHub(resolve(rootDir), path, PATIENCE_MS);
   return new Site(ask, { user: process.env.SUDO_USER ?? 'root', pid: `${process.pid}` });
 }
 

@@ -1,6 +1,5 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { InputError } from '../../base/input-error.js';
 import type { OutageReport } from '../../outbox/outages/outage.js';
 import { rootDirFlag } from '../flags.js';
 import { jsonText, outputFlag, print } from '../terminal.js';
@@ -14,12 +13,8 @@ export function addOutagesCommand(program: Command): void {
     .addOption(rootDirFlag())
     .addOption(outputFlag())
     .action(async ({ rootDir, output }: { rootDir: string; output: 'table' | 'json' }) => {
-      const { askControl, Unreachable } = await import('../hub-client.js');
-      const outages = await askControl<OutageReport[]>(resolve(rootDir), '/outages', PATIENCE_MS).catch((error) => {
-        if (!(error instanceof Unreachable)) throw error;
-        if (error.code === 'EACCES') throw new InputError(`this user may not read ${rootDir}; run it as root`);
-        throw new InputError(`no hub answers in ${rootDir}; start it, or set --root-dir`);
-      });
+      const { askRunningHub } = await import('../hub-client.js');
+      const outages = await askRunningHub<OutageReport[]>(resolve(rootDir), '/outages', PATIENCE_MS);
       const { outagesText } = await import('./text.js');
       print(output === 'json' ? jsonText({ outages }) : outagesText(outages));
     });

@@ -1,3 +1,4 @@
+import type { DrillReport } from '../../admin/drill.js';
 import { counted, timeText } from '../../base/words.js';
 import type { OutageReport } from '../../outbox/outages/outage.js';
 import { droppedEvents, durationText, reasonText, unlistedRestarts } from '../../outbox/outages/summary.js';
@@ -6,6 +7,24 @@ import { table } from '../terminal.js';
 /** One paragraph for each outage. */
 export function outagesText(outages: readonly OutageReport[]): string {
   return outages.map((outage) => table(rowsOf(outage))).join('\n') || 'No outage has been recorded.\n';
+}
+
+/** kubelet's own requests are left out: its leases and reports fail in every outage, and it copes. */
+export function failuresIn({ unready, outage }: DrillReport): string[] {
+  const restarts = outage?.restarted.restarts ?? 0;
+  const ofNode = outage?.unanswered.kinds.reduce((sum, kind) => sum + (kind.ofNode ? kind.count : 0), 0) ?? 0;
+  const ofPods = (outage?.unanswered.count ?? 0) - ofNode;
+  return [
+    ...unready.map((pod) => `${pod} stopped being ready`),
+    ...(restarts > 0 ? [counted(restarts, 'container restart')] : []),
+    ...(ofPods > 0 ? [`${counted(ofPods, 'request')} of pods not answered`] : []),
+  ];
+}
+
+export function drillText(report: DrillReport): string {
+  const failures = failuresIn(report);
+  const result = failures.length > 0 ? under('What failed:', failures) : [['What failed:', 'nothing that a pod needs']];
+  return table([...(report.outage ? rowsOf(report.outage) : []), ...result]);
 }
 
 const under = (head: string, lines: readonly string[]): string[][] => lines.map((line, at) => [at ? '' : head, line]);

@@ -19,15 +19,25 @@ export function problemsOfAdmission({ spec, mirror }: BootPod, node: BootNode): 
   }
   // kubelet holds no taint against a static pod.
   for (const taint of mirror ? [] : node.taints) {
-    if (taint.get('effect') !== 'NoExecute' || spec.get('tolerations').some((one) => tolerates(one, taint))) continue;
-    problems.push(['TaintNotTolerated', `it does not tolerate the Node's taint ${taint.get('key')}:NoExecute`]);
+    const [key, value] = [taint.get('key'), taint.get('value')];
+    if (taint.get('effect') !== 'NoExecute' || spec.get('tolerations').some((one) => tolerates(one, key, value)))
+      continue;
+    problems.push(['TaintNotTolerated', `it does not tolerate the Node's taint ${key}:NoExecute`]);
   }
   return problems;
 }
 
-function tolerates(toleration: Document<typeof TOLERATION>, taint: BootNode['taints'][number]): boolean {
-  if (!(['key', 'effect'] as const).every((field) => ['', taint.get(field)].includes(toleration.get(field))))
-    return false;
+/** How long Kubernetes leaves the pod on a node that it cannot reach. The first toleration that matches decides. */
+export function secondsUntilEviction({ spec, mirror }: BootPod): number {
+  if (mirror) return Number.POSITIVE_INFINITY;
+  const toleration = spec.get('tolerations').find((one) => tolerates(one, 'node.kubernetes.io/unreachable', ''));
+  if (!toleration) return 0;
+  return toleration.has('tolerationSeconds') ? toleration.get('tolerationSeconds') : Number.POSITIVE_INFINITY;
+}
+
+/** For a NoExecute taint. */
+function tolerates(toleration: Document<typeof TOLERATION>, key: string, value: string): boolean {
+  if (!['', key].includes(toleration.get('key')) || !['', 'NoExecute'].includes(toleration.get('effect'))) return false;
   const operator = toleration.get('operator') || 'Equal';
-  return operator === 'Exists' || (operator === 'Equal' && toleration.get('value') === taint.get('value'));
+  return operator === 'Exists' || (operator === 'Equal' && toleration.get('value') === value);
 }

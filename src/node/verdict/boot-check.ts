@@ -91,6 +91,11 @@ export class BootCheck {
     return this.#recent?.verdict ?? this.#stopped(finding('CheckFailed', 'the first check is under way'));
   }
 
+  /** Those that kubelet would start. Undefined if the pod list cannot be read. */
+  async pods(): Promise<ReplayedBoot['pods'] | undefined> {
+    return (await this.verdict()).pods > 0 ? this.#kept?.pods : undefined;
+  }
+
   #stopped(cause: Finding): Verdict {
     return verdictFrom([cause, ...this.#surroundings()], 0);
   }

@@ -1,5 +1,5 @@
 import { Document } from '../../kube/document/document.js';
-import { inlined, keys, message, repeated, string, stringMap } from '../../kube/document/fields.js';
+import { inlined, int, keys, message, repeated, string, stringMap } from '../../kube/document/fields.js';
 import { NODE_SELECTOR } from '../../kube/document/selector-schema.js';
 import { type Pod, readPod } from '../../kube/pod.js';
 import type { CachedObject } from '../need.js';
@@ -28,7 +28,13 @@ const EXTERNAL_SOURCES = inlined(
   Object.fromEntries(Array.from(EXTERNAL_VOLUMES, ([name, number]) => [name, message(number, {})])),
 );
 
-export const TOLERATION = { key: string(1), operator: string(2), value: string(3), effect: string(4) };
+export const TOLERATION = {
+  key: string(1),
+  operator: string(2),
+  value: string(3),
+  effect: string(4),
+  tolerationSeconds: int(5),
+};
 
 const SPEC = {
   volumes: repeated(message(1, VOLUME)),

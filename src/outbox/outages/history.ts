@@ -69,6 +69,11 @@ export class OutageHistory extends EventEmitter<{ ended: [] }> {
     return this.#continued?.id ?? (this.#latest?.id ?? 0) + 1;
   }
 
+  /** The next failure begins an outage of its own, however soon it comes. */
+  separate(): void {
+    this.#returnedMs = Number.NEGATIVE_INFINITY;
+  }
+
   report(outage: Outage): OutageReport {
     this.#measure();
     const { hubRestarted, announced: _, events, ...rest } = outage;
