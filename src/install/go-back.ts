@@ -93,7 +93,8 @@ async function restoreHub(node: Node, running: Running, record: UndoRecord): Pro
   await systemd.ctl('daemon-reload');
   await systemd.forget(HUB, SOCKET, NETWORK);
 
-  if (hadHub) await systemd.ctl('restart', HUB);
+  // A hub that was failing before must not keep the record open, or no release could be installed to mend it.
+  if (hadHub) await systemd.ctl('restart', HUB).catch(({ message }: Error) => node.say(`  ${message}`));
   if (yurtHub?.enabled) await systemd.ctl('enable', YURTHUB);
   if (yurtHub?.service) await systemd.ctl('start', YURTHUB);
 }

@@ -58,7 +58,7 @@ export async function uninstall(node: Node, { keepPods: keep, dryRun }: Removal)
 
   say('Remove the hub');
   await systemd.stop(SOCKET, HUB, NETWORK);
-  await member?.removeCondition();
+  await member?.removeCondition().catch(({ message }: Error) => say(`  The Node may keep its condition: ${message}`));
   if (running?.options.podAddress) await removeAddress(node, running.options.podAddress);
   for (const path of [...KUBELET_DROP_INS, ...files]) await disk.remove(path);
   for (const folder of [dirname(layout.KUBELET_DROP_IN), dirname(layout.YURTHUB_CERTIFICATE)]) {

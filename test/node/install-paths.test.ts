@@ -106,6 +106,7 @@ afterEach(async () => {
 
 test('a dry run changes nothing, and an install that is killed after it has moved a pod is undone', async () => {
   expect(restartsIn(await install('--dry-run'))).toEqual(['default/caller', 'kube-system/kube-proxy']);
+  expect(restartsIn(await install('--dry-run --keep-pods default/call*'))).toEqual(['kube-system/kube-proxy']);
   expect(await traces()).toBe('');
 
   await node.shell(`holdfast/bin/holdfast install >progress 2>&1 & installer=$!

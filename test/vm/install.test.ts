@@ -62,10 +62,6 @@ beforeAll(async () => {
   await firstReleaseTarball();
   lab = await startVmLab();
   await lab.guest.powerOn();
-  await joinNode(lab);
-  await lab.apply(await deployed('rbac.yaml'), web, service, client);
-  await Promise.all([installAddOns(lab), uploadTarball(lab)]);
-  await noRequestHasFailed();
 });
 
 afterAll(() => lab?.stop());
@@ -79,6 +75,13 @@ beforeEach(({ skip, onTestFailed }) => {
 });
 
 afterEach(() => (broken ? undefined : noRequestHasFailed()));
+
+test('on a plain kubeadm node, one pod reaches the other', async () => {
+  await joinNode(lab);
+  await lab.apply(await deployed('rbac.yaml'), web, service, client);
+  await Promise.all([installAddOns(lab), uploadTarball(lab)]);
+  await noRequestHasFailed();
+});
 
 test('after a power cut in the middle of an install, the node boots as it was', async () => {
   await shell(`${PATIENT}tar -xzf holdfast-*.tar.gz && sync

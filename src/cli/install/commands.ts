@@ -40,7 +40,7 @@ function server(text: string): URL {
 const timeoutFlag = (): Option => flag('--timeout <time>', 'how long any one step may take', duration, '5m');
 const commonFlags = (): Option[] => [
   flag('--dry-run', 'check, print the steps, and change nothing'),
-  flag('--keep-pods <namespace/name,...>', 'pods not to restart, even if they call the API', pods),
+  flag('--keep-pods <namespace/name,...>', 'pods not to restart; a name may end in *', pods),
   timeoutFlag(),
 ];
 

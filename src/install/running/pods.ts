@@ -153,7 +153,9 @@ export class PodMover {
   }
 
   #mayRestart(pod: Pod, { keep }: PodMove): boolean {
-    if (keep.includes(nameOf(pod)) || pod.metadata.uid === ownPodUid()) return false;
+    const kept = (name: string): boolean =>
+      name.endsWith('*') ? nameOf(pod).startsWith(name.slice(0, -1)) : nameOf(pod) === name;
+    if (keep.some(kept) || pod.metadata.uid === ownPodUid()) return false;
     if (pod.spec.restartPolicy === 'Always') return true;
     this.node.say(`  ${nameOf(pod)} calls the API, but is left alone: a restart could end it for good`);
     return false;

@@ -198,6 +198,15 @@ test("a takeover keeps the unit's own settings and YurtHub's, and a kubeadm node
   expect(await moved.disk.list('/etc/kubernetes/manifests')).toEqual([]);
 });
 
+test('a hub that fails already can be mended by an upgrade, even after one that failed too', async () => {
+  const node = await installed();
+  node.before = (act) => act === 'restart holdfast.service' && Promise.reject(new Error('it broke'));
+  await expect(install(node, wishes())).rejects.toThrow('The node is as it was');
+  node.before = () => {};
+  await install(node, wishes());
+  expect(node.units['holdfast.service']).toMatch(/^2/);
+});
+
 test('a converted cache is not put back once kubelet has other pods', async () => {
   const node = manualNode();
   node.before = (act) => {

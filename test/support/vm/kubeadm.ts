@@ -4,7 +4,7 @@ import { deployed } from '../lab/add-ons.js';
 import { API_SERVER_URL, CLOUD_ADDRESS, CLUSTER_DNS, NODE_NAME, POD_CIDR } from '../lab/layout.js';
 import { program } from '../real/programs.js';
 import { IMAGE_REPOSITORY, kubernetesVersion } from './disk.js';
-import type { VmLab } from './vm-lab.js';
+import { slowly, type VmLab } from './vm-lab.js';
 
 const ENDPOINT = new URL(API_SERVER_URL).host;
 
@@ -53,6 +53,7 @@ export async function joinNode(lab: VmLab): Promise<void> {
   await kubeadm(lab, 'init', 'phase', 'bootstrap-token');
   const joinCommand = await kubeadm(lab, 'token', 'create', '--print-join-command');
   await lab.guest.shell(`systemctl start network-online.target containerd\n${joinCommand}`);
+  await slowly('kubelet to register', () => lab.kubectl(['get', 'node', NODE_NAME]));
 }
 
 /** kubeadm's kube-proxy, flannel's own manifest and the DNS of docs/pods.md, none of them edited. */
