@@ -3,9 +3,10 @@
 # the node, once. It also starts at every boot, when it only repeats how that ended.
 set -eu -o pipefail
 
-if [ -e /state/installed ]; then exit 0; fi
-if [ -e /state/begun ]; then
-  tail -n 20 /state/log
+turn=$(cat /turn/given)
+if [ -e /state/installed ] || [ "$turn" = done ]; then exit 0; fi
+if [ -e /state/begun ] || [ "$turn" = failed ]; then
+  [ ! -e /state/log ] || tail -n 20 /state/log
   echo 'The install did not succeed. To try again, delete this pod.'
   exit 1
 fi

@@ -25,6 +25,9 @@ export function explain(error: Error): string {
   return `${error.code} ${error.detail}${error.code === 403 ? '; install the chart, or apply deploy/cloud/rbac.yaml for this user' : ''}`;
 }
 
+/** The object has changed or gone since it was read, and the watch will say so. */
+export const isOvertaken = (error: unknown): boolean => error instanceof ApiError && [404, 409].includes(error.code);
+
 /** The requests of `holdfast cloud` and `holdfast fleet`. They fail with `ApiError` or `LinkError`. */
 export class ClusterApi {
   readonly login: Login;
@@ -52,10 +55,11 @@ export class ClusterApi {
     );
   }
 
-  async mergePatch(url: string, patch: object): Promise<void> {
+  /** @param key NAMESPACE/NAME. */
+  async patchPod(key: string, patch: object): Promise<void> {
     const reply = await this.upstream.open(AS_NODE, {
       method: 'PATCH',
-      url,
+      url: `/api/v1/namespaces/${key.replace('/', '/pods/')}`,
       headers: { accept, 'content-type': 'application/merge-patch+json' },
       body: Buffer.from(JSON.stringify(patch)),
       signal: AbortSignal.timeout(PATCH_TIMEOUT_MS),

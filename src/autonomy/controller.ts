@@ -1,8 +1,7 @@
 import { Backoff } from '../base/backoff.js';
 import type { Log } from '../base/log.js';
 import { DURATION_ANNOTATION } from '../kube/document/node-schema.js';
-import { ApiError } from '../upstream/api-error.js';
-import { type ClusterApi, explain } from './cluster-api.js';
+import { type ClusterApi, explain, isOvertaken } from './cluster-api.js';
 import { Mirror } from './mirror.js';
 import type { NodeRecord } from './node-record.js';
 import { nextStep, ORIGINALS_ANNOTATION, type PodRecord, readPod, type Step } from './tolerations.js';
@@ -125,12 +124,11 @@ export class AutonomyController {
     const annotations = { [ORIGINALS_ANNOTATION]: originals ?? null };
     const patch = { metadata: { resourceVersion: pod.resourceVersion, annotations }, spec: { tolerations } };
     try {
-      await api.mergePatch(`/api/v1/namespaces/${key.replace('/', '/pods/')}`, patch);
+      await api.patchPod(key, patch);
       log.info({ pod: key, node: pod.nodeName, step: kind }, 'changed tolerations');
       return false;
     } catch (error) {
-      const overtaken = error instanceof ApiError && (error.code === 409 || error.code === 404);
-      if (!overtaken) log.warn({ pod: key, reason: explain(error as Error) }, 'could not change tolerations');
+      if (!isOvertaken(error)) log.warn({ pod: key, reason: explain(error as Error) }, 'could not change tolerations');
       return true;
     }
   }

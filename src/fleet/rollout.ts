@@ -1,9 +1,17 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { type ClusterApi, explain } from '../autonomy/cluster-api.js';
+import { type ClusterApi, explain, isOvertaken } from '../autonomy/cluster-api.js';
 import { Mirror } from '../autonomy/mirror.js';
 import type { NodeRecord } from '../autonomy/node-record.js';
 import type { Log } from '../base/log.js';
-import { INSTALLER_LABEL, type Installer, type Plan, planTurn, readInstaller, TURN_ANNOTATION } from './turns.js';
+import {
+  currentOf,
+  INSTALLER_LABEL,
+  type Installer,
+  type Plan,
+  planTurn,
+  readInstaller,
+  TURN_ANNOTATION,
+} from './turns.js';
 
 // An install takes far longer, and looking at every change would cost more with thousands of nodes.
 const REVIEW_MS = 500;
@@ -47,27 +55,33 @@ export class Rollout {
   }
 
   async #review(): Promise<void> {
-    const { api, nodes, log, atOnce } = this.options;
+    const { nodes, atOnce } = this.options;
     if (nodes.problem ?? this.#pods.problem) return;
     // Until the watch has brought the last turn back, it would not be counted.
     if (this.#given && this.#pods.items.get(this.#given.key)?.resourceVersion === this.#given.resourceVersion) return;
     const pods = [...this.#pods.items.values()];
     const plan = planTurn(pods, (name) => nodes.items.get(name)?.ready ?? false, atOnce);
     this.#report(pods, plan);
-    if (!plan.next) return;
-    const { key, node, resourceVersion } = plan.next;
-    const metadata = { resourceVersion, annotations: { [TURN_ANNOTATION]: new Date().toISOString() } };
+    const ended = pods.find(({ phase, turn }) => (phase === 'done' || phase === 'failed') && turn !== phase);
+    if (plan.next) await this.#annotate(plan.next, 'given');
+    if (ended) await this.#annotate(ended, ended.phase);
+  }
+
+  async #annotate(pod: Installer, turn: string): Promise<void> {
+    const { api, log } = this.options;
+    const { key, node, resourceVersion } = pod;
+    const metadata = { resourceVersion, annotations: { [TURN_ANNOTATION]: turn } };
     try {
-      await api.mergePatch(`/api/v1/namespaces/${key.replace('/', '/pods/')}`, { metadata });
-      this.#given = plan.next;
-      log.info({ node, pod: key }, 'gave a node its turn');
+      await api.patchPod(key, { metadata });
+      if (turn === 'given') this.#given = pod;
+      log.info({ node, turn }, 'changed a turn');
     } catch (error) {
-      log.warn({ node, pod: key, reason: explain(error as Error) }, 'could not give a node its turn');
+      if (!isOvertaken(error)) log.warn({ node, turn, reason: explain(error as Error) }, 'could not change a turn');
     }
   }
 
   #report(pods: readonly Installer[], { stopped }: Plan): void {
-    const current = pods.filter(({ terminating }) => !terminating);
+    const current = currentOf(pods);
     const progress = { done: current.filter(({ phase }) => phase === 'done').length, nodes: current.length };
     const said = JSON.stringify([progress, stopped?.node, stopped?.why]);
     if (said === this.#said) return;

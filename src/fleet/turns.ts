@@ -1,6 +1,9 @@
 /** The pods of the chart's installer DaemonSet have this label. */
 export const INSTALLER_LABEL = 'app.kubernetes.io/name=holdfast-installer';
-/** An installer pod waits until it has this annotation, which it reads through the downward API. */
+/**
+ * An installer pod waits until this annotation is `given`, which it reads through the downward API. It is then set to
+ * `done` or `failed`, so that a pod that is started afresh offline, with an empty emptyDir, does not install again.
+ */
 export const TURN_ANNOTATION = 'holdfast/turn';
 
 export interface Installer {
@@ -8,8 +11,12 @@ export interface Installer {
   readonly resourceVersion: string;
   readonly node: string;
   readonly terminating: boolean;
+  /** Which template of the DaemonSet it was made from, and how late in the DaemonSet's history. */
+  readonly revision: string | undefined;
+  readonly generation: number;
   /** `starting` has no running container, most often because its image is on the way. */
   readonly phase: 'starting' | 'waiting' | 'installing' | 'done' | 'failed';
+  readonly turn: string | undefined;
   /** The end of a failed install's output. */
   readonly output: string | undefined;
 }
@@ -25,6 +32,7 @@ interface PodJson {
     name: string;
     resourceVersion: string;
     deletionTimestamp?: string;
+    labels?: Record<string, string>;
     annotations?: Record<string, string>;
   };
   spec: { nodeName?: string };
@@ -37,13 +45,17 @@ export function readInstaller(item: Buffer): Installer {
   const { state, lastState } = status?.initContainerStatuses?.[0] ?? {};
   const end = state?.terminated ?? lastState?.terminated;
   const before = state?.running ? 'waiting' : 'starting';
-  const after = !end ? 'installing' : end.exitCode === 0 ? 'done' : 'failed';
+  const turn = metadata.annotations?.[TURN_ANNOTATION];
+  const after = turn === 'done' || end?.exitCode === 0 ? 'done' : turn === 'failed' || end ? 'failed' : 'installing';
   return {
     key: `${metadata.namespace}/${metadata.name}`,
     resourceVersion: metadata.resourceVersion,
     node: spec.nodeName ?? '',
     terminating: metadata.deletionTimestamp !== undefined,
-    phase: metadata.annotations?.[TURN_ANNOTATION] ? after : before,
+    revision: metadata.labels?.['controller-revision-hash'],
+    generation: Number(metadata.labels?.['pod-template-generation']) || 0,
+    phase: turn ? after : before,
+    turn,
     output: end?.exitCode ? end.message : undefined,
   };
 }
@@ -55,9 +67,16 @@ export interface Plan {
   readonly stopped?: { readonly node: string; readonly why: string; readonly output?: string | undefined };
 }
 
+/** In a large cluster, the DaemonSet takes minutes to delete the pods of its last template. */
+export function currentOf(pods: readonly Installer[]): Installer[] {
+  const newest = pods.reduce((one, other) => (other.generation > one.generation ? other : one), pods[0] as Installer);
+  return pods.filter(({ revision, terminating }) => revision === newest.revision && !terminating);
+}
+
 /** A node that is away before its turn holds nobody up, and gets its turn when it is back. */
 export function planTurn(pods: readonly Installer[], isReady: (node: string) => boolean, atOnce: number): Plan {
-  const having = (phase: Installer['phase']) => pods.filter((pod) => pod.phase === phase && !pod.terminating);
+  const current = currentOf(pods);
+  const having = (phase: Installer['phase']) => current.filter((pod) => pod.phase === phase);
   const [failed] = having('failed');
   if (failed) return { stopped: { node: failed.node, why: 'its install failed', output: failed.output } };
   // An install that cuts its node off can never report that it failed.

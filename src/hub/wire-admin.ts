@@ -67,7 +67,7 @@ export function wireAdmin(options: ServeOptions, hub: WiredHub, proxy: WiredProx
   if (options.nodeCondition) {
     const verdict = (): Promise<Verdict> => check.verdict();
     const intervalMs = options.verdictInterval;
-    const facts = () => ({ version, rejoinUntilMs: credentials.current.certificate?.expiresAtMs });
+    const facts = () => ({ version, rejoinUntilMs: running.renewal.report?.untilMs });
     new NodeCondition({ node, availability, upstream, log, intervalMs, verdict, facts, replayAs }).start();
   }
 

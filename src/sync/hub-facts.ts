@@ -6,7 +6,7 @@ export const BOOT_CONDITION = 'OfflineBootReady';
  */
 export interface HubFacts {
   readonly version?: string | undefined;
-  /** When the node's certificate expires. Unset for a credential that has no known end. */
+  /** Until when the node can rejoin by itself. Unset for a credential that has no known end. */
   readonly rejoinUntilMs?: number | undefined;
 }
 

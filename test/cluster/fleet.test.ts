@@ -118,6 +118,9 @@ test('installs go one alone and then two at a time, past an offline node, and st
   await hasLogged({ msg: 'the rollout has stopped', node: 'c', output: 'no disk', done: 2 });
   await turnsAre('bcd');
 
+  const turnOf = async (name: string) => (await get(`pod/${name}`)).metadata.annotations['holdfast/turn'];
+  await eventually(async () => expect([await turnOf('c'), await turnOf('d')]).toEqual(['failed', 'done']));
+
   // With the pod goes the failure. Its successor gets a turn of its own.
   for (const name of 'fec') await cluster.request('DELETE', `${PODS}/${name}?gracePeriodSeconds=0`);
   await addPod('c');

@@ -1,6 +1,7 @@
-import { readFile, symlink } from 'node:fs/promises';
+import { symlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, beforeEach, expect, test } from 'vitest';
+import { readInstaller } from '../../src/fleet/turns.js';
 import { eventually } from '../support/eventually.js';
 import type { Json } from '../support/fake/objects.js';
 import { CLOUD_ADDRESS, CLUSTER_DNS, EDGE_ADDRESS, NODE_NAME } from '../support/lab/layout.js';
@@ -106,6 +107,11 @@ test('helm and a label take a plain node to YES, with autonomy and the tunnel', 
 
   const installer = await podOf('holdfast-installer', (pod) => isRunning(pod) || failureOf(pod));
   expect(failureOf(installer)).toBeUndefined();
+  // The rollout tells templates apart by these.
+  expect(readInstaller(Buffer.from(JSON.stringify(installer)))).toMatchObject({
+    generation: 1,
+    revision: expect.any(String),
+  });
   await patiently(async () => {
     const listed = await inCloud(`PATH=${lab().dir}/holdfast/bin:/usr/bin:/bin`, await program('kubectl'), 'holdfast');
     expect(listed).toMatch(/^edge-1 +up +YES +CacheComplete +\d\S+ +\d+d +3d +\d+[sm] ago$/m);
@@ -123,18 +129,19 @@ test('helm and a label take a plain node to YES, with autonomy and the tunnel', 
   expect(await lab().containers.exec('later', ['cat', '/etc/resolv.conf'])).toContain(`nameserver ${CLUSTER_DNS}\n`);
 });
 
-test('at a boot with no link its pod comes back, and installs nothing', async () => {
-  const installer = await podOf('holdfast-installer', isRunning);
-  const log = lab().onDisk(`/var/lib/kubelet/pods/${installer.metadata.uid}/volumes/kubernetes.io~empty-dir/state/log`);
-  const before = await readFile(log, 'utf8');
-  expect(before).toContain('Move kubelet behind the hub');
+test('at a boot with no link its pod comes back, and installs nothing even if its emptyDir is lost', async () => {
+  const { metadata } = await podOf('holdfast-installer', (pod) => pod.metadata.annotations['holdfast/turn'] === 'done');
+  const volumes = `/var/lib/kubelet/pods/${metadata.uid}/volumes`;
+  const state = `${volumes}/kubernetes.io~empty-dir/state`;
+  expect(await node.shell(`cat ${state}/log; rm ${state}/*`)).toContain('Move kubelet behind the hub');
+  await patiently(() => node.shell(`grep done ${volumes}/kubernetes.io~downward-api/turn/given`));
   await statusSaysYes();
   await lab().dropLink();
   await node.reboot();
   await lab().containers.waitUntilRunning('web');
   // Only the pod's main container sleeps, and it starts once the init container has succeeded.
   await patiently(() => lab().edge.run(['pgrep', '--uid', '65532', '--exact', 'sleep']));
-  expect(await readFile(log, 'utf8')).toBe(before);
+  expect(await node.shell(`ls ${state}`)).toBe('');
   await lab().restoreLink();
   await lab().waitUntilReported('web');
 });

@@ -1,11 +1,12 @@
 import { expect, test } from 'vitest';
 import { type Installer, planTurn } from '../../../src/fleet/turns.js';
 
-/** Each word is a pod: its node and phase, then `!` if the node is not Ready, or `x` if the pod is being deleted. */
+/** Each word is a pod: its node and phase, then `!` if the node is not Ready, `x` if it is being deleted, or `old`. */
 function plan(words: string) {
   const pods = words.split(' ').map((word) => {
     const [node, phase, mark] = word.split(':');
-    return { node, phase, terminating: mark === 'x', away: mark === '!' };
+    const generation = mark === 'old' ? 1 : 2;
+    return { node, phase, terminating: mark === 'x', away: mark === '!', generation, revision: `${generation}` };
   });
   const isReady = (name: string) => !pods.some(({ node, away }) => node === name && away);
   const { next, stopped } = planTurn(pods as unknown as Installer[], isReady, 2);
@@ -26,6 +27,9 @@ test.each([
   ['a:done:x b:installing c:waiting', 'nobody'],
   ['a:done b:installing:x c:installing d:waiting', 'nobody'],
   ['a:done b:installing:x b:waiting', 'nobody'],
+  // Or have yet to be.
+  ['a:done:old b:installing c:waiting', 'nobody'],
+  ['a:waiting:old b:failed:old c:waiting', 'c'],
 ])('with %s, two at a time: %s', (pods, expected) => {
   expect(plan(pods)).toBe(expected);
 });
