@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { pino } from 'pino';
 import { ClusterApi } from '../autonomy/cluster-api.js';
 import type { NodeJson } from '../autonomy/node-record.js';
 import { InputError } from '../base/input-error.js';
-import { openLog } from '../base/open-log.js';
 import { type Scope, wholeResource } from '../kube/scope.js';
 import { parseLabelSelector } from '../kube/selectors.js';
 import { ApiError } from '../upstream/api-error.js';
@@ -28,7 +28,12 @@ export async function listFleet(
   const labels = parseLabelSelector(flags.selector ?? '');
   if (!labels)
     throw new InputError(`"${flags.selector}" is not a label selector; give one such as site=paris,tier!=test`);
-  const log = openLog('silent');
+  // Of all that is logged, only a failed exec plugin's own words are not in the error too.
+  const write = (line: string): void => {
+    const { stderr } = JSON.parse(line);
+    if (stderr) warn(`the exec plugin said: ${stderr.trim()}`);
+  };
+  const log = pino({ level: 'warn' }, { write });
   const credentials = await kubectlCredentials(flags, log);
   if (credentials.problem) warn(credentials.problem);
   const api = new ClusterApi(credentials, 'holdfast-fleet', log);
@@ -46,7 +51,7 @@ export async function listFleet(
     return nodes;
   } catch (error) {
     const { message } = error as Error;
-    const cause = error instanceof ApiError ? `${message}: ${error.detail}` : message;
+    const cause = error instanceof ApiError ? `${message}: ${error.detail}` : message.replace(/; the hub's log .*/, '');
     throw new InputError(`cannot list the Nodes of ${credentials.current.server}: ${cause}`);
   } finally {
     api.stop();

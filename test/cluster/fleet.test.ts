@@ -194,13 +194,20 @@ test('as a kubectl plugin it merges KUBECONFIG as kubectl does, and says which r
   ]);
   const { clusters } = parse(await readFile(cluster.adminKubeconfig, 'utf8'));
   const context = (name: string) => ({ name, context: { cluster: 'test', user: name } });
+  const args = ['-c', 'echo log in again >&2; exit 1'];
+  const exec = { apiVersion: 'client.authentication.k8s.io/v1', interactiveMode: 'Never', command: '/bin/sh', args };
   const users = [
     { name: 'reader', user: { tokenFile: 'token' } },
+    { name: 'expired', user: { exec } },
     { name: 'nobody', user: { token: await cluster.serviceAccountToken('default', 'nobody') } },
   ];
   const files = {
     current: { 'current-context': 'reader' },
-    clusters: { clusters, contexts: [context('nobody'), context('reader')], 'current-context': 'nobody' },
+    clusters: {
+      clusters,
+      contexts: [context('nobody'), context('reader'), context('expired')],
+      'current-context': 'nobody',
+    },
     'users/config': { users },
   };
   for (const [name, file] of Object.entries(files)) await writeFile(join(dir, name), stringify(file));
@@ -215,6 +222,7 @@ test('as a kubectl plugin it merges KUBECONFIG as kubectl does, and says which r
   expect(await kubectl('holdfast', '-l', 'name=well')).toMatch(/^well +up +YES/m);
   expect((await fleet(['-l', 'name=well'], { KUBECONFIG })).stderr).toMatch(/may not list the Leases/);
   await expect(kubectl('holdfast', 'fleet', '--context=nobody')).rejects.toThrow(/403: nodes is forbidden/);
+  expect((await fleet(['--context=expired'], { KUBECONFIG })).stderr).toMatch(/said: log in again\n.*with code 1\n$/);
   const none = await fleet([], { KUBECONFIG: join(dir, 'missing') });
   expect([none.code, none.stderr]).toEqual([1, expect.stringContaining('give --kubeconfig')]);
 });

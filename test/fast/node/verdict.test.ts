@@ -105,6 +105,19 @@ describe('images', () => {
     ]);
   });
 
+  test("that of the chart's installer does not count, since an upgrade has yet to pull it", async () => {
+    const ofDaemonSet = (name: string) =>
+      pod(name, {
+        metadata: {
+          labels: { 'app.kubernetes.io/name': name },
+          ownerReferences: [{ kind: 'DaemonSet', name, controller: true }],
+        },
+      });
+    const { machine, reasons } = await nodeWith([ofDaemonSet('agent'), ofDaemonSet('holdfast-installer')]);
+    machine.missing.add('busybox');
+    expect(await reasons()).toEqual(['ImageMissing agent']);
+  });
+
   test('the sandbox image is found in a sandbox if the runtime does not show its configuration', async () => {
     const { machine, findings, reasons } = await nodeWith([pod('web')]);
     machine.sandboxImage = { configured: '', running: 'pause:4', sinceMs: Date.now() + 1000 };
