@@ -3,7 +3,7 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 /** These are the slowest of their tiers, and mostly wait. Started last, they would leave the cores idle. */
 const LONG =
-  /\/(node\/(pods|mending|reboot|verdict|fleet|install-paths)|disk\/kills|disk\/opening|fast\/scenarios)\.test\.ts$/;
+  /\/(node\/(pods|mending|reboot|site|verdict|fleet|install-paths)|disk\/kills|disk\/opening|fast\/scenarios)\.test\.ts$/;
 
 class LongFirst extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
