@@ -172,6 +172,11 @@ function ofLink({ servers: counted }: Traffic, { online, servers, tunnels }: Sta
       'Whether this API server can be reached.',
       servers.map(({ url, state }) => sample(state === 'up', { server: url })),
     ),
+    gauge(
+      'holdfast_server_relayed',
+      "Whether this API server is reached by a neighbour's link.",
+      servers.map((one) => sample('through' in one, { server: one.url })),
+    ),
     counter('holdfast_link_bytes_total', 'Bytes on the connections to this API server.', traffic),
     gauge(
       'holdfast_tunnel_up',

@@ -94,10 +94,11 @@ export function statusOf(hub: StatusSources, verdict: Verdict) {
     certificates: hub.certificates(),
     rejoin,
     kubeletNeedsCertificate: hub.kubeletNeedsCertificate(),
-    feeds: feeds.all.map(({ view: { key }, state }) => ({
+    feeds: feeds.all.map(({ view: { key }, state, supplier }) => ({
       resource: resourceName(key.scope),
       ...key.representation,
       ...state,
+      from: supplier?.name,
     })),
     outbox: hub.outbox.report(),
     events: hub.events.report(),

@@ -55,6 +55,8 @@ export const serveFlags = (): Option[] => [
   flag('--filter-clients <filter=clients>', 'more clients for a filter; may be repeated', filterClients),
   flag('--nodepool-name <pool>', "this node's pool, in place of its label"),
   flag('--site-address <[ip]:port>', "where to meet the pool's other hubs; one port for the whole site", listenAddress),
+  toggle('--site-relay', 'whether neighbours lend each other their links to the API server'),
+  toggle('--site-feeds', 'whether neighbours share Services and EndpointSlices, and so trust each other for them'),
   flag(
     '--shared-resources <names>',
     'resources whose lists and watches clients share',

@@ -2,7 +2,8 @@ import type { Status } from '../admin/status.js';
 import { ageOf, bytesText, counted, span, table, timeText } from './terminal.js';
 
 type Rows = string[][];
-type Link = { state: string; sinceMs: number; reason?: string; proxy?: string | undefined };
+type Link = { state: string; sinceMs: number; reason?: string; proxy?: string | undefined } & Detoured;
+type Detoured = { through?: string; ownLink?: string };
 
 const headed = (head: string[], rows: Rows): Rows => (rows.length > 0 ? [head, ...rows] : []);
 
@@ -44,11 +45,16 @@ function sectionsText(sections: Rows[]): string {
     .join('\n');
 }
 
+function wayOf({ through, ownLink, proxy }: Link): string {
+  if (through) return `through the neighbour ${through}; own link: ${ownLink}`;
+  return proxy ? `through the proxy ${proxy}` : '';
+}
+
 function links({ servers, tunnels }: Status): Rows {
   const row = (kind: string, address: string, link: Link): string[] => [
     ...[kind, address, link.state],
     `${timeText(link.sinceMs)} (${ageOf(link.sinceMs)})`,
-    link.reason ?? (link.proxy ? `through the proxy ${link.proxy}` : ''),
+    link.reason ?? wayOf(link),
   ];
   return [
     ...servers.map((one) => row('API server', one.url, one)),
@@ -88,6 +94,7 @@ function summary(status: Status): Rows {
     rows.push(['Damage:', `found ${counted(damage.count, 'time')}, last ${ageOf(damage.atMs)} ago: ${damage.what}`]);
   for (const feed of feeds)
     if (feed.is === 'declined') rows.push(['Feed:', `${feed.resource} is declined: ${feed.why}`]);
+    else if (feed.from) rows.push(['Feed:', `${feed.resource} comes from the neighbour ${feed.from}`]);
   for (const { name, expiresAtMs } of certificates) {
     const left = expiresAtMs > Date.now() ? `in ${span(expiresAtMs - Date.now())}` : `${ageOf(expiresAtMs)} ago`;
     rows.push(['Certificate:', `${name}, valid until ${timeText(expiresAtMs)} (${left})`]);

@@ -45,6 +45,9 @@ export async function runHub(given: ServeOptions, version: string): Promise<void
   const servers = options.serverAddr?.length ? options.serverAddr : [new URL(credentials.current.server)];
   refuseSelfAsUpstream(servers, options);
   const certified = credentials.current.impersonation ? undefined : credentials.current.certificate?.nodeName;
+  if ((options.siteRelay || options.siteFeeds) && !options.siteAddress) {
+    throw new InputError('--site-relay and --site-feeds need --site-address; set it, or remove them');
+  }
   // Under another name the hub would not know kubelet's pod list for what it is, and would not guard it.
   if (certified && options.nodeName && certified !== options.nodeName) {
     throw new InputError(

@@ -23,6 +23,8 @@ export interface ServeOptions {
   readonly nodepoolName?: string;
   /** Its host is '' for every address. */
   readonly siteAddress?: Address;
+  readonly siteRelay?: boolean;
+  readonly siteFeeds?: boolean;
   readonly sharedResources: string[];
   readonly tunnelServer?: Address[];
   readonly kubeletAddress: Address;

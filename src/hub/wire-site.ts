@@ -6,6 +6,8 @@ import { Lan } from '../site/lan/lan.js';
 import { Membership } from '../site/membership.js';
 import { reportOf, type SiteReport } from '../site/report.js';
 import { shareEndpoints } from '../site/share-endpoints.js';
+import { Relay } from '../site/uplink/relay.js';
+import { SiteFeeds } from '../site/uplink/site-feeds.js';
 import type { ServeOptions } from './settings.js';
 import type { WiredHub } from './wire-hub.js';
 
@@ -31,6 +33,8 @@ export async function wireSite(options: ServeOptions, at: Address, hub: WiredHub
     outbox: hub.outbox,
     handoverMs: options.endpointHandover,
   });
+  if (options.siteRelay) new Relay({ site, streams, upstream, log });
+  if (options.siteFeeds) new SiteFeeds({ site, streams, feeds, upstream, clusterCheck: hub.clusterCheck, log });
   await lan.start();
 
   const report = (): SiteReport => ({

@@ -5,6 +5,7 @@ export const MAX_NEIGHBOURS = 63;
 export const MAX_PODS = 1024;
 export const MAX_ADDRESSES = 8;
 const MAX_ANNOTATIONS = 8;
+const MAX_FEEDS = 64;
 const MAX_NAME_LENGTH = 253;
 export const MAX_ANNOTATION_LENGTH = 512;
 
@@ -22,6 +23,10 @@ export interface Statement {
   readonly pods: Readonly<Record<string, PodAddress>> | null;
   /** The neighbours that are up. */
   readonly hears: readonly string[];
+  /** It lends its own link, which is up. */
+  readonly relays: boolean;
+  /** The feeds that it takes from the API server itself and offers, each with whether it is live yet. */
+  readonly feeds: Readonly<Record<string, boolean>>;
 }
 
 export const NOTHING_SAID: Statement = {
@@ -31,6 +36,8 @@ export const NOTHING_SAID: Statement = {
   annotations: {},
   pods: null,
   hears: [],
+  relays: false,
+  feeds: {},
 };
 
 type Check = (value: unknown) => boolean;
@@ -54,6 +61,8 @@ const CHECKS: Record<keyof Statement, Check> = {
   annotations: recordOf(MAX_ANNOTATIONS, textUpTo(MAX_ANNOTATION_LENGTH)),
   pods: (value) => value === null || recordOf(MAX_PODS, isPod)(value),
   hears: listOf(MAX_NEIGHBOURS, isName),
+  relays: isBoolean,
+  feeds: recordOf(MAX_FEEDS, isBoolean),
 };
 
 /** A message is JSON with the fields that have changed. A later release's fields are left out. Throws on nonsense. */

@@ -28,7 +28,7 @@ export interface ListWatchOptions {
 /** The hub's own lists and watches of one collection. They fail with `ApiError`, `LinkError` or `WireError`. */
 export class ListWatch {
   constructor(
-    private readonly upstream: Upstream,
+    private readonly upstream: Pick<Upstream, 'open'>,
     private readonly as: Principal,
     private readonly collection: Collection,
     private readonly options: ListWatchOptions = {},

@@ -7,6 +7,8 @@ import type { ListPart, ListWatch } from './list-watch.js';
 // The API server ends a watch after the time that it was given. One that goes on much longer has been lost.
 const WATCH_GRACE_MS = 30_000;
 
+export type Source = Pick<ListWatch, 'list' | 'watch'>;
+
 /** Where a reflector puts what it reads. */
 export interface Sink {
   /** The resourceVersion to watch from. Undefined asks for a new list. */
@@ -18,6 +20,8 @@ export interface Sink {
   /** Asked before each attempt. A number of milliseconds puts the attempt off for that long, or until `wake`. */
   notReadyFor?(): Promise<number | undefined>;
   watching(): void;
+  /** Whether the next attempt goes to another source, so that this error is no failure and no reason to wait. */
+  triesElsewhere?(error: Error): boolean;
   /** @param error Undefined if the watch ended cleanly, but too soon. */
   failed(error: Error | undefined, failuresInARow: number): void;
 }
@@ -36,12 +40,13 @@ export interface Pace {
 export class Reflector {
   readonly #bell = new Bell();
   readonly #stop = new AbortController();
+  #attempt = new AbortController();
   #watch: AbortController | undefined;
   #expired = false;
   #openedMs = Number.POSITIVE_INFINITY;
 
   constructor(
-    private readonly source: Pick<ListWatch, 'list' | 'watch'>,
+    private readonly source: Source,
     private readonly sink: Sink,
     private readonly pace: Pace,
   ) {}
@@ -60,9 +65,15 @@ export class Reflector {
     this.#watch?.abort();
   }
 
+  /** Ends the list or the watch, and begins again at once, because the source has changed. */
+  moveOn(): void {
+    this.#attempt.abort();
+    this.restart();
+  }
+
   stop(): void {
     this.#stop.abort();
-    this.restart();
+    this.moveOn();
     this.wake();
   }
 
@@ -71,6 +82,7 @@ export class Reflector {
     const { steadyMs, retries, refusals } = this.pace;
     let failures = 0;
     while (!signal.aborted) {
+      this.#attempt = new AbortController();
       const waitMs = await this.sink.notReadyFor?.();
       if (waitMs !== undefined) {
         await this.#pause(waitMs);
@@ -78,6 +90,7 @@ export class Reflector {
       }
       const error = await this.#listAndWatch().catch((cause: Error) => cause);
       if (signal.aborted) return;
+      if (this.#attempt.signal.aborted || (error && this.sink.triesElsewhere?.(error))) continue;
       const steady = performance.now() - this.#openedMs > steadyMs;
       if (steady) failures = 0;
       if (steady) for (const backoff of [retries, refusals]) backoff.reset();
@@ -91,7 +104,7 @@ export class Reflector {
 
   async #listAndWatch(): Promise<undefined> {
     const { source, sink } = this;
-    const { signal } = this.#stop;
+    const { signal } = this.#attempt;
     this.#openedMs = Number.POSITIVE_INFINITY;
     if (signal.aborted) return;
     if (this.#expired || sink.resumeFrom() === undefined) {

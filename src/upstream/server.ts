@@ -2,10 +2,9 @@ import { addressOf } from '../base/address.js';
 import { Backoff } from '../base/backoff.js';
 import { type Clock, systemClock } from './clock.js';
 import { Connection, STREAMS_PER_CONNECTION } from './connection.js';
-import { Dial, type Route } from './dial/dial.js';
+import { BareDial, type Detour, Dial, type Route } from './dial/dial.js';
 import { proxyNameFor } from './dial/proxy-choice.js';
 import {
-  type Diagnosis,
   type Lane,
   LinkError,
   type TlsIdentity,
@@ -13,6 +12,7 @@ import {
   type UpstreamReply,
   type UpstreamRequest,
 } from './exchange.js';
+import { discardProbe, downSince, type Health, type Problem } from './health.js';
 import { type Placement, placementOf } from './placement.js';
 import { type LinkTimings, SilenceDetector, TICK_MS } from './silence.js';
 
@@ -35,19 +35,6 @@ const STABLE_AFTER_MS = 30_000;
 // A server that is shutting down asks its clients to stay away for this long.
 const DRAINING_MS = 5000;
 
-export type Health =
-  | { readonly state: 'unknown' | 'up'; readonly sinceMs: number }
-  | ({ readonly state: 'down'; readonly sinceMs: number; readonly reason: string } & Partial<Diagnosis>);
-
-type Problem = Pick<LinkError, 'message' | 'diagnosis'>;
-
-const downSince = (sinceMs: number, { message, diagnosis }: Problem): Health => ({
-  state: 'down',
-  sinceMs,
-  reason: message,
-  ...diagnosis,
-});
-
 export interface ServerOptions {
   readonly timings: LinkTimings;
   readonly userAgent: string;
@@ -55,6 +42,8 @@ export interface ServerOptions {
   identity(): TlsIdentity;
   /** Why a 401 for the node, with this Date header, is as good as an outage, if it is. */
   lockOut?(date: string | undefined): LinkError | undefined;
+  /** The neighbours that may be asked for their links now. */
+  detours?(): readonly Detour[];
   onHealth(server: Server): void;
 }
 
@@ -74,6 +63,9 @@ export class Server {
   #check: { waitedMs: number; received: number } | undefined;
   /** What the latest connection could carry, and so what one that is still being made is expected to. */
   #lastCapacity = STREAMS_PER_CONNECTION;
+  /** The way that new connections take, while this node's own link is down. */
+  #detour: Detour | undefined;
+  #detoursTried = 0;
   #drainingUntilMs = Number.NEGATIVE_INFINITY;
   #stopped = false;
   #heldDown = false;
@@ -108,13 +100,22 @@ export class Server {
     return this.#clock.now() < this.#drainingUntilMs;
   }
 
+  /** Whether it is up, and not by a neighbour's link. */
+  get onOwnLink(): boolean {
+    return this.health.state === 'up' && !this.#detour;
+  }
+
   noteDraining(): void {
     this.#drainingUntilMs = this.#clock.now() + DRAINING_MS;
   }
 
   /** For upgraded requests such as exec, which have a connection of their own. */
   dial(lane: Lane): Dial {
-    return new Dial(this.#route(lane, false));
+    return new Dial(this.#route(lane, false, this.#detour));
+  }
+
+  dialForNeighbour(): BareDial {
+    return new BareDial({ target: addressOf(this.url, 443), identity: this.options.identity() });
   }
 
   async send(request: UpstreamRequest): Promise<UpstreamReply> {
@@ -218,19 +219,19 @@ export class Server {
       users < (capacity ?? (http2 ? this.#lastCapacity : 1));
     const found = pool.find(suits);
     if (!found && pool.length >= MAX_CONNECTIONS) throw new LinkError('too many open requests', false);
-    return found ?? this.#connect(placement, this.#connections);
+    return found ?? this.#connect(placement, this.#connections, this.#detour);
   }
 
-  #route(lane: Lane, http2: boolean): Route {
+  #route(lane: Lane, http2: boolean, detour: Detour | undefined): Route {
     const identity = this.options.identity();
     const alpn = http2 ? ['h2', 'http/1.1'] : ['http/1.1'];
-    return { target: addressOf(this.url, 443), name: identity.tlsServerName, identity, lane, alpn };
+    return { target: addressOf(this.url, 443), name: identity.tlsServerName, identity, lane, alpn, detour };
   }
 
-  #connect({ lane, track, http2 }: Placement, into: Set<Connection>): Connection {
+  #connect({ lane, track, http2 }: Placement, into: Set<Connection>, detour: Detour | undefined): Connection {
     const connection = new Connection({
       url: this.url,
-      route: this.#route(lane, http2),
+      route: this.#route(lane, http2, detour),
       track,
       clock: this.#clock,
       onRoundTrip: (ms) => this.silence.measured(ms),
@@ -254,8 +255,12 @@ export class Server {
   #tick(): void {
     this.#cancelTick = this.#clock.after(TICK_MS, () => this.#tick());
     if (this.health.state === 'down') return;
+    for (const connection of this.#connections) {
+      // Only watches are left on it, which would stay on the neighbour's link for up to an hour.
+      if (connection.plan.route.detour !== this.#detour && connection.waiters === 0) connection.close('a detour ended');
+    }
     if (!this.silence.tick(this.#connections)) {
-      this.#down({ message: `no answer for ${(this.silence.patienceMs / 1000).toFixed(1)} s` });
+      this.#stalled(`no answer for ${(this.silence.patienceMs / 1000).toFixed(1)} s`);
     } else this.#tickCheck();
   }
 
@@ -266,7 +271,12 @@ export class Server {
     if (this.#check.waitedMs < CHECK_PERIOD_MS) return;
     const { received } = this.traffic;
     if (received - this.#check.received >= BUSY_BYTES_PER_PERIOD) this.#check = { waitedMs: 0, received };
-    else this.#down({ message: `the server has not answered its health check in ${CHECK_PERIOD_MS / 1000} s` });
+    else this.#stalled(`the server has not answered its health check in ${CHECK_PERIOD_MS / 1000} s`);
+  }
+
+  #stalled(message: string): void {
+    this.#detour?.stalled();
+    this.#down({ message });
   }
 
   #become(health: Health): void {
@@ -278,23 +288,30 @@ export class Server {
   #down(problem: Problem): void {
     if (this.health.state === 'down' || this.#stopped) return;
     if (this.#clock.now() - this.#changedMs > STABLE_AFTER_MS) this.#backoff.reset();
+    this.#detour = undefined;
     this.#become(downSince(Date.now(), problem));
     for (const connection of [...this.#connections]) connection.close(problem.message);
     this.#scheduleAttempt();
   }
 
+  /** Attempts go on until this node's own link works. */
   #scheduleAttempt(): void {
+    this.#cancelRetry?.();
     const gapMs = Math.max(SHORT_OUTAGE_GAP_MS, (this.#clock.now() - this.#changedMs) * GAP_SHARE);
     const delayMs = this.#backoff.nextMs(Math.min(gapMs, this.options.timings.maxReconnectMs));
     this.#cancelRetry = this.#clock.after(delayMs, () => {
       this.#scheduleAttempt();
       void this.#attempt();
+      const detours = this.options.detours?.() ?? [];
+      // A neighbour that passes on just enough never looks silent, but fails this check.
+      if (this.#detour) this.check();
+      else if (detours.length > 0) void this.#attempt(detours[this.#detoursTried++ % detours.length]);
     });
   }
 
   /** Tries to reconnect on a new socket, because an old one may be dead in a way that takes TCP minutes to notice. */
-  async #attempt(): Promise<void> {
-    const connection = this.#connect(placementOf(this.#probe()), this.#attempts);
+  async #attempt(detour?: Detour): Promise<void> {
+    const connection = this.#connect(placementOf(this.#probe()), this.#attempts, detour);
     const cancelTimeout = this.#clock.after(ATTEMPT_TIMEOUT_MS, () => {
       connection.dial.giveUp('no answer');
       connection.close('no answer');
@@ -305,20 +322,28 @@ export class Server {
       .then(discardProbe)
       .catch((error: LinkError) => error);
     cancelTimeout();
-    if (this.health.state !== 'down' || problem || this.#heldDown) {
-      if (this.health.state === 'down' && problem) this.health = downSince(this.health.sinceMs, problem);
-      return connection.close('not needed');
-    }
-    this.#cancelRetry?.();
+    const wanted = !this.#heldDown && (this.health.state === 'down' || (this.#detour && !detour));
+    if (wanted && !problem) return this.#adopt(connection, detour);
+    connection.close('not needed');
+    if (wanted && problem && !detour) this.#ownLinkFailed(problem);
+  }
+
+  #ownLinkFailed(problem: Problem): void {
+    const { health } = this;
+    if (health.state === 'down') this.health = downSince(health.sinceMs, problem);
+    else if (!this.options.detours?.().some((one) => one === this.#detour)) this.#down(problem);
+    else if (health.state === 'up') this.health = { ...health, ownLink: problem.message };
+  }
+
+  #adopt(connection: Connection, detour: Detour | undefined): void {
+    const { health } = this;
+    if (!detour) this.#cancelRetry?.();
+    this.#detour = detour;
+    for (const earlier of this.#connections) earlier.retired = true;
     if (this.#attempts.delete(connection)) this.#connections.add(connection);
     this.silence.reset();
-    this.#become({ state: 'up', sinceMs: Date.now() });
-    for (const other of [...this.#attempts]) other.close('not needed');
+    const way = detour && health.state === 'down' && { through: detour.name, ownLink: health.reason };
+    this.#become({ state: 'up', sinceMs: Date.now(), ...way });
+    for (const other of [...this.#attempts]) if (!detour || other.plan.route.detour) other.close('not needed');
   }
-}
-
-/** Returns the problem, if there is one. A 401 or 403 is none, because it shows that the server is running. */
-async function discardProbe({ status, body }: UpstreamReply): Promise<Problem | undefined> {
-  for await (const _ of body);
-  return status >= 500 ? { message: `the server answers its health check with ${status}` } : undefined;
 }

@@ -4,6 +4,7 @@ import type { Logger } from 'pino';
 import { collect } from '../kube/limits.js';
 import { inflated } from './body.js';
 import type { Clock } from './clock.js';
+import type { Detour } from './dial/dial.js';
 import { ignoresProxyVariable } from './dial/proxy-choice.js';
 import { checkForDraining } from './draining.js';
 import { type Lane, LinkError, type TlsIdentity, type UpstreamReply, type UpstreamRequest } from './exchange.js';
@@ -49,6 +50,8 @@ export const isGatewayFailure = (status: number): boolean => status >= 502 && st
 /** All API servers as one. `reconnect` fires when any server returns, `online` only when the first does. */
 export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect: [] }> {
   readonly servers: readonly Server[];
+  /** The neighbours that offer their links. Each is the same object from one call to the next. */
+  detours = (): readonly Detour[] => [];
   #turn = 0;
   #online = true;
 
@@ -57,7 +60,10 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
     // Every offline watch listens for `online`, and the proxy's quotas already limit how many there are.
     this.setMaxListeners(0);
     if (ignoresProxyVariable()) options.log.warn('HTTPS_PROXY is ignored, as it is not a URL; write a % in it as %25');
-    this.servers = options.servers.map((url) => new Server(url, { ...options, onHealth: (s) => this.#changed(s) }));
+    // While one server answers on this node's own link, it is not the link that keeps the others away.
+    const detours = (): readonly Detour[] => (this.onOwnLink ? [] : this.detours());
+    const onHealth = (server: Server): void => this.#changed(server);
+    this.servers = options.servers.map((url) => new Server(url, { ...options, detours, onHealth }));
   }
 
   /** Also true at start, when no server has answered or failed yet. */
@@ -68,6 +74,10 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
   /** Whether any server has answered since start. */
   get confirmed(): boolean {
     return this.servers.some((server) => server.health.state === 'up');
+  }
+
+  get onOwnLink(): boolean {
+    return this.servers.some((server) => server.onOwnLink);
   }
 
   start(): void {
@@ -181,7 +191,8 @@ export class Upstream extends EventEmitter<{ online: []; offline: []; reconnect:
     if (health.state === 'down') {
       const { reason, cause, advice } = health;
       log.warn({ server: url.host, reason, cause, advice }, 'API server is down');
-    } else log.info({ server: url.host }, 'API server is up');
+    } else
+      log.info({ server: url.host, through: 'through' in health ? health.through : undefined }, 'API server is up');
     const was = this.#online;
     this.#online = this.servers.some((server) => server.health.state !== 'down');
     if (health.state === 'up') this.emit('reconnect');

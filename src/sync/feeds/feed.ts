@@ -10,11 +10,12 @@ import type { WatchEvent } from '../../kube/codec.js';
 import { resourceName } from '../../kube/scope.js';
 import { ApiError } from '../../upstream/api-error.js';
 import { type ListPart, ListWatch } from '../../upstream/list-watch.js';
-import { Reflector, type Sink } from '../../upstream/reflector.js';
+import { Reflector, type Sink, type Source } from '../../upstream/reflector.js';
 import { AS_NODE, type Upstream } from '../../upstream/upstream.js';
 import type { ClusterCheck } from '../cluster-check.js';
 import { listInto } from '../own-list.js';
 import { Freshness } from './freshness.js';
+import { type Supplier, vouchedFor } from './supplier.js';
 
 const WATCH_SECONDS = 1800;
 const STEADY_MS = 5000;
@@ -42,20 +43,24 @@ export interface FeedOptions {
 /** One list and watch of the hub's own, with the node's credential, that keeps a view current. */
 export class Feed {
   state: FeedState = { is: 'starting' };
+  /** Undefined while it has no link or no disk. */
+  origin: 'api-server' | Supplier | undefined;
   readonly freshness: Freshness;
   readonly #listeners = new Set<() => void>();
   readonly #reflector: Reflector;
   readonly #unfollow: () => void;
   #listedAtMs = Number.NEGATIVE_INFINITY;
 
+  /** @param supplierFor Is asked before each attempt, and gives the same object for the same neighbour. */
   constructor(
     readonly view: View,
     private readonly options: FeedOptions,
+    private readonly supplierFor: (feed: Feed) => Supplier | undefined,
   ) {
     const backoffs = { retries: new Backoff(200, 30_000), refusals: new Backoff(2000, 10 * 60_000) };
     const pace = { watchSeconds: WATCH_SECONDS, steadyMs: STEADY_MS, ...backoffs };
-    this.#reflector = new Reflector(new ListWatch(options.upstream, AS_NODE, view.key), this.#sink(), pace);
-    this.freshness = new Freshness(view, options.upstream);
+    this.#reflector = new Reflector(this.#source(), this.#sink(), pace);
+    this.freshness = new Freshness(view, options.upstream, () => this.#leaveSupplier());
     view.keepHistory();
     this.#unfollow = view.follow(({ type }) => {
       if (type === 'advanced' || view.reaches('')) return;
@@ -68,6 +73,10 @@ export class Feed {
 
   get followed(): boolean {
     return this.#listeners.size > 0;
+  }
+
+  get supplier(): Supplier | undefined {
+    return this.origin === 'api-server' ? undefined : this.origin;
   }
 
   /** How long ago a part of its list arrived. */
@@ -86,10 +95,28 @@ export class Feed {
     if (this.state.is !== 'live') this.#reflector.wake();
   }
 
+  /** Changes over, from the version that the view has reached, if another source would be chosen now. */
+  reviewOrigin(): void {
+    if (this.origin && this.supplierFor(this) !== this.supplier) this.#reflector.moveOn();
+  }
+
   stop(): void {
     this.#unfollow();
+    this.origin = undefined;
     this.#become({ is: 'waiting', why: 'it has been stopped' });
     this.#reflector.stop();
+  }
+
+  #source(): Source {
+    const own = new ListWatch(this.options.upstream, AS_NODE, this.view.key);
+    const latest = (signal?: AbortSignal): Promise<string> => this.freshness.latestVersion(signal);
+    const current = (): Source => (this.supplier ? vouchedFor(this.supplier.source, this.view.codec, latest) : own);
+    return { list: (...given) => current().list(...given), watch: (...given) => current().watch(...given) };
+  }
+
+  #leaveSupplier(): void {
+    this.supplier?.failed(new Error('it is behind the API server'));
+    this.reviewOrigin();
   }
 
   #sink(): Sink {
@@ -102,10 +129,18 @@ export class Feed {
       replace: (list) => listInto(lists, view, this.#timed(list)),
       apply: (events, signal) => this.#apply(events, signal),
       watching: () => this.#become({ is: 'live' }),
+      triesElsewhere: (error) => {
+        if (!this.supplier || (error instanceof ApiError && error.code === 410)) return false;
+        this.supplier.failed(error);
+        clusterCheck.scheduleCheck();
+        return true;
+      },
       failed: (error, failures) => this.#failed(error, failures),
       notReadyFor: async () => {
         await clusterCheck.settled();
-        if (upstream.online && availability.recording) return undefined;
+        const ready = upstream.online && availability.recording;
+        this.origin = ready ? (this.supplierFor(this) ?? 'api-server') : undefined;
+        if (ready) return undefined;
         this.#become({ is: 'waiting', why: upstream.online ? 'the cache is not recording' : 'the link is down' });
         return upstream.online ? DISK_RETRY_MS : WATCH_SECONDS * 1000;
       },
@@ -131,6 +166,7 @@ export class Feed {
     }
     // A 410 is routine. Any other break may mean that the API server was restarted from a backup.
     if (!(error instanceof ApiError && error.code === 410)) clusterCheck.scheduleCheck();
+    if (failures >= HOPEFUL_FAILURES) this.supplier?.failed(new Error('its watch keeps ending'));
     const hopeful = failures <= HOPEFUL_FAILURES && upstream.online && availability.recording;
     this.#become(hopeful ? { is: 'starting' } : { is: 'waiting', why: error?.message ?? 'its watch keeps ending' });
   }

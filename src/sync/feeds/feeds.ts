@@ -4,6 +4,7 @@ import type { Views } from '../../cache/store/views.js';
 import type { Representation } from '../../kube/media.js';
 import type { Scope } from '../../kube/scope.js';
 import { Feed, type FeedOptions } from './feed.js';
+import type { Supplier } from './supplier.js';
 
 // Past this, clients go to the API server themselves.
 const MAX_FEEDS = 64;
@@ -12,6 +13,8 @@ const IDLE_MS = 5 * 60_000;
 
 /** The feeds that are running: one for each collection and representation. */
 export class Feeds {
+  /** The neighbour that a feed should be taken from, if any. */
+  supplierFor = (_feed: Feed): Supplier | undefined => undefined;
   readonly #running = new Map<string, { readonly feed: Feed; used: boolean }>();
   readonly #sweeper = setInterval(() => this.#stopIdle(), IDLE_MS).unref();
 
@@ -39,7 +42,8 @@ export class Feeds {
   open(scope: Scope, representation: Representation): Feed | undefined {
     const running = this.find(scope, representation);
     if (running || !this.node.identity || this.#running.size >= MAX_FEEDS) return running;
-    const feed = new Feed(this.views.open({ identity: this.#identity, scope, representation }), this.options);
+    const view = this.views.open({ identity: this.#identity, scope, representation });
+    const feed = new Feed(view, this.options, (asking) => this.supplierFor(asking));
     this.#running.set(feed.view.id, { feed, used: true });
     return feed;
   }

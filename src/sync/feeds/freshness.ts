@@ -10,6 +10,7 @@ import { AS_NODE, type Upstream } from '../../upstream/upstream.js';
 // The API server sends a bookmark two seconds before a watch's timeout, so this one comes after about a second.
 export const SHORT_WATCH_SECONDS = 3;
 const CHECK_TIMEOUT_MS = 6000;
+const LAGGING_MS = 1000;
 // It selects nothing, or at most an object for each namespace.
 const UNUSED_NAME = 'holdfast-freshness-check';
 
@@ -22,9 +23,11 @@ export class Freshness {
   #running: Promise<unknown> = Promise.resolve();
   #next: Promise<boolean> | undefined;
 
+  /** @param lagging Is called when the API server has told of a change that the feed is slow to bring. */
   constructor(
     private readonly view: View,
     private readonly upstream: Upstream,
+    private readonly lagging: () => void,
   ) {}
 
   /** True once the view has every change that was made before this call. Never rejects. */
@@ -47,7 +50,7 @@ export class Freshness {
   async #check(signal: AbortSignal): Promise<boolean> {
     const { view } = this;
     const before = view.state?.resourceVersion;
-    const wanted = await this.#latestVersion(signal);
+    const wanted = await this.latestVersion(signal);
     // A server that is behind the view has been restored from a backup.
     if (!before || isNewer(before, wanted)) return false;
     if (view.reaches(wanted)) return true;
@@ -57,7 +60,8 @@ export class Freshness {
     return true;
   }
 
-  async #latestVersion(signal: AbortSignal): Promise<string> {
+  /** etcd's, by a consistent list of nothing. */
+  async latestVersion(signal?: AbortSignal): Promise<string> {
     const { scope, representation } = this.view.key;
     const source = new ListWatch(this.upstream, AS_NODE, { scope: namedIn(scope, UNUSED_NAME), representation });
     let resourceVersion = '';
@@ -83,7 +87,9 @@ export class Freshness {
     const bell = new Bell();
     const unfollow = this.view.follow(bell.ring);
     signal.addEventListener('abort', bell.ring);
+    const timer = setTimeout(this.lagging, LAGGING_MS).unref();
     while (!this.view.reaches(resourceVersion) && !signal.aborted) await bell.wait();
+    clearTimeout(timer);
     unfollow();
     return this.view.reaches(resourceVersion);
   }
