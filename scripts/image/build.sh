@@ -1,7 +1,7 @@
 #!/bin/bash
-# Usage: build.sh [TARBALL]
+# Usage: build.sh [TARBALL [DEBS]]
 # Makes a container image of a release tarball, beside it. With none, it first builds this machine's. It needs apt, and
-# neither root, a daemon nor a registry.
+# neither root, a daemon nor a registry. DEBS is a folder that fetch-debs.sh has made; by default they are fetched anew.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 tarball=$(realpath "${1:-$("$here/../tarball.sh")}")
@@ -14,21 +14,19 @@ image=${tarball%.tar.gz}.image.tar
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
+debs=$(realpath "${2:-$stage/debs}")
 cd "$stage"
 umask 022
-mkdir -p lists/partial root/{opt,etc,tmp,usr/{bin,lib,lib64},var/lib/dpkg/status.d}
+mkdir -p root/{opt,etc,tmp,usr/{bin,lib,lib64},var/lib/dpkg/status.d}
 for folder in bin lib lib64; do ln -s "usr/$folder" "root/$folder"; done
 chmod 1777 root/tmp
 
-# Node.js needs the C library, and the installer a shell. apt checks both against the distribution's signature.
-apt=(apt-get -qq -o "Dir::State::Lists=$stage/lists" -o "Dir::Cache=$stage" -o Dir::State::status=/dev/null
-  -o "APT::Architecture=$arch" -o "APT::Architectures=$arch" -o Acquire::Languages=none -o "APT::Sandbox::User=$(id -un)")
-"${apt[@]}" update >&2
-"${apt[@]}" download libc6 busybox-static >&2
-for package in *.deb; do
+[ -d "$debs" ] || "$here/fetch-debs.sh" "$arch" "$debs"
+for package in "$debs"/*.deb; do
+  name=${package##*/}
   dpkg-deb --fsys-tarfile "$package" | tar --extract --keep-directory-symlink --exclude=gconv --directory root
   # Where scanners look for what an image holds.
-  dpkg-deb --field "$package" >"root/var/lib/dpkg/status.d/${package%%_*}"
+  dpkg-deb --field "$package" >"root/var/lib/dpkg/status.d/${name%%_*}"
 done
 for applet in cat dirname ls nc nsenter readlink sh sleep sync tail tar tee timeout touch; do
   ln -s busybox "root/bin/$applet"

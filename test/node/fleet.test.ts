@@ -4,6 +4,7 @@ import { beforeAll, beforeEach, expect, test } from 'vitest';
 import { readInstaller } from '../../src/fleet/turns.js';
 import { eventually } from '../support/eventually.js';
 import type { Json } from '../support/fake/objects.js';
+import { imageDebs } from '../support/lab/image-debs.js';
 import { CLOUD_ADDRESS, CLUSTER_DNS, EDGE_ADDRESS, NODE_NAME } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
 import { useLab } from '../support/lab/use-lab.js';
@@ -65,7 +66,7 @@ beforeAll(async () => {
   const { dir, edge, authority } = lab();
   // Most of the build's time would go on compression.
   const tarball = await run(inRepository('scripts/tarball.sh'), [dir], { ...SLOW, env: { GZIP: '-1' } });
-  const image = await run(inRepository('scripts/image/build.sh'), [tarball.trim()], SLOW);
+  const image = await run(inRepository('scripts/image/build.sh'), [tarball.trim(), await imageDebs()], SLOW);
   await edge.run(['ctr', '--namespace=k8s.io', 'images', 'import', image.trim()]);
   await run('tar', ['-xzf', tarball.trim(), '-C', dir]);
   node = new KubeadmNode(lab());

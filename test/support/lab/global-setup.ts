@@ -1,5 +1,6 @@
 import { run } from '../real/processes.js';
 import { program } from '../real/programs.js';
+import { imageDebs } from './image-debs.js';
 import { script } from './layout.js';
 import { SYSTEM_PATH } from './machine.js';
 
@@ -11,4 +12,5 @@ const FLANNEL = ['flanneld', 'flannel-install-conf', 'flannel-cni', 'kube-flanne
 export default async function setup() {
   await run('env', script('install-packages'), { env: { PATH: SYSTEM_PATH }, timeoutMs: 900_000 });
   for (const name of [...CLOUD, ...EDGE, ...FLANNEL, 'helm', 'nfpm'] as const) await program(name);
+  await imageDebs();
 }
