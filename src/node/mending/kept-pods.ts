@@ -78,6 +78,13 @@ export class KeptPods {
     this.#amend(objectKey(pod), displaces);
   }
 
+  /** A replacement has run offline. It may be Pending again after a reboot, and must not be displaced for that. */
+  started({ uid }: Pod): void {
+    for (const [key, { pod, revived }] of this.options.pods.kept) {
+      if (!revived && this.#successorsOf(pod).some((one) => one.uid === uid)) this.#set(key, undefined);
+    }
+  }
+
   /** The link is back. Returns the pods that were revived. They stay kept, since it may fail again. */
   retire(): Pod[] {
     this.#sinceMs.clear();

@@ -136,6 +136,7 @@ export class Mending extends EventEmitter<{ change: [] }> {
     const { pods, log } = this.options;
     const pod = pods.named(namespace, name);
     if (pod?.uid !== uid || pod.mirror || pod.finished || this.#outcomes.has(uid)) return;
+    if (status.phase === 'Running' && !pod.started) this.#kept.started(pod);
     if (!FINISHED_PHASES.includes(status.phase ?? '')) return;
     if (!pod.runsForEver && !wasCutShort(status)) {
       // A pod that is hidden is only being torn down.

@@ -242,6 +242,20 @@ describe('a pod that the cluster ends', () => {
     expect([hub.uids('added'), hub.uids('hidden')]).toEqual([added, hidden]);
   });
 
+  test('does not displace a new pod that has run offline, and is slow to start after a reboot', async () => {
+    const hub = await nodeWith([web], AUTONOMY);
+    hub.cloud('DELETED', web);
+    hub.cloud('ADDED', replica('web-2', PENDING));
+    await hub.cut();
+    await hub.report('web-2', { phase: 'Running' });
+    await hub.reboot();
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout', 'performance'] });
+    await hub.cut();
+    await hub.report('web-2', { phase: 'Pending' });
+    hub.pass(60);
+    expect([hub.uids('added'), hub.uids('hidden')]).toEqual([[], []]);
+  });
+
   test('is let go, with what it needs, once the cluster has been heard for a minute and sent no other', async () => {
     const hub = await nodeWith([web], AUTONOMY);
     const deleted = [];
