@@ -18,7 +18,8 @@ import {
 } from './resources.js';
 
 /** The pod behind an endpoint, if the hub knows better than the cloud where it is. */
-type Pods = (target: Document<typeof OBJECT_REFERENCE>, nodeName: string, old: string) => PodAddress | undefined;
+type Pods = (target: Document<typeof OBJECT_REFERENCE>, nodeName: string, old: string) => KnownPod | undefined;
+type KnownPod = PodAddress & { readonly revived?: boolean };
 type Endpoint = Document<typeof SLICE_ENDPOINT>;
 type Subset = Document<typeof ENDPOINTS_SUBSET>;
 
@@ -26,10 +27,13 @@ const GONE: PodAddress = { ips: [], ready: false };
 
 /** The endpoint says which node the cluster bound its pod to, so a neighbour can speak for no other node's. */
 const podsIn =
-  ({ localPods, neighbours }: FilterInputs): Pods =>
+  ({ localPods, neighbours, podEdits }: FilterInputs): Pods =>
   (target, nodeName, old) => {
     const pods = neighbours?.get(nodeName)?.pods;
-    if (!pods || target.get('kind') !== 'Pod') return localPods.get(target.get('uid'));
+    if (!pods || target.get('kind') !== 'Pod') {
+      const local = localPods.get(target.get('uid'));
+      return local && podEdits?.added.has(target.get('uid')) ? { ...local, revived: true } : local;
+    }
     const pod = pods.get(target.get('uid'));
     // The address that the cluster itself has for a pod needs no other proof.
     return pod?.stated.includes(old) ? { ips: [old], ready: pod.ready } : (pod ?? GONE);
@@ -51,6 +55,8 @@ function correctEndpoint(endpoint: Endpoint, pods: Pods, version: string): Endpo
   const publishesUnready =
     conditions.get('ready') &&
     ((conditions.has('serving') && !conditions.get('serving')) || conditions.get('terminating'));
+  // kube-proxy would prefer any ready endpoint, though out of reach, and DNS would give no record.
+  if (pod.revived && conditions.get('terminating')) conditions = conditions.with({ terminating: false });
   // Without an address the endpoint keeps its old one, which may be another pod's by now: it must get no traffic.
   conditions = conditions.with({
     ready: publishesUnready ? ip !== undefined : serving && !conditions.get('terminating'),
@@ -101,9 +107,10 @@ const rule = (resource: Resource, correct: typeof correctSlice, add: typeof addT
     const pods = podsIn(inputs);
     const wanted = wantedEndpoints(inputs);
     const addresses = [...localPods].map(([uid, { ips, ready }]) => `${uid} ${ips.join()} ${ready}`);
+    const revived = inputs.podEdits?.added.keys() ?? [];
     const members = [...wanted.byService].map((entry) => JSON.stringify([entry, wanted.nodeName, wanted.zone]));
     return {
-      settings: [...addresses, ...members, ...others].sort(),
+      settings: [...addresses, ...revived, ...members, ...others].sort(),
       edit: (encoding, item) => add(encoding, correct(encoding, item, pods, version), wanted, version),
     };
   },

@@ -40,11 +40,12 @@ const slice = (fields = {}) => ({
 const FAR = { addresses: ['10.0.2.5'], targetRef: { uid: 'far' } };
 const targetRef = { kind: 'Pod', namespace: 'shop', name: 'a', uid: 'a' };
 
-function shown(object, { resource = 'endpointslices', version = 'v1', ready = true, member = {} } = {}) {
+function shown(object, { resource = 'endpointslices', version = 'v1', ready = true, member = {}, podEdits } = {}) {
   const members = membersOf(service(), [pod('a')]).map((each) => ({ ...each, ...member }));
   const known = inputs({
     ...localPods({ a: { ips: ['10.0.1.9', 'fd00::9'], ready } }),
     localMembers: { byService: new Map([['shop/web', members]]), zone: 'north' },
+    podEdits,
   });
   const { set, misses } = filterSet();
   const result = set.chain(target('any', resource, { version }), known).apply('json', json(object));
@@ -87,6 +88,16 @@ test('a slice with endpoints takes a pod that has its ports, once', () => {
   expect(addresses({ endpoints: [FAR], ports: PORTS })).toEqual(['10.0.2.5', '10.0.1.9']);
   expect(addresses({ endpoints: [FAR], ports: [tcp('web', 8081)] })).toEqual(['10.0.2.5']);
   expect(addresses({ endpoints: [{ addresses: ['10.0.1.1'], targetRef }], ports: PORTS })).toEqual(['10.0.1.9']);
+});
+
+test('the endpoint of a revived pod is not terminating, and is ready only when the pod is', () => {
+  const conditions = { ready: false, serving: false, terminating: true };
+  const ending = slice({ endpoints: [{ addresses: ['10.0.1.1'], targetRef, conditions }], ports: PORTS });
+  const podEdits = { added: new Map([['a', {}]]) };
+  const shownAs = (options) => shown(ending, options).endpoints[0].conditions;
+  expect(shownAs({ podEdits })).toEqual({ ready: true, serving: true, terminating: false });
+  expect(shownAs({ podEdits, ready: false })).toEqual({ ready: false, serving: false, terminating: false });
+  expect(shownAs({})).toEqual({ ready: false, serving: true, terminating: true });
 });
 
 test("nothing is added to someone else's slice, or for a pod that is not ready, unless the Service asks for that", () => {
