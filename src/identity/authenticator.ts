@@ -2,7 +2,7 @@ import type { TLSSocket } from 'node:tls';
 import { shortId } from '../base/short-id.js';
 import { within } from '../base/timeout.js';
 import { Refusal } from '../kube/status.js';
-import { type CredentialSource, nodeNameOf } from '../pki/credential.js';
+import { type CredentialSource, nodeNameOf, sortedSubject } from '../pki/credential.js';
 import { keyIdOf } from '../pki/pem.js';
 import { BearerToken } from './bearer-token.js';
 
@@ -61,7 +61,7 @@ export class Authenticator {
   get identity(): string | undefined {
     const { certificate, token, exec, basicAuth, impersonation } = this.credentials.current;
     const as = impersonation ? `:as:${shortId(impersonation)}` : '';
-    if (certificate) return `node:${certificate.subject.split('\n').sort().join(',')}${as}`;
+    if (certificate) return `node:${sortedSubject(certificate.subject)}${as}`;
     if (exec) return `node:exec${as}`;
     return (token ?? basicAuth) === undefined ? undefined : `node:token${as}`;
   }
@@ -80,10 +80,10 @@ export class Authenticator {
 
   isNode(peer: Peer): boolean {
     const { certificate: own, statedKeyId } = this.credentials.current;
-    if (!own) return false;
+    if (!own || !peer.subject || sortedSubject(peer.subject) !== sortedSubject(own.subject)) return false;
     // A kubelet that does not rotate goes on showing a certificate that its kubeconfig embeds.
     if (peer.keyId === own.keyId || peer.keyId === statedKeyId) peer.heldNodeKey = true;
-    return peer.subject === own.subject && (peer.heldNodeKey || peer.validUntilMs > Date.now());
+    return peer.heldNodeKey || peer.validUntilMs > Date.now();
   }
 
   /** What an exec plugin gives is not the node's here: a kubelet that ran the plugin would not survive its failure. */

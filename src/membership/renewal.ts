@@ -3,7 +3,7 @@ import { dirname } from 'node:path';
 import { Backoff } from '../base/backoff.js';
 import { isMissing } from '../base/files.js';
 import type { Log } from '../base/log.js';
-import type { ClientCertificate, CredentialSource } from '../pki/credential.js';
+import { type ClientCertificate, type CredentialSource, sortedSubject } from '../pki/credential.js';
 import { expiryMsOf } from '../pki/pem.js';
 import { type Clock, systemClock } from '../upstream/clock.js';
 import { LinkError } from '../upstream/exchange.js';
@@ -92,7 +92,7 @@ export class Renewal {
     const { certificate, rotatedPair: link, impersonation } = this.options.credentials.current;
     const nodeName = certificate?.nodeName;
     if (!this.options.enabled || !certificate || !nodeName || !link || impersonation) return undefined;
-    const subject = certificate.subject.split('\n').sort().join();
+    const subject = sortedSubject(certificate.subject);
     return subject === `CN=system:node:${nodeName},O=system:nodes` ? { certificate, nodeName, link } : undefined;
   }
 

@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { rotatedPairOf } from './cert-dir.js';
-import { type ClientCertificate, type Credential, nodeNameOf } from './credential.js';
+import { type ClientCertificate, type Credential, nodeNameOf, sortedSubject } from './credential.js';
 import { type FileContent, readSmallFile } from './files.js';
 import { isToken, type Kubeconfig, kubeconfigError, parseKubeconfig, type Source } from './kubeconfig.js';
 import { ensureKubeletToken, needsKubeletToken } from './kubelet-token.js';
@@ -138,13 +138,8 @@ async function preferRotated(
   const rotated = clientCertificateOf(pair);
   const isLater = Date.parse(pair.leaf.validFrom) >= Date.parse(new X509Certificate(own.cert).validFrom);
   const isSpent = rotated.expiresAtMs < Math.min(Date.now(), own.expiresAtMs);
-  return isSameUser(own, rotated) && isLater && !isSpent ? rotated : own;
-}
-
-/** Signers differ in how they order a subject. */
-function isSameUser(one: ClientCertificate, other: ClientCertificate): boolean {
-  const parts = ({ subject }: ClientCertificate): string => subject.split('\n').sort().join();
-  return parts(one) === parts(other);
+  const isSameUser = sortedSubject(own.subject) === sortedSubject(rotated.subject);
+  return isSameUser && isLater && !isSpent ? rotated : own;
 }
 
 async function loadKubeletToken(path: string, read: Read): Promise<Part<string>> {

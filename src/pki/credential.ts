@@ -47,6 +47,11 @@ export function clusterCaOf({ ca, systemCa }: Credential): string {
   return systemCa ? '' : ca;
 }
 
+/** A subject in one order, since signers differ in that. */
+export function sortedSubject(subject: string): string {
+  return subject.split('\n').sort().join();
+}
+
 /** NAME, if the user is `system:node:NAME`. */
 export function nodeNameOf(user: string): string | undefined {
   return /^system:node:([^,]+)$/.exec(user)?.[1];

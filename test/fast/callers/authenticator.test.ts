@@ -14,3 +14,10 @@ test('the key in the kubeconfig is the node after a renewal, and no other expire
   const isNode = (keyId) => authenticator.isNode({ keyId, subject: 'CN=n1', validUntilMs: 0 });
   expect(['renewed', 'first', 'second'].map(isNode)).toEqual([true, true, false]);
 });
+
+test("kubelet's first certificate is still the node's when the signer has put the subject in another order", () => {
+  const current = { certificate: { keyId: 'renewed', subject: 'O=nodes\nCN=n1' }, statedKeyId: 'first' };
+  const authenticator = new Authenticator({ current, refresh: async () => {} }, 'n1');
+  const isNode = (subject) => authenticator.isNode({ keyId: 'first', subject, validUntilMs: 0 });
+  expect(['CN=n1\nO=nodes', 'CN=n2\nO=nodes', 'CN=n1', undefined].map(isNode)).toEqual([true, false, false, false]);
+});
