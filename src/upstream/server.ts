@@ -123,7 +123,11 @@ export class Server {
       const connection = await this.#acquire(request);
       try {
         const reply = await this.#sendOn(connection, request);
-        if (this.health.state === 'unknown' && reply.status < 500) this.#become({ state: 'up', sinceMs: Date.now() });
+        if (this.health.state !== 'unknown' || reply.status >= 500) return reply;
+        // A pod's reply may overtake the 401 for the node, and even a moment online stops the pods that were revived.
+        if (request.lane === 'node' || !this.options.lockOut?.(reply.headers.date)) {
+          this.#become({ state: 'up', sinceMs: Date.now() });
+        }
         return reply;
       } catch (error) {
         if (!(error instanceof TurnedAway) || sends === MAX_SENDS) throw error;

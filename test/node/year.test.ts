@@ -114,7 +114,7 @@ test('with the link back it boots from its cache, until a bootstrap token rejoin
   await lab().waitUntilReported('till');
   expect([await containers.running('till'), edge.kubelet.starts, edge.hub.starts]).toEqual(before);
   expect(await requesters()).toEqual([`system:bootstrap:${id}`, `system:node:${NODE_NAME}`]);
-  expect(await reasons()).not.toContain('RejoinNeeded');
+  await patiently(async () => expect(await reasons()).not.toContain('RejoinNeeded'));
 });
 
 test("kubelet's token is worth nothing in the cluster", async () => {

@@ -1,7 +1,9 @@
 import { readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test } from 'vitest';
 import { joinCluster, rejoinCluster } from '../../../src/membership/bootstrap.js';
+import { LinkError } from '../../../src/upstream/exchange.js';
+import { Upstream } from '../../../src/upstream/upstream.js';
 import { eventually } from '../../support/eventually.js';
 import { pod } from '../../support/fake/objects.js';
 import { writeKubeconfig } from '../../support/pki.js';
@@ -44,6 +46,21 @@ test('a node that has a token is not rejoined, and one that has joined is not jo
   await expect(joinCluster(bootstrap({ cluster, nodeName: 'n1' }))).rejects.toThrow(/this node has joined/);
 });
 
+test.each([
+  [undefined, true],
+  [new LinkError('expired', false), false],
+])("at a start with the lock-out %s, a pod's reply counts as the link's return: %s", async (lockOut, confirmed) => {
+  const upstream = new Upstream({
+    ...{ servers: [new URL(rig.link.url)], lbMode: 'priority', userAgent: 'test', log: { info() {}, warn() {} } },
+    timings: { probeAfterMs: 5000, idleProbeMs: 30_000, minPatienceMs: 60_000, maxPatienceMs: 60_000 },
+    identity: () => ({ ca: rig.api.ca.cert }),
+    lockOut: () => lockOut,
+  });
+  onTestFinished(() => upstream.stop());
+  await upstream.call({ lane: 'caller' }, '/version');
+  expect(upstream.confirmed).toBe(confirmed);
+});
+
 test('an expired certificate is an outage for the node and its pods, which a new one ends', async () => {
   const { api, hub, link, kubeconfig, client, asPod, online } = rig;
   const kubelet = client({ token: (await readFile(join(hub.rootDir, 'pki/kubelet.token'), 'utf8')).trim() });
@@ -69,5 +86,5 @@ test('an expired certificate is an outage for the node and its pods, which a new
   await writeFile(kubeconfig, valid);
   await stranger.get(PODS);
   await online();
-  expect(isReplayed(await kubelet.get(PODS))).toBe(false);
+  await eventually(async () => expect(isReplayed(await kubelet.get(PODS))).toBe(false));
 });
