@@ -24,6 +24,8 @@ export interface Neighbour {
 /** An ordered connection to a neighbour that has proved who it is. */
 export interface Line {
   readonly address: string;
+  /** Of a line that this hub accepted: its place in the order in which connections to this hub began. */
+  readonly serial?: number | undefined;
   send(message: string): void;
   close(): void;
 }

@@ -21,6 +21,8 @@ type Mutable<T> = { -readonly [K in keyof T]: T[K] };
 
 interface Peer extends Mutable<Neighbour> {
   line: Line | undefined;
+  /** The `serial` of the last line that was taken. */
+  serial: number;
   cutOffTicks: number;
   used: Partial<typeof ALLOWANCE>;
 }
@@ -117,10 +119,14 @@ export class Site extends EventEmitter<Events> {
   /** Undefined if the line is not wanted, and has been closed. */
   attach(name: string, line: Line): LineListener | undefined {
     const peer = this.#peers.get(name);
+    // A first message can arrive after that of a later line, and would bring back what the neighbour said before.
+    const overtaken = peer && line.serial !== undefined && line.serial < peer.serial;
     // The end that dials keeps its first line. The other takes the newest, since it may not know that the last is dead.
-    if (!peer || (peer.line && this.#dials(peer)) || !this.charge(name, 'connections')) return void line.close();
+    if (!peer || overtaken || (peer.line && this.#dials(peer)) || !this.charge(name, 'connections'))
+      return void line.close();
     this.#hangUp(peer);
     peer.line = line;
+    peer.serial = line.serial ?? 0;
     line.send(JSON.stringify(this.#statement));
     return {
       message: (text) => void (peer.line === line && this.#heard(peer, line, text)),
@@ -228,5 +234,5 @@ function use({ used }: Peer, what: keyof typeof ALLOWANCE, amount: number): bool
 
 const newPeer = (member: Member): Peer => ({
   ...{ name: member.name, member, state: 'awaited', quietSeconds: 0, cutOffs: 0, cutOffTicks: 0, used: {} },
-  ...{ address: undefined, statement: undefined, reason: undefined, line: undefined },
+  ...{ address: undefined, statement: undefined, reason: undefined, line: undefined, serial: 0 },
 });

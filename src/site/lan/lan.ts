@@ -35,9 +35,9 @@ export class Lan implements Transport {
     this.port = new SitePort(at, () => site.neighbours.values());
     this.streams = new SiteStreams(site, this.port);
     this.#beacon = new Beacon(at, (name, address) => site.sighted(name, address));
-    this.port.on('accepted', (neighbour, protocol, socket) => {
+    this.port.on('accepted', (neighbour, protocol, socket, serial) => {
       if (protocol === 'h2') this.streams.accept(neighbour, socket);
-      else runLine(site, neighbour.name, socket, 'accepted');
+      else runLine(site, neighbour.name, socket, 'accepted', serial);
     });
   }
 

@@ -10,9 +10,10 @@ const MAX_UNREAD_BYTES = MIB;
 export const peerOf = (socket: Socket): string => (socket.remoteAddress ?? '').replace(/^::ffff:(?=.*\.)/, '');
 
 /** Carries messages over a socket, one to a line of text. */
-export function runLine(site: Site, name: string, socket: Socket, role: 'dialled' | 'accepted'): void {
+export function runLine(site: Site, name: string, socket: Socket, role: 'dialled' | 'accepted', serial?: number): void {
   const line: Line = {
     address: peerOf(socket),
+    serial,
     send(message) {
       if (socket.writableLength > MAX_UNREAD_BYTES) site.cutOff(name, 'it does not read what it is sent');
       else socket.write(`${message}\n`);

@@ -18,7 +18,7 @@ const WINDOW_MS = 10_000;
 const MAX_HANDSHAKES = { fromOne: 40, fromAll: 500 };
 
 /** Mutual TLS on the site's port. A peer is the neighbour whose Node has its key; no CA or date comes into it. */
-export class SitePort extends EventEmitter<{ accepted: [Neighbour, Protocol, TLSSocket] }> {
+export class SitePort extends EventEmitter<{ accepted: [Neighbour, Protocol, TLSSocket, serial: number] }> {
   /** Connections that were turned away. */
   refused = 0;
   readonly #server: Server;
@@ -26,6 +26,9 @@ export class SitePort extends EventEmitter<{ accepted: [Neighbour, Protocol, TLS
   readonly #handshakes = new Map<string, number>();
   #allHandshakes = 0;
   #windowEndsMs = 0;
+  /** The order in which open connections began, by their far end. A handshake can end long after it began. */
+  readonly #serials = new Map<string, number>();
+  #admitted = 0;
   readonly #open = new Set<Socket>();
   readonly #closed = { sent: 0, received: 0 };
 
@@ -51,7 +54,8 @@ export class SitePort extends EventEmitter<{ accepted: [Neighbour, Protocol, TLS
     this.#secure.server.on('secureConnection', (socket) => {
       const neighbour = this.#identify(this.#track(socket));
       const protocol = PROTOCOLS.find((one) => one === socket.alpnProtocol);
-      if (neighbour && protocol) this.emit('accepted', neighbour, protocol, socket);
+      const serial = this.#serials.get(farEndOf(socket)) ?? 0;
+      if (neighbour && protocol) this.emit('accepted', neighbour, protocol, socket, serial);
       else this.#refuse(socket);
     });
     this.#secure.server.on('tlsClientError', (_, socket) => this.#refuse(socket));
@@ -96,6 +100,9 @@ export class SitePort extends EventEmitter<{ accepted: [Neighbour, Protocol, TLS
     }
     this.#allHandshakes++;
     this.#handshakes.set(from, earlier + 1);
+    const farEnd = farEndOf(socket);
+    this.#serials.set(farEnd, ++this.#admitted);
+    socket.once('close', () => this.#serials.delete(farEnd));
     this.#secure.server.emit('connection', socket);
   }
 
@@ -121,6 +128,8 @@ export class SitePort extends EventEmitter<{ accepted: [Neighbour, Protocol, TLS
     socket.destroy();
   }
 }
+
+const farEndOf = (socket: Socket): string => `${socket.remoteAddress} ${socket.remotePort}`;
 
 // The handshake proves that the peer holds its certificate's key, and `#identify` then compares that key.
 const PINNED = { rejectUnauthorized: false } as const;

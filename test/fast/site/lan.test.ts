@@ -71,6 +71,19 @@ test("a Node that carries a neighbour's key is not taken for that neighbour", as
   expect(lan.site.neighbours.get('Copy')?.statement).toBeUndefined();
 });
 
+test('a line that began before the current one is closed, however late it speaks', async () => {
+  const { lan, at, call, neighbour } = await startB();
+  const early = connectTcp(at).on('error', () => {});
+  onTestFinished(() => void early.destroy());
+  await once(early, 'connect');
+  call(a).write('{"online":true}\n');
+  await eventually(() => neighbour()?.state === 'up');
+  const late = connect({ socket: early, ...a, rejectUnauthorized: false, ALPNProtocols: ['holdfast-site/1'] });
+  late.write('{"online":false}\n');
+  await text(late).catch(() => '');
+  expect(lan.site.neighbours.get('a')?.statement?.online).toBe(true);
+});
+
 test('a message without end cuts its sender off', async () => {
   const { call, neighbour } = await startB();
   call(a).write('x'.repeat(300_000));
