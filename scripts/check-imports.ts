@@ -23,7 +23,7 @@ const MAY_IMPORT: Record<string, string[]> = {
   membership: withBasics('pki', 'upstream'),
   tunnel: withBasics('pki', 'upstream'),
   site: withBasics(...BELOW_PROXY),
-  autonomy: withBasics('pki', 'upstream'),
+  autonomy: withBasics('pki', 'upstream', 'filters', 'site'),
   fleet: withBasics('pki', 'upstream', 'sync', 'autonomy'),
   admin: withBasics(...BELOW_PROXY, 'proxy', 'tunnel', 'membership', 'site'),
   onsite: withBasics('pki', 'node', 'outbox', 'tunnel', 'admin'),

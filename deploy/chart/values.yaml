@@ -25,6 +25,8 @@ dns:
 autonomy:
   enabled: true
   replicas: 2
+  # Such as 5m: lets a node's pods go this long after its neighbours agree that it is dead. See docs/cloud.md.
+  replaceDeadAfter: ""
 
 # Keeps candidates elsewhere from taking a Lease that is annotated for one node. Left out before Kubernetes 1.30.
 leasePolicy:

@@ -2,6 +2,7 @@ import { Backoff } from '../base/backoff.js';
 import type { Log } from '../base/log.js';
 import { DURATION_ANNOTATION } from '../kube/document/node-schema.js';
 import { type ClusterApi, explain, isOvertaken } from './cluster-api.js';
+import { DeadNodes } from './dead-nodes.js';
 import { Mirror } from './mirror.js';
 import type { NodeRecord } from './node-record.js';
 import { nextStep, ORIGINALS_ANNOTATION, type PodRecord, readPod, type Step } from './tolerations.js';
@@ -17,6 +18,8 @@ export interface AutonomyOptions {
   readonly api: ClusterApi;
   readonly nodes: Mirror<NodeRecord>;
   readonly log: Log;
+  /** The most autonomy that a dead node has. Unset, no node is taken for dead. */
+  readonly replaceDeadAfterMs?: number | undefined;
 }
 
 /** A pod that is not yet as it should be. */
@@ -33,6 +36,7 @@ interface Task {
  */
 export class AutonomyController {
   readonly #pods: Mirror<PodRecord>;
+  readonly #dead: DeadNodes | undefined;
   // Each holds a pod at most once.
   readonly #queue = new Set<string>();
   readonly #writing = new Set<string>();
@@ -41,6 +45,7 @@ export class AutonomyController {
 
   constructor(private readonly options: AutonomyOptions) {
     const { api, nodes, log } = options;
+    this.#dead = options.replaceDeadAfterMs === undefined ? undefined : new DeadNodes(log);
     this.#pods = new Mirror({ api, log, resource: 'pods', only: { fields: ACTIVE_PODS }, read: readPod });
     this.#pods.on('change', (key) => this.#enqueue(key)).on('current', () => this.#drain());
     nodes.on('change', (name, before) => this.#nodeChanged(name, before)).on('current', () => this.#drain());
@@ -65,8 +70,16 @@ export class AutonomyController {
       const advice = `${DURATION_ANNOTATION} is not a duration such as 72h or 1h30m, and is taken to mean for ever`;
       this.options.log.warn({ node: name, value: node.badDuration }, advice);
     }
-    if (before && before.autonomySeconds === node?.autonomySeconds) return;
-    for (const [key, pod] of this.#pods.items) if (pod.nodeName === name) this.#enqueue(key);
+    const changed = this.#dead?.nodeChanged(this.options.nodes.items, name, before) ?? [];
+    if (!before || before.autonomySeconds !== node?.autonomySeconds) changed.push(name);
+    if (changed.length === 0) return;
+    for (const [key, pod] of this.#pods.items) if (changed.includes(pod.nodeName)) this.#enqueue(key);
+  }
+
+  #autonomySeconds(name: string, { autonomySeconds }: NodeRecord): number | undefined {
+    const { replaceDeadAfterMs = Infinity } = this.options;
+    if (autonomySeconds === undefined || !this.#dead?.has(name)) return autonomySeconds;
+    return Math.min(autonomySeconds, Math.ceil(replaceDeadAfterMs / 1000));
   }
 
   #enqueue(key: string): void {
@@ -89,7 +102,7 @@ export class AutonomyController {
     const { nodes } = this.options;
     const pod = this.#pods.items.get(key);
     const node = pod && nodes.items.get(pod.nodeName);
-    const step = pod && node && nextStep(pod, node.autonomySeconds);
+    const step = pod && node && nextStep(pod, this.#autonomySeconds(pod.nodeName, node));
     clearTimeout(this.#tasks.get(key)?.timer);
     if (!step) {
       this.#tasks.delete(key);

@@ -1,4 +1,7 @@
+import { POOL_LABEL } from '../filters/filter.js';
 import { autonomyDuration } from '../kube/document/node-schema.js';
+import { KEY_ANNOTATION } from '../site/member.js';
+import { type Readiness, TESTIMONY_ANNOTATION } from '../site/witness/testimony.js';
 import { OUTAGE_TAINTS } from './tolerations.js';
 
 const UNIT_SECONDS: Readonly<Record<string, number>> = { h: 3600, m: 60, s: 1, ms: 1e-3, us: 1e-6, µs: 1e-6, ns: 1e-9 };
@@ -15,6 +18,14 @@ export interface NodeRecord {
   readonly badDuration: string | undefined;
   readonly tainted: boolean;
   readonly ready: boolean;
+  /** Unset unless its hub takes part in a site. */
+  readonly site?: SiteRecord | undefined;
+}
+
+export interface SiteRecord {
+  readonly pool: string;
+  readonly readiness: Readiness;
+  readonly testimony: string | undefined;
 }
 
 export interface NodeCondition {
@@ -23,6 +34,7 @@ export interface NodeCondition {
   readonly reason?: string;
   readonly message?: string;
   readonly lastHeartbeatTime?: string;
+  readonly lastTransitionTime?: string;
 }
 
 export interface NodeJson {
@@ -36,12 +48,16 @@ export const readNode = (item: Buffer): NodeRecord => recordOf(JSON.parse(item.t
 export function recordOf({ metadata, spec, status }: NodeJson): NodeRecord {
   const duration = autonomyDuration(new Map(Object.entries(metadata.annotations ?? {})));
   const seconds = duration === undefined ? undefined : parseDuration(duration);
+  const ready = status?.conditions?.find(({ type }) => type === 'Ready');
+  const pool = metadata.annotations?.[KEY_ANNOTATION] && metadata.labels?.[POOL_LABEL];
+  const readiness = { status: ready?.status ?? '', since: ready?.lastTransitionTime ?? '' };
   return {
     addresses: status?.addresses?.map(({ address }) => address) ?? [],
     autonomySeconds: duration === undefined ? undefined : seconds && seconds <= MAX_SECONDS ? seconds : Infinity,
     badDuration: seconds === undefined ? duration : undefined,
     tainted: spec?.taints?.some(({ key, effect }) => effect === 'NoExecute' && OUTAGE_TAINTS.includes(key)) ?? false,
-    ready: status?.conditions?.some((one) => one.type === 'Ready' && one.status === 'True') ?? false,
+    ready: ready?.status === 'True',
+    site: pool ? { pool, readiness, testimony: metadata.annotations?.[TESTIMONY_ANNOTATION] } : undefined,
   };
 }
 

@@ -24,6 +24,7 @@ export interface CloudFlags extends Partial<TunnelFlags> {
   readonly kubeconfig?: string | undefined;
   readonly kubeletPort: number;
   readonly enableAutonomy: boolean;
+  readonly replaceDeadAfter?: number | undefined;
   readonly rolloutNamespace?: string | undefined;
   readonly rolloutAtOnce: number;
   readonly logLevel: string;
@@ -52,15 +53,23 @@ interface Cluster {
 
 /** Nothing here waits for the API server, which may itself need the egress socket in order to start. */
 export async function startCloud(flags: CloudFlags, log: Logger): Promise<CloudSide> {
-  const { kubeconfig, rolloutNamespace: namespace, rolloutAtOnce: atOnce } = flags;
+  const {
+    kubeconfig,
+    rolloutNamespace: namespace,
+    rolloutAtOnce: atOnce,
+    replaceDeadAfter: replaceDeadAfterMs,
+  } = flags;
   const tunnelFlags = tunnelFlagsOf(flags);
   if (!tunnelFlags && !flags.enableAutonomy && !namespace) {
     throw new InputError('there is nothing to do; give --tunnel-listen or --rollout-namespace, or enable autonomy');
   }
+  if (replaceDeadAfterMs && !flags.enableAutonomy) {
+    throw new InputError('--replace-dead-after does nothing with --enable-autonomy=false; leave one of them out');
+  }
   const credentials = await (kubeconfig ? CredentialFiles.open(kubeconfig, log) : podCredentials(log));
   const api = new ClusterApi(credentials, 'holdfast-cloud', log);
   const nodes = new Mirror({ api, log, resource: 'nodes', read: readNode });
-  const autonomy = flags.enableAutonomy ? new AutonomyController({ api, nodes, log }) : undefined;
+  const autonomy = flags.enableAutonomy ? new AutonomyController({ api, nodes, log, replaceDeadAfterMs }) : undefined;
   const rollout = namespace ? new Rollout({ api, nodes, log, namespace, atOnce }) : undefined;
   // With no tunnel, nothing else keeps the process alive while the API server is away.
   const alive = setInterval(() => {}, 2 ** 30);

@@ -2,7 +2,7 @@ import { BlockList, isIP } from 'node:net';
 import { type Command, InvalidArgumentError } from 'commander';
 import { exitOnSignal } from '../base/stop-signal.js';
 import type { CloudFlags } from './cloud-side.js';
-import { flag, hostPort, list, logLevelFlag, port, toggle } from './flags.js';
+import { duration, flag, hostPort, list, logLevelFlag, port, toggle } from './flags.js';
 
 export function edgeRanges(text: string): BlockList {
   const ranges = new BlockList();
@@ -33,6 +33,7 @@ export function addCloudCommand(program: Command): void {
     flag('--edge-cidr <cidrs>', 'node addresses that may be tunnelled', edgeRanges),
     flag('--kubelet-port <port>', 'the only port that is tunnelled', port, '10250'),
     toggle('--enable-autonomy', "whether annotated nodes' pods are kept from eviction", 'true'),
+    flag('--replace-dead-after <duration>', "let a node's pods go this long after its site finds it dead", duration),
     flag('--rollout-namespace <name>', "give turns to the chart's installer pods in this namespace"),
     flag('--rollout-at-once <count>', 'how many nodes may install at a time', count, '3'),
     logLevelFlag(),

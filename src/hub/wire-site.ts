@@ -8,6 +8,7 @@ import { reportOf, type SiteReport } from '../site/report.js';
 import { shareEndpoints } from '../site/share-endpoints.js';
 import { Relay } from '../site/uplink/relay.js';
 import { SiteFeeds } from '../site/uplink/site-feeds.js';
+import { testify } from '../site/witness/testify.js';
 import type { ServeOptions } from './settings.js';
 import type { WiredHub } from './wire-hub.js';
 
@@ -35,6 +36,7 @@ export async function wireSite(options: ServeOptions, at: Address, hub: WiredHub
   });
   if (options.siteRelay) new Relay({ site, streams, upstream, log });
   if (options.siteFeeds) new SiteFeeds({ site, streams, feeds, upstream, clusterCheck: hub.clusterCheck, log });
+  testify(site, membership, upstream, log);
   await lan.start();
 
   const report = (): SiteReport => ({

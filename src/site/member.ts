@@ -2,13 +2,18 @@ import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
 import { message, metadata, repeated, string } from '../kube/document/fields.js';
 import { addressesOf, internalIps } from '../kube/document/node-addresses.js';
-import { isNetworkAnnotation } from '../kube/document/node-schema.js';
+import { CONDITION, isNetworkAnnotation } from '../kube/document/node-schema.js';
+import { type Readiness, TESTIMONY_ANNOTATION } from './witness/testimony.js';
 
 /** The SHA-256 of the public key with which a node's hub meets its neighbours. */
 export const KEY_ANNOTATION = 'holdfast/site-key';
 
 // Field numbers are those of k8s.io/api/core/v1/generated.proto.
-const NODE = { metadata, spec: message(2, { podCIDRs: repeated(string(7)) }) };
+const NODE = {
+  metadata,
+  spec: message(2, { podCIDRs: repeated(string(7)) }),
+  status: message(3, { conditions: repeated(message(4, CONDITION)) }),
+};
 
 /** What the cluster says about a node of the pool. */
 export interface Member {
@@ -20,16 +25,24 @@ export interface Member {
   readonly podCidrs: readonly string[];
   /** Those by which the network plugin reaches it. */
   readonly annotations: Readonly<Record<string, string>>;
+  readonly readiness?: Readiness | undefined;
+  readonly testimony?: string | undefined;
 }
 
 export function readMember(encoding: Encoding, item: Buffer): Member {
   const node = new Document(NODE, encoding, item);
   const annotations = node.get('metadata').get('annotations');
+  const ready = node
+    .get('status')
+    .get('conditions')
+    .find((one) => one.get('type') === 'Ready');
   return {
     name: node.get('metadata').get('name'),
     keyId: annotations.get(KEY_ANNOTATION),
     addresses: internalIps(addressesOf(encoding, item)),
     podCidrs: node.get('spec').get('podCIDRs'),
     annotations: Object.fromEntries([...annotations].filter(([key]) => isNetworkAnnotation(key))),
+    readiness: ready && { status: ready.get('status'), since: ready.get('lastTransitionTime') },
+    testimony: annotations.get(TESTIMONY_ANNOTATION),
   };
 }

@@ -9,8 +9,8 @@ import { type FeedValues, followValues } from '../sync/feeds/feed-values.js';
 import type { Feeds } from '../sync/feeds/feeds.js';
 import { type FilterInputSource, nodesOfPool } from '../sync/filter-input-source.js';
 import type { Upstream } from '../upstream/upstream.js';
-import { type Member, readMember } from './member.js';
-import { loadSiteKey, publishKey } from './site-key.js';
+import { KEY_ANNOTATION, type Member, readMember } from './member.js';
+import { annotateOwnNode, loadSiteKey } from './site-key.js';
 import { MAX_NEIGHBOURS } from './statement.js';
 
 // Whole objects, because a Node's addresses and pod CIDRs are not in its metadata.
@@ -99,7 +99,9 @@ export class Membership extends EventEmitter<{ change: [] }> {
         this.#backoff.reset();
       });
     } else if (self && self.keyId !== key.id && upstream.confirmed) {
-      void this.#attempt("cannot put this hub's key on its Node", () => publishKey(upstream, name, key.id));
+      void this.#attempt("cannot put this hub's key on its Node", () =>
+        annotateOwnNode(upstream, name, { [KEY_ANNOTATION]: key.id }),
+      );
     }
   };
 

@@ -4,7 +4,6 @@ import { readSmallFile } from '../pki/files.js';
 import { issue } from '../pki/issuer.js';
 import { type KeyPair, keyPairIn, newKey } from '../pki/pem.js';
 import { AS_NODE, type Upstream } from '../upstream/upstream.js';
-import { KEY_ANNOTATION } from './member.js';
 
 const PATCH_TIMEOUT_MS = 30_000;
 
@@ -22,8 +21,12 @@ export async function loadSiteKey(path: string, nodeName: string): Promise<KeyPa
   return made;
 }
 
-/** NodeRestriction lets no other node write this annotation. Null takes it off. */
-export async function publishKey(upstream: Upstream, nodeName: string, keyId: string | null): Promise<void> {
+/** NodeRestriction lets no other node write a Node's annotations. Null takes one off. */
+export async function annotateOwnNode(
+  upstream: Upstream,
+  nodeName: string,
+  annotations: Record<string, string | null>,
+): Promise<void> {
   const reply = await upstream.open(AS_NODE, {
     method: 'PATCH',
     url: `/api/v1/nodes/${nodeName}`,
@@ -31,7 +34,7 @@ export async function publishKey(upstream: Upstream, nodeName: string, keyId: st
       'content-type': 'application/merge-patch+json',
       accept: 'application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json',
     },
-    body: Buffer.from(JSON.stringify({ metadata: { annotations: { [KEY_ANNOTATION]: keyId } } })),
+    body: Buffer.from(JSON.stringify({ metadata: { annotations } })),
     signal: AbortSignal.timeout(PATCH_TIMEOUT_MS),
   });
   for await (const _ of reply.body);

@@ -82,6 +82,8 @@ containers:
       {{- end }}
       {{- if not (and .Values.tunnel.staticPod .Values.autonomy.enabled) }}
       - --enable-autonomy=false
+      {{- else if .Values.autonomy.replaceDeadAfter }}
+      - --replace-dead-after={{ .Values.autonomy.replaceDeadAfter }}
       {{- end }}
       - --tunnel-listen=0.0.0.0:10262
       - --egress-socket=/run/holdfast-cloud/egress.sock

@@ -13,5 +13,9 @@ metadata:
   namespace: {{ .Release.Namespace }}
 spec:
   replicas: {{ .Values.autonomy.replicas }}
-  {{- include "holdfast.controller" (dict "root" . "name" "holdfast-autonomy" "args" (list "cloud")) | nindent 2 }}
+  {{- $args := list "cloud" }}
+  {{- with .Values.autonomy.replaceDeadAfter }}
+  {{- $args = append $args (print "--replace-dead-after=" .) }}
+  {{- end }}
+  {{- include "holdfast.controller" (dict "root" . "name" "holdfast-autonomy" "args" $args) | nindent 2 }}
 {{- end }}
