@@ -14,6 +14,8 @@ export interface Surroundings {
   readonly rebooted: boolean;
   /** On a network of this machine's, and not its own. */
   isOnLan(address: string): boolean;
+  /** That neighbour has been reached at this address of the LAN. */
+  answersAt?(name: string, address: string): boolean;
 }
 
 /** What this node's clients are shown of each neighbour, where that is not left to the cloud. */
@@ -63,9 +65,10 @@ function factsIn(statement: Statement, neighbour: Neighbour, site: Site, around:
   };
 }
 
-/** A connection proves an address of one family. One of the other must be on this LAN, and nobody else's. */
+/** A hub that is bound to one address can prove none of the other family. That must be on this LAN, and nobody else's. */
 function couldBeAt(claimed: string, { address = '', member }: Neighbour, site: Site, around: Surroundings): boolean {
   if (claimed === address || member.addresses.includes(claimed)) return true;
-  if (!isIP(claimed) || isIP(claimed) === isIP(address) || !around.isOnLan(claimed)) return false;
+  if (!isIP(claimed) || !around.isOnLan(claimed)) return false;
+  if (isIP(claimed) === isIP(address)) return around.answersAt?.(member.name, claimed) ?? false;
   return [...site.neighbours.values()].every((other) => other.address !== claimed);
 }

@@ -3,6 +3,7 @@ import { bootId } from '../base/boot-id.js';
 import { replaceFile } from '../base/files.js';
 import { readSmallFile } from '../pki/files.js';
 import { beliefsOf } from './beliefs.js';
+import { AddressProofs } from './lan/address-proofs.js';
 import type { Lan } from './lan/lan.js';
 import { OwnStatement, type OwnStatementOptions } from './own-statement.js';
 
@@ -36,6 +37,8 @@ export async function shareEndpoints(
       address,
       membership.members.flatMap((one) => one.podCidrs),
     );
+  const proofs = new AddressProofs(site, lan.port).on('change', () => Object.assign(due, { beliefs: true }));
+  const answersAt = (name: string, address: string): boolean => proofs.answersAt(name, address);
   site.on('tick', () => {
     due.beliefs ||= waning || site.statement.online !== upstream.confirmed;
     site.say({ online: upstream.confirmed, ...(due.statement && own.current()) });
@@ -43,7 +46,7 @@ export async function shareEndpoints(
     credit = Math.min(BURST, credit + EARNED_EACH_TICK);
     if (!due.beliefs || credit < 1) return;
     due.beliefs = false;
-    const beliefs = beliefsOf(site, { rebooted: own.rebooted, isOnLan });
+    const beliefs = beliefsOf(site, { rebooted: own.rebooted, isOnLan, answersAt });
     // Online, a withdrawal ends with time alone.
     waning = site.statement.reported && [...beliefs.keys()].some((name) => site.neighbours.get(name)?.state !== 'up');
     if (filterInputs.setNeighbours(beliefs)) credit--;

@@ -5,6 +5,7 @@ import { text } from 'node:stream/consumers';
 import { connect } from 'node:tls';
 import { expect, onTestFinished, test } from 'vitest';
 import { keyIdOf } from '../../../src/pki/pem.js';
+import { AddressProofs } from '../../../src/site/lan/address-proofs.js';
 import { Lan } from '../../../src/site/lan/lan.js';
 import { eventually } from '../../support/eventually.js';
 import { reservePort } from '../../support/ports.js';
@@ -52,6 +53,16 @@ test('hubs that know no address meet whatever the date, and open streams', async
   const other = await startLan(a, '127.0.0.31', at.port);
   await eventually(() => other.site.neighbours.get('b')?.state === 'up');
   expect(await text((await other.streams.open('b', '/who')).end())).toBe('a');
+});
+
+test('an address is proved only if that very neighbour answers there', async () => {
+  const { at } = await startB();
+  const { site, port } = await startLan(a, '127.0.0.31', at.port);
+  const proofs = new AddressProofs(site, port);
+  expect(proofs.answersAt('b', at.host)).toBe(false);
+  await eventually(() => proofs.answersAt('b', at.host));
+  await startLan(await keyFor('b'), '127.0.0.33', at.port);
+  await expect(port.connect('b', '127.0.0.33', 'holdfast-site/1')).rejects.toThrow('127.0.0.33 is not b');
 });
 
 test('a key that is on no Node of the pool is refused and told nothing, as is a caller with none', async () => {
