@@ -1,17 +1,25 @@
 import { execFileSync } from 'node:child_process';
+import { randomUUID, X509Certificate } from 'node:crypto';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Command } from 'commander';
-import { pod } from '../test/support/fake/objects.js';
+import { POOL_LABEL } from '../src/filters/filter.js';
+import { keyIdOf } from '../src/pki/pem.js';
+import { Lan } from '../src/site/lan/lan.js';
+import { KEY_ANNOTATION, readMember } from '../src/site/member.js';
+import { eventually } from '../test/support/eventually.js';
+import { node, pod } from '../test/support/fake/objects.js';
 import { type Hub, startHub } from '../test/support/hub.js';
-import { startSite } from '../test/support/site-rig.js';
+import { createAuthority, issueCertificate } from '../test/support/real/authority.js';
+import { type SiteRig, startSite } from '../test/support/site-rig.js';
 import { quantile } from './report/figure.js';
 import { Usage } from './subjects/usage.js';
 
 const SLICES = '/apis/discovery.k8s.io/v1/endpointslices';
 const MOVES = 20;
-const LONE_HUBS = 5;
-const SETTLE_MS = 60_000;
+const LONE_HUBS = 2;
+const PODS = 10;
+const SETTLE_MS = 40_000;
 const IDLE_SECONDS = 30;
 // Ethernet, IPv4, and TCP with timestamps.
 const HEADER_BYTES = 66;
@@ -67,23 +75,51 @@ function lanBytes(port: number): number {
   return sum('bytes_sent') + HEADER_BYTES * sum('segs_out');
 }
 
+/** Fills the site up with the hub's own site code, all in this process. These members talk to the whole hubs alone. */
+async function addMembers({ api, port, nodes }: SiteRig, size: number, lans: Lan[]): Promise<void> {
+  const authority = await createAuthority();
+  for (let at = nodes.length; at < size; at++) {
+    const [name, address] = [`n${at + 1}`, `127.0.0.${11 + at}`];
+    const pair = await issueCertificate(authority, { commonName: name, hosts: [name] });
+    const leaf = new X509Certificate(pair.cert);
+    const metadata = { labels: { [POOL_LABEL]: 'shop' }, annotations: { [KEY_ANNOTATION]: keyIdOf(leaf) } };
+    api.put(node(name, { metadata, status: { addresses: [{ type: 'InternalIP', address }] } }));
+    const lan = new Lan({ host: address, port }, { info() {}, warn() {} });
+    lans.push(lan);
+    lan.port.useKey({ ...pair, leaf });
+    const pods = Array.from({ length: PODS }, (_, pod) => [
+      randomUUID(),
+      { ips: [`10.244.${at + 1}.${pod + 2}`], ready: true },
+    ]);
+    lan.site.say({ online: true, reported: true, addresses: [address], pods: Object.fromEntries(pods) });
+    await lan.start();
+    const known = [...nodes.map((one) => one.name), name];
+    const members = known.map((one) => readMember('json', Buffer.from(JSON.stringify(api.get('nodes', one)))));
+    lan.site.setMembers(name, members);
+  }
+  const met = () => lans.every(({ site }) => site.statement.hears.length === nodes.length);
+  await eventually(met, { timeoutMs: 120_000, what: 'all to meet the whole hubs' });
+}
+
 /** Beside the site run a few hubs of the same nodes, without the flag. */
-async function idle(size: number): Promise<void> {
-  const site = await startSite({ size });
+async function idle(size: number, processes: number): Promise<void> {
+  const site = await startSite({ size: Math.min(size, processes) });
+  const lans: Lan[] = [];
   const lone: Hub[] = [];
   try {
     const kubeconfigs = site.nodes.slice(0, LONE_HUBS).map(({ name }) => join(site.dir, `${name}.conf`));
     await Promise.all(kubeconfigs.map(async (kubeconfig) => lone.push(await startHub({ kubeconfig }))));
     for (const hub of lone) await hub.status();
+    await addMembers(site, size, lans);
     await sleep(SETTLE_MS);
     const groups = { 'in the site': site.nodes.map(({ hub }) => hub), alone: lone };
     const usages = Object.values(groups).map((hubs) => hubs.map(({ pid }) => new Usage(Number(pid))));
     const [bytes, cpu] = [lanBytes(site.port), usages.map((group) => group.map(({ cpuMs }) => cpuMs))];
     await sleep(IDLE_SECONDS * 1000);
-    report(
-      `${size} hubs, idle: LAN bytes of all`,
-      `${Math.round((lanBytes(site.port) - bytes) / IDLE_SECONDS)} a second`,
-    );
+    const pairsOf = (count: number) => (count * (count - 1)) / 2;
+    const ofOnePair = (lanBytes(site.port) - bytes) / IDLE_SECONDS / (pairsOf(size) - pairsOf(lans.length));
+    report('LAN bytes between two idle hubs', `${Math.round(ofOnePair)} a second`);
+    report(`So, between all ${size}`, `${Math.round(ofOnePair * pairsOf(size))} a second`);
     for (const [at, name] of Object.keys(groups).entries()) {
       const cpuMs = usages[at].map(({ cpuMs }, hub) => (cpuMs - cpu[at][hub]) / IDLE_SECONDS);
       report(
@@ -98,15 +134,17 @@ async function idle(size: number): Promise<void> {
     const cutOffs = site.nodes.flatMap(({ hub }) => hub.logs.filter(({ msg }) => msg === 'cut a neighbour off'));
     report('Neighbours that were cut off', `${cutOffs.length}`);
   } finally {
+    for (const lan of lans) lan.stop();
     await Promise.all(lone.map((hub) => hub.close()));
     await site.close();
   }
 }
 
-const { hubs, only } = new Command('bench:site')
+const { hubs, processes, only } = new Command('bench:site')
   .option('--hubs <count>', 'the size of the idle site', Number, 50)
+  .option('--processes <count>', 'how many of those are whole hubs, which are the ones measured', Number, 2)
   .option('--only <part>', '"latency" or "idle"')
   .parse()
   .opts();
 if (only !== 'idle') await latency();
-if (only !== 'latency') await idle(hubs);
+if (only !== 'latency') await idle(hubs, processes);

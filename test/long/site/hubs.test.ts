@@ -1,11 +1,11 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
+import { from, QUICK, SLICES, slice, versionOf } from '../../fast/hub/harness.js';
 import { eventually } from '../../support/eventually.js';
 import { pod } from '../../support/fake/objects.js';
 import { runHoldfast } from '../../support/hub.js';
 import { type SiteNode, type SiteRig, startSite } from '../../support/site-rig.js';
-import { from, QUICK, SLICES, slice, versionOf } from '../hub/harness.js';
 
 const KEY = 'holdfast/site-key';
 const PUBLIC_IP = 'flannel.alpha.coreos.com/public-ip';
