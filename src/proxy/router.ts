@@ -1,5 +1,5 @@
 import { Refusal, restartHint } from '../kube/status.js';
-import { StoreError } from '../storage/store-error.js';
+import { SlowWrite, StoreError } from '../storage/store-error.js';
 import { LinkError } from '../upstream/exchange.js';
 import type { Answer, Attempt, Backend, Declined } from './answer.js';
 import { type Exchange, isRead } from './exchange.js';
@@ -130,6 +130,7 @@ async function overtakerIn(
 function declineFor(error: unknown): Declined | undefined {
   const { message: detail } = error as Error;
   if (error instanceof LinkError) return { declined: error.sent ? 'link-lost' : 'link-down', detail };
+  if (error instanceof SlowWrite) return { declined: 'disk-timeout', detail };
   if (!(error instanceof StoreError)) return undefined;
   if (error.code === 'STALLED') return { declined: 'disk-timeout' };
   return error.code === 'DAMAGED' ? { declined: 'damaged' } : { declined: 'store-unavailable', detail };

@@ -25,3 +25,10 @@ export class StoreError extends Error {
     return new StoreError(damaged.test(message) ? 'DAMAGED' : 'UNAVAILABLE', message);
   }
 }
+
+/** The hub has stopped waiting for a write that a client asked for. The write itself goes on. */
+export class SlowWrite extends Error {
+  constructor() {
+    super('the write may or may not be made');
+  }
+}

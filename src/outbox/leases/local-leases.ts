@@ -3,6 +3,7 @@ import { within } from '../../base/timeout.js';
 import type { Encoding } from '../../kube/codec.js';
 import { outdated, Refusal } from '../../kube/status.js';
 import type { Store } from '../../storage/store.js';
+import { SlowWrite } from '../../storage/store-error.js';
 import { Table } from '../../storage/table.js';
 import {
   belongsTo,
@@ -160,7 +161,7 @@ export class LocalLeases extends EventEmitter<{ undelivered: [] }> {
     }
     this.emit('undelivered');
     if (this.#unflushed.has(row) && (await within(DISK_TIMEOUT_MS, this.store.nodeFlushed())) !== true)
-      throw new Refusal(503, "holdfast's disk is too slow; the write may or may not be made");
+      throw new SlowWrite();
     this.#unflushed.delete(row);
     return lease;
   }

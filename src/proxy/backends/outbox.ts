@@ -8,9 +8,10 @@ import type { Encoding, TypedItem } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
 import { encodingOf } from '../../kube/media.js';
 import type { KubeRequest, ResourceRequest } from '../../kube/request.js';
-import { notFound, Refusal } from '../../kube/status.js';
+import { notFound } from '../../kube/status.js';
 import type { Outbox } from '../../outbox/outbox.js';
 import type { Write } from '../../outbox/write.js';
+import { SlowWrite } from '../../storage/store-error.js';
 import { type Answer, type Backend, type Declined, NOT_MINE, refusalAnswer } from '../answer.js';
 import { type Exchange, isRead, mayHaveBeenSent } from '../exchange.js';
 import type { OutboxRequest, OutboxWrite, PendingWrites } from '../pending-writes.js';
@@ -103,7 +104,7 @@ export class OutboxBackend implements Backend {
 
 export async function onceOnDisk<T>(accepting: Promise<T>): Promise<T> {
   const accepted = await within(DISK_TIMEOUT_MS, accepting);
-  if (accepted === TIMED_OUT) throw new Refusal(503, "holdfast's disk is too slow; the write may or may not be made");
+  if (accepted === TIMED_OUT) throw new SlowWrite();
   return accepted;
 }
 
