@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
@@ -13,7 +14,7 @@ import { FEED_HEADER, FEED_PATH, URL_HEADER } from '../../src/site/uplink/feed-n
 import { MAX_JOINED, RELAY_PATH, SERVER_HEADER } from '../../src/site/uplink/relay.js';
 import { PROTOBUF } from '../support/client.js';
 import { eventually } from '../support/eventually.js';
-import { secret, service } from '../support/fake/objects.js';
+import { configMap, secret, service } from '../support/fake/objects.js';
 import { runHoldfast } from '../support/hub.js';
 import { type SiteRig, startSite } from '../support/site-rig.js';
 import { comesFrom, PATIENT, SERVICES, soleFetcher, wayIs } from '../support/site-uplink.js';
@@ -71,9 +72,26 @@ test('a hub that is itself relayed relays for nobody, and with no link on the si
   await n2.link.refuse();
   await wayIs(n2.hub, 'n3');
   expect((await ask('n2', RELAY_PATH)).status).toBe(503);
+  await eventually(async () => {
+    const { stdout } = await runHoldfast(['status', '--root-dir', n2.hub.rootDir]);
+    expect(stdout).toMatch(/through the neighbour n3; own link: .*Feed: +services comes from the neighbour n3/s);
+  }, WAIT);
   await n3.link.refuse();
   for (const { hub } of [n2, n3]) await wayIs(hub, 'down');
   expect((await n2.kubelet.get(...SERVICES)).names).toEqual(['a', 'kubernetes']);
+  for (const { link } of [n2, n3]) await link.up();
+  for (const { hub } of [n2, n3]) await wayIs(hub, 'own');
+});
+
+test('a reply that is cut on a borrowed link is never taken for a whole one', async () => {
+  const [, n2, n3] = site.nodes;
+  site.api.put(configMap('large', { data: { text: randomBytes(600_000).toString('base64') } }));
+  await n2.link.refuse();
+  await wayIs(n2.hub, 'n3');
+  const cut = n3.link.cutAfter(300_000, 'refuse');
+  const reply = await n2.kubelet.get('/api/v1/configmaps').catch(() => undefined);
+  await cut;
+  expect(reply?.status).not.toBe(200);
   for (const { link } of [n2, n3]) await link.up();
   for (const { hub } of [n2, n3]) await wayIs(hub, 'own');
 });
