@@ -16,6 +16,8 @@ const MAX_CONFLICTS = 5;
 export interface Delivery {
   readonly url: string;
   readonly status: number;
+  /** The API server's clock. */
+  readonly date: string | undefined;
   readonly body: Buffer;
 }
 
@@ -24,13 +26,17 @@ interface Sent {
   readonly url: string;
   readonly contentType: string | undefined;
   readonly body: Buffer | undefined;
+  /** JSON by default. */
+  readonly accept?: string;
 }
 
-/** One request on a writer's behalf. The reply is in JSON. */
-export async function sendWrite(upstream: Upstream, as: Principal, { contentType, ...sent }: Sent): Promise<Delivery> {
-  const headers = { accept: 'application/json', 'content-type': contentType };
+/** One request on a writer's behalf. */
+export async function sendWrite(upstream: Upstream, as: Principal, request: Sent): Promise<Delivery> {
+  const { contentType, accept = 'application/json', ...sent } = request;
+  const headers = { accept, 'content-type': contentType };
   const reply = await upstream.open(as, { ...sent, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
-  return { url: sent.url, status: reply.status, body: await collect(inflated(reply), MAX_ITEM_BYTES) };
+  const body = await collect(inflated(reply), MAX_ITEM_BYTES);
+  return { url: sent.url, status: reply.status, date: reply.headers.date, body };
 }
 
 export async function deliver(upstream: Upstream, pending: Pending): Promise<Delivery> {

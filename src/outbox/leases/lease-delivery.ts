@@ -2,14 +2,11 @@ import type { Logger } from 'pino';
 import { Backoff } from '../../base/backoff.js';
 import type { Encoding } from '../../kube/codec.js';
 import { codecs } from '../../kube/codecs.js';
-import { collect, MAX_ITEM_BYTES } from '../../kube/limits.js';
 import { collectionUrl, splitKey, wholeResource } from '../../kube/scope.js';
-import { inflated } from '../../upstream/body.js';
 import type { Upstream } from '../../upstream/upstream.js';
+import { sendWrite } from '../deliver.js';
 import { holderOf, LEASE_TYPE, LEASES, type Lease, readLease, uidOf } from './lease.js';
 import type { LocalLeases } from './local-leases.js';
-
-const TIMEOUT_MS = 30_000;
 
 export interface LeaseDeliveryOptions {
   readonly leases: LocalLeases;
@@ -76,21 +73,17 @@ export class LeaseDelivery {
     const { upstream, leases, awaitsRenewal } = this.options;
     const { namespace, name } = splitKey(key);
     const codec = codecs[encoding];
-    const reply = await upstream.open(
-      { lane: 'caller', authorization },
-      {
-        method: update ? 'PUT' : 'GET',
-        url: `${collectionUrl({ ...wholeResource(LEASES), namespace })}/${name}`,
-        headers: { accept: codec.contentType, 'content-type': update && codec.contentType },
-        body: update && codec.wrap({ type: LEASE_TYPE, item: update.bytes }),
-        signal: AbortSignal.timeout(TIMEOUT_MS),
-      },
-    );
-    const body = await collect(inflated(reply), MAX_ITEM_BYTES);
-    const { status, headers } = reply;
+    const request = {
+      method: update ? 'PUT' : 'GET',
+      url: `${collectionUrl({ ...wholeResource(LEASES), namespace })}/${name}`,
+      accept: codec.contentType,
+      contentType: update && codec.contentType,
+      body: update && codec.wrap({ type: LEASE_TYPE, item: update.bytes }),
+    };
+    const { status, date, body } = await sendWrite(upstream, { lane: 'caller', authorization }, request);
     if (status < 300) return readLease(encoding, codec.unwrap(body).item);
     const why = `the API server answered ${status}`;
-    const passing = status === 401 ? awaitsRenewal(authorization, headers.date) : [409, 429].includes(status);
+    const passing = status === 401 ? awaitsRenewal(authorization, date) : [409, 429].includes(status);
     if (passing || status >= 500 || leases.undelivered(key)?.authorization !== authorization) throw new Error(why);
     this.#giveUp(key, why);
     return undefined;
