@@ -83,7 +83,8 @@ test('offline, a pod that begins to crash is found and read', async () => {
   await lab().dropLink();
   await whileRunning(['kubectl', 'get', 'pod', 'till', '--watch', '--no-headers'], async (nextLine) => {
     expect(await nextLine()).toMatch(/^till +1\/1 +Running +0 /);
-    await kubectl('exec', 'till', '--', 'touch', '/data/jam');
+    // The container may end before the command has.
+    await kubectl('exec', 'till', '--', 'touch', '/data/jam').catch(() => {});
     await nextLine(/^till +0\/1 +(Error|CrashLoopBackOff) +[1-9]/);
   });
   expect((await lab().get('pod', 'till')).status.containerStatuses[0].restartCount).toBe(0);
