@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import { shortId } from '../../base/short-id.js';
 import { within } from '../../base/timeout.js';
 import type { Encoding } from '../../kube/codec.js';
 import { outdated, Refusal } from '../../kube/status.js';
@@ -29,7 +30,10 @@ const ONLINE_DISK_TIMEOUT_MS = 500;
 interface Row {
   encoding: Encoding;
   base64: string;
-  /** The holders that this hub has sent to the API server, latest last. Any other is taken to be on another node. */
+  /**
+   * The holders that this hub has sent to the API server, latest last. Any other is taken to be on another node.
+   * They are hashed, since a holder's name may be of any length.
+   */
   candidates: string[];
   /** Set while the hub's copy is ahead of the API server's: the credential of its last writer. */
   authorization?: string | undefined;
@@ -85,6 +89,11 @@ export class LocalLeases extends EventEmitter<{ undelivered: [] }> {
     return row && leaseIn(row);
   }
 
+  version(key: string): string | undefined {
+    const lease = this.get(key);
+    return lease && versionOf(lease);
+  }
+
   undelivered(key: string): Undelivered | undefined {
     const row = this.#rows.get(key);
     return row?.authorization ? { lease: leaseIn(row), authorization: row.authorization } : undefined;
@@ -92,7 +101,7 @@ export class LocalLeases extends EventEmitter<{ undelivered: [] }> {
 
   /** Whether this holder is not known to run on this node. Nobody here could then tell that it has stopped. */
   isStranger(key: string, holder: string): boolean {
-    return holder !== '' && !this.#rows.get(key)?.candidates.includes(holder);
+    return holder !== '' && !this.#rows.get(key)?.candidates.includes(shortId(holder));
   }
 
   heldElsewhere(key: string): boolean {
@@ -204,8 +213,9 @@ export class LocalLeases extends EventEmitter<{ undelivered: [] }> {
   }
 
   #addCandidate(key: string, row: Row, holder: string): void {
-    const isNew = !row.candidates.includes(holder);
-    row.candidates = [...row.candidates.filter((other) => other !== holder), holder].slice(-MAX_CANDIDATES);
+    const id = shortId(holder);
+    const isNew = !row.candidates.includes(id);
+    row.candidates = [...row.candidates.filter((other) => other !== id), id].slice(-MAX_CANDIDATES);
     if (isNew) this.#rows.save(key);
   }
 }

@@ -60,7 +60,7 @@ function leaseIn(message: Parameters<typeof smallObjectIn>[0]): Lease | undefine
 /** Stands in for the API server in a leader election whose Lease belongs to this node. */
 export class LeaseBackend implements Backend {
   readonly name = 'leases';
-  /** The last write in line for each Lease that has one under way. Quotas bound their number. */
+  /** The last write in each line that has one under way. Quotas bound their number. */
   readonly #turns = new Map<string, Promise<unknown>>();
 
   constructor(private readonly options: LeaseBackendOptions) {}
@@ -72,7 +72,9 @@ export class LeaseBackend implements Backend {
       answer: (exchange, attempt) => {
         const target = exchange.caller.kind === 'token' && targetOf(exchange.request, exchange.creates);
         if (!target) return forwarder.answer(exchange, attempt);
-        return this.#inTurn(target, () => this.#forward(forwarder, exchange, attempt, target));
+        const forward = () => this.#inTurn(target, () => this.#forward(forwarder, exchange, attempt, target));
+        // Any pod can send writes. They first wait in a line of their own, so a leader waits for one of them at most.
+        return this.#isCandidate(exchange, target) ? forward() : this.#inTurn(target, forward, `others ${target.key}`);
       },
     };
   }
@@ -124,26 +126,30 @@ export class LeaseBackend implements Backend {
     return readable || request.verb !== 'get' ? undefined : { declined: 'other-encoding' };
   }
 
+  #isCandidate(exchange: Exchange, target: Target): boolean {
+    return this.options.leases.has(target.key) && !this.#objection(this.#identityOf(exchange), target);
+  }
+
   #identityOf({ caller }: Exchange): string | undefined {
     const { tokens } = this.options;
     return caller.kind === 'token' && tokens.honours(caller.token) ? tokens.known(caller.token) : undefined;
   }
 
   /** One write at a time, or the hub and the API server could each grant the Lease to another candidate. */
-  #inTurn<T>({ key, request }: Target, work: () => Promise<T>): Promise<T> {
+  #inTurn<T>({ key, request }: Target, work: () => Promise<T>, line = key): Promise<T> {
     if (request.verb === 'get' || !this.options.leases.has(key)) return work();
-    const result = (this.#turns.get(key) ?? Promise.resolve()).then(work);
+    const result = (this.#turns.get(line) ?? Promise.resolve()).then(work);
     const turn: Promise<unknown> = result
       .catch(() => {})
-      .then(() => this.#turns.get(key) === turn && this.#turns.delete(key));
-    this.#turns.set(key, turn);
+      .then(() => this.#turns.get(line) === turn && this.#turns.delete(line));
+    this.#turns.set(line, turn);
     return result;
   }
 
   async #forward(forwarder: Backend, given: Exchange, attempt: Attempt, target: Target): Promise<Answer | Declined> {
     const { leases, upstream } = this.options;
     const { key, request } = target;
-    const isCandidate = (): boolean => !this.#objection(this.#identityOf(given), target);
+    const isCandidate = (): boolean => this.#isCandidate(given, target);
     // A leader's token is often new just after an outage, and is needed to hand the Lease back.
     if (leases.undelivered(key) && upstream.online) await this.#review(given);
     if (leases.undelivered(key) && (request.verb !== 'get' || isCandidate())) return WAITS;
@@ -159,11 +165,11 @@ export class LeaseBackend implements Backend {
       if (written !== asSent) exchange = { ...given, body: codecs[encoding].wrap({ type: LEASE_TYPE, item }) };
       if (upstream.online && isCandidate()) leases.sending(key, written);
     }
-    const before = leases.get(key);
+    const before = leases.version(key);
     const result = await readSmall(await forwarder.answer(exchange, attempt));
     if ('declined' in result) return result;
     // A read that a write has overtaken is out of date.
-    const overtaken = request.verb === 'get' && before && !leases.get(key)?.bytes.equals(before.bytes);
+    const overtaken = request.verb === 'get' && leases.version(key) !== before;
     if (!overtaken) await this.#learnLease(target, result);
     if (leases.has(key)) void this.#learnRight(exchange, target, result.status);
     return result;
