@@ -36,7 +36,7 @@ export function wireOutages(options: ServeOptions, hub: WiredHub, log: Logger) {
       events,
       node,
       tokens,
-      rights: new EventRights(tokens, rights, upstream),
+      rights: new EventRights(tokens, rights, upstream, log),
       outage: () => history.currentId,
     }),
     answered(outcome: Outcome): void {

@@ -14,7 +14,7 @@ test('the API server takes old Events of both APIs and encodings, as the hub has
   const namespace = await cluster.createNamespace();
   const rules = [{ apiGroups: ['', 'events.k8s.io'], resources: ['events'], verbs: ['create', 'patch'] }];
   const token = await cluster.serviceAccountToken(namespace, 'writer', rules);
-  const edge = await useEdge(cluster, { args: ['--event-interval=10ms'] });
+  const edge = await useEdge(cluster, { args: ['--event-interval=10ms', '--log-level=debug'] });
   await cluster.request('POST', '/api/v1/nodes', { metadata: { name: edge.name } });
   onTestFinished(async () => void (await cluster.request('DELETE', `/api/v1/nodes/${edge.name}`)));
   const writer = edge.client({ token });
@@ -52,14 +52,12 @@ test('the API server takes old Events of both APIs and encodings, as the hub has
   for (const { path, event } of cases.filter(({ name }) => name.startsWith('json'))) {
     expect((await writer.post(path, event)).status).toBe(201);
   }
-  // The hub asks about a writer's right in the background, so this is tried until it knows.
-  await eventually(async () => {
-    await edge.online();
-    await writer.get('/version');
-    await edge.offline();
-    for (const { path, body, headers } of cases)
-      expect([202, 409]).toContain((await writer.post(path, body, { headers })).status);
-  });
+  // The hub asks about a writer's right in the background, once for each API.
+  await edge.hub.reviewed(token);
+  await writer.get('/version');
+  await edge.hub.logged({ msg: 'checked a right to write Events' }, 2);
+  await edge.offline();
+  for (const { path, body, headers } of cases) expect((await writer.post(path, body, { headers })).status).toBe(202);
   for (const { path, name, patch } of cases)
     expect((await writer.patch(`${path}/${name}`, patch, STRATEGIC)).status).toBe(202);
   const invalid = coreEvent('invalid', { involvedObject: { namespace: 'other' } }, namespace);

@@ -9,6 +9,7 @@ import type { CoreEvent } from './event.js';
 import { EVENT_APIS, type EventGroup, type EventSchema } from './schema.js';
 
 const MAX_COUNT = 2 ** 31 - 1;
+const RFC_3339 = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$/;
 
 /** An Event in the bytes in which it was written. Only its name, count and latest time are ever changed. */
 export class WrittenEvent {
@@ -33,10 +34,7 @@ export class WrittenEvent {
     }
     const event = new WrittenEvent(group, encoding, item);
     const { metadata = {} } = event.#json() as { metadata?: Record<string, string> };
-    const { lastTimestamp, eventTime, series } = event.asCoreEvent();
-    if ([lastTimestamp, eventTime, series?.lastObservedTime].some((time) => time && Number.isNaN(Date.parse(time)))) {
-      throw new Error('a time must be written as in RFC 3339');
-    }
+    event.#checkTimes();
     if ((metadata.namespace ?? namespace) !== namespace) throw new Error('its namespace is not the one in the URL');
     if (metadata.resourceVersion) throw new Error('a new object may not have a resourceVersion');
     // With a name from the start, an Event that has to be sent twice is stored once.
@@ -109,7 +107,17 @@ export class WrittenEvent {
     if (!counts || ![...membersOf(patch).keys()].every(isRepeat)) return undefined;
     const { series, ...plain } = asJson(given);
     const changed = this.#fields.with(plain);
-    return this.#as(series ? changed.update('series', (held) => held.with(series)) : changed);
+    const event = this.#as(series ? changed.update('series', (held) => held.with(series)) : changed);
+    event.#checkTimes();
+    return event;
+  }
+
+  /** One time that Go cannot read would keep `kubectl describe` on site from showing any Event of that object. */
+  #checkTimes(): void {
+    const { firstTimestamp, lastTimestamp, eventTime, series } = this.asCoreEvent();
+    const isBad = (time = ''): boolean => time !== '' && (!RFC_3339.test(time) || Number.isNaN(Date.parse(time)));
+    if ([firstTimestamp, lastTimestamp, eventTime, series?.lastObservedTime].some(isBad))
+      throw new Error('a time must be written as in RFC 3339');
   }
 
   /** tools/events counts in `series`, and tools/record in `count`. */

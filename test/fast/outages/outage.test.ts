@@ -16,7 +16,7 @@ import { cache, follow, metricsOf, tokenRequest } from '../admin/operator.js';
 import { PODS, QUICK, sharedRig } from '../hub/harness.js';
 
 const rig = sharedRig({
-  args: [...QUICK, '--event-interval=10ms', '--min-probe-timeout=20s'],
+  args: [...QUICK, '--event-interval=10ms', '--min-probe-timeout=20s', '--log-level=debug'],
   prepare: ({ api }) => api.put(node('n1')),
 });
 const EVENTS = coreEvents();
@@ -38,16 +38,13 @@ test('offline, an Event gets 202 only from a writer that the API server has said
   await follow(kubelet, PODS);
   for (const client of Object.values(pods)) await client.get('/version');
   // Two APIs for each of five accounts, and for two of them a second question about their own namespace.
-  const reviews = () => api.requests(({ resource, open }) => resource === 'selfsubjectaccessreviews' && !open);
-  await eventually(() => expect(reviews()).toHaveLength(14));
-  await kubelet.get('/version');
+  await rig.hub.logged({ msg: 'checked a right to write Events' }, 10);
+  expect(api.requests(({ resource }) => resource === 'selfsubjectaccessreviews')).toHaveLength(14);
   await rig.offline();
 
   const write = async (client, name, path = EVENTS, options = {}) =>
     (await client.post(path, coreEvent(name, {}, path.split('/')[4]), options)).status;
-  for (const name of ['app', 'local', 'expires', 'leaves']) {
-    await eventually(async () => expect(await write(pods[name], name)).toBe(202));
-  }
+  for (const name of ['app', 'local', 'expires', 'leaves']) expect(await write(pods[name], name)).toBe(202);
   expect([
     await write(pods.mute, 'no'),
     await write(pods.local, 'no', coreEvents('other')),
@@ -71,6 +68,9 @@ test('a bad Event is refused with the cause', async () => {
   expect(await answer(coreEvent(''))).toMatch(/^400 .*no name/);
   expect(await answer(coreEvent('a', {}, 'other'))).toMatch(/^400 .*namespace/);
   expect(await answer(coreEvent('a', { lastTimestamp: 'noon' }))).toMatch(/^400 .*RFC 3339/);
+  expect(await answer(coreEvent('a', { firstTimestamp: 'March 4 2021' }))).toMatch(/^400 .*RFC 3339/);
+  const patch = await pods.app.patch(`${EVENTS}/app`, { count: 2, lastTimestamp: 'March 4 2021' }, STRATEGIC);
+  expect([patch.status, patch.object.message]).toEqual([400, expect.stringContaining('RFC 3339')]);
   expect(await answer(coreEvent('a', { count: 'many' }))).toMatch(/^400 .*number/);
   expect(await answer(newEvent('a'))).toMatch(/^400 .*not an Event of v1/);
   expect(await answer(coreEvent('a', { message: 'x'.repeat(17_000) }))).toMatch(/^503 .*outbox-refused/);

@@ -6,6 +6,7 @@ import { encodingOf } from '../../../kube/media.js';
 import type { KubeRequest } from '../../../kube/request.js';
 import { Refusal } from '../../../kube/status.js';
 import type { EventLog, EventName } from '../../../outbox/events/event-log.js';
+import { MAX_EVENT_BYTES } from '../../../outbox/events/room.js';
 import { eventIn, NODE_WRITER, type Writer } from '../../../outbox/events/rows.js';
 import { EVENT_APIS, type EventGroup } from '../../../outbox/events/schema.js';
 import { WrittenEvent } from '../../../outbox/events/written-event.js';
@@ -50,7 +51,8 @@ export class EventBackend implements Backend {
     if (!named) return NOT_MINE;
     const writer = this.#writerOf(caller);
     if (!writer || !this.#mayWrite(caller, writer, named)) return { declined: 'no-right' };
-    if (!Buffer.isBuffer(body)) return { declined: 'outbox-refused' };
+    // The log would refuse a larger one only after it has been parsed several times.
+    if (!Buffer.isBuffer(body) || body.length > MAX_EVENT_BYTES) return { declined: 'outbox-refused' };
     const keeping = named.name
       ? this.#patch(exchange, writer, named, body)
       : this.#create(exchange, writer, named, body);

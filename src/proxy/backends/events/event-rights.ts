@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache';
+import type { Logger } from 'pino';
 import type { Caller } from '../../../identity/authenticator.js';
 import type { KnownTokens } from '../../../identity/known-tokens.js';
 import type { Rights } from '../../../identity/rights.js';
@@ -8,6 +9,7 @@ import { reviewAccess } from '../../../upstream/reviews.js';
 import type { Upstream } from '../../../upstream/upstream.js';
 
 const ASK_AGAIN_MS = 24 * 3_600_000;
+const RETRY_MS = 10 * 60_000;
 const MAX_ASKED = 1024;
 
 /** A kept Event is delivered by a create, so that is the right that counts. */
@@ -17,13 +19,19 @@ function toCreate(group: EventGroup, namespace: string): Access {
 
 /** Finds out, while the link is up, who may write Events. */
 export class EventRights {
-  #asked: LRUCache<string, true> | undefined;
+  #asked: LRUCache<string, 'asked' | 'unanswered'> | undefined;
 
   constructor(
     private readonly tokens: KnownTokens,
     private readonly rights: Rights,
     private readonly upstream: Upstream,
-  ) {}
+    private readonly log: Logger,
+  ) {
+    upstream.on('reconnect', () => {
+      for (const [key, state] of [...(this.#asked?.entries() ?? [])])
+        if (state === 'unanswered') this.#asked?.delete(key);
+    });
+  }
 
   remembers(identity: string, group: EventGroup, namespace: string): boolean {
     return this.rights.remembers(identity, toCreate(group, namespace));
@@ -45,14 +53,16 @@ export class EventRights {
     const key = `${identity} ${group} ${namespace}`;
     this.#asked ??= new LRUCache({ max: MAX_ASKED, ttl: ASK_AGAIN_MS });
     if (this.#asked.has(key) && !doubted) return;
-    this.#asked.set(key, true);
+    this.#asked.set(key, 'asked');
     for (const access of [toCreate(group, ''), toCreate(group, namespace)]) {
       const ask = async (): Promise<boolean | undefined> => {
         const allowed = await reviewAccess(upstream, caller, access);
-        if (allowed === undefined && !upstream.online) this.#asked?.delete(key);
+        if (allowed === undefined) this.#asked?.set(key, 'unanswered', { ttl: RETRY_MS });
         return allowed;
       };
-      if (await rights.confirm(identity, access, ask)) return;
+      if (await rights.confirm(identity, access, ask)) break;
     }
+    if (this.#asked.get(key) === 'asked')
+      this.log.debug({ identity, group, namespace }, 'checked a right to write Events');
   }
 }
