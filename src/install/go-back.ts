@@ -58,8 +58,9 @@ export async function movePodsOut(
 }
 
 export async function removeAddress({ run }: Node, address: string): Promise<void> {
-  const [, cidr] =
-    /inet6? (\S+)/.exec(await run('ip', '-oneline', 'address', 'show', 'dev', 'lo', 'to', address)) ?? [];
+  const shown = await run('ip', '-oneline', 'address', 'show', 'dev', 'lo', 'to', address);
+  // The machine's own loopback address stays, even if it was given as the pod address.
+  const [, cidr] = /inet6? (?!127\.0\.0\.1\/8|::1\/)(\S+)/.exec(shown) ?? [];
   if (cidr) await run('ip', 'address', 'delete', cidr, 'dev', 'lo');
 }
 

@@ -22,6 +22,7 @@ import { type Node, type PodMove, type PodRestart, type Running, until } from '.
 import { OldCache } from './old-cache.js';
 import { check } from './plan/checks.js';
 import { makePlan, type Plan, type Wishes } from './plan/plan.js';
+import { pathsTakenIn } from './root-dir.js';
 import { UndoRecord } from './undo-record.js';
 import { kubeletIsServed, settledVerdict } from './waits.js';
 
@@ -134,6 +135,7 @@ class Installation {
     const { route, settings, kubeletFlags, wanted, keepPods } = this.plan;
     const { rootDir, kubeletRootDir, kubeletCertDir, podAddress } = this.#running.options;
     const own = [rootDir, ...stateFolders(kubeletRootDir), ...(route === 'unjoined' ? [kubeletCertDir] : [])];
+    if (!this.plan.earlier) own.push(...pathsTakenIn(rootDir));
     const hasAddress = !podAddress || (await run('ip', '-oneline', 'address', 'show', 'dev', 'lo', 'to', podAddress));
     return new UndoRecord(disk, {
       ...{ route, settings, kubeletFlags, wanted, keepPods, callers: [] },

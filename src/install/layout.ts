@@ -5,6 +5,8 @@ export const CURRENT = '/opt/holdfast';
 export const RELEASES = '/opt/holdfast-releases';
 /** Where that folder waits while an install may still have to go back to it. */
 export const MANUAL_RELEASE = `${RELEASES}/manual`;
+/** Where the chart's installer pod unpacks its release, which a power cut leaves there. */
+export const INSTALLER_STAGE = '/opt/.holdfast-installer';
 export const COMMAND = '/usr/local/bin/holdfast';
 export const SETTINGS = '/etc/default/holdfast';
 export const KUBELET_KUBECONFIG = '/etc/kubernetes/kubelet-holdfast.conf';
@@ -31,9 +33,11 @@ export const UNDO_RECORD = '/var/lib/holdfast-undo.json';
 /** Locking a folder that is there anyway leaves no lock file behind. */
 export const LOCK = '/opt';
 
+/** The hub's --root-dir, unless another is set. */
+export const STATE_DIRECTORY = '/var/lib/holdfast';
 /** The folders in which the units keep things while they run, besides --root-dir. */
 export const stateFolders = (kubeletRootDir: string): string[] => [
-  '/var/lib/holdfast',
+  STATE_DIRECTORY,
   '/var/lib/holdfast-network',
   `${kubeletRootDir}/holdfast`,
 ];

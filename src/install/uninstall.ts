@@ -1,4 +1,4 @@
-import { basename, dirname, join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { InputError } from '../base/input-error.js';
 import { movePodsOut, removeAddress } from './go-back.js';
 import { dismissGuard } from './guard.js';
@@ -7,11 +7,10 @@ import * as layout from './layout.js';
 import { type Node, type Running, until } from './node.js';
 import { hubUnit } from './plan/hub-files.js';
 import { KubeletUnit } from './plan/kubelet-unit.js';
+import { clearRootDir, ownPathsIn } from './root-dir.js';
 
 const { HUB, KUBELET, NETWORK, SOCKET, UNITS } = layout;
 const KUBELET_DROP_INS = [layout.KUBELET_COMMAND_DROP_IN, layout.KUBELET_DROP_IN];
-/** What the hub keeps in its root directory. */
-const OWN_NAMES = ['store', 'pki', 'run', 'user', 'pods-intact'];
 
 export interface Removal {
   readonly keepPods: readonly string[];
@@ -22,7 +21,9 @@ export interface Removal {
 export async function uninstall(node: Node, { keepPods: keep, dryRun }: Removal): Promise<void> {
   const { disk, systemd, say } = node;
   if (!dryRun) await finishUndoing(node);
-  const running = disk.has(layout.HUB_UNIT) ? node.running(hubUnit(disk).variables) : undefined;
+  // kubelet will have only the address in its kubeconfig, so that is the one that must answer.
+  const settings = { ...hubUnit(disk).variables, HOLDFAST_SERVER_ADDR: '' };
+  const running = disk.has(layout.HUB_UNIT) ? node.running(settings) : undefined;
   const { paths } = await systemd.state(KUBELET);
   const kubelet = paths.length > 0 ? new KubeletUnit(paths, disk.read) : undefined;
   if (kubelet?.flags.kubeconfig === layout.KUBELET_KUBECONFIG) {
@@ -36,7 +37,8 @@ export async function uninstall(node: Node, { keepPods: keep, dryRun }: Removal)
   if (dryRun) {
     say('Nothing is changed. These would be the steps:');
     for (const { name } of callers) say(`  Restart ${name}`);
-    for (const path of [...KUBELET_DROP_INS, ...files]) if (disk.has(path)) say(`  Remove ${path}`);
+    const cache = running ? ownPathsIn(running.options.rootDir) : [];
+    for (const path of [...KUBELET_DROP_INS, ...cache, ...files]) if (disk.has(path)) say(`  Remove ${path}`);
     return;
   }
 
@@ -60,31 +62,28 @@ export async function uninstall(node: Node, { keepPods: keep, dryRun }: Removal)
   await systemd.stop(SOCKET, HUB, NETWORK);
   await member?.removeCondition().catch(({ message }: Error) => say(`  The Node may keep its condition: ${message}`));
   if (running?.options.podAddress) await removeAddress(node, running.options.podAddress);
+  if (running) await clearRootDir(disk, running.options.rootDir);
   for (const path of [...KUBELET_DROP_INS, ...files]) await disk.remove(path);
   for (const folder of [dirname(layout.KUBELET_DROP_IN), dirname(layout.YURTHUB_CERTIFICATE)]) {
     await disk.removeIfEmpty(folder);
   }
-  if (running) await disk.removeIfEmpty(running.options.rootDir);
   await dismissGuard(node);
   await systemd.forget(HUB, SOCKET, NETWORK);
 }
 
 /** The settings go late, and the command last, so that a second run can find the rest. */
 function filesOf(running: Running | undefined): string[] {
-  const { rootDir = '/var/lib/holdfast', kubeletRootDir = '/var/lib/kubelet' } = running?.options ?? {};
-  // A root directory with another name may hold other things too, as the mount point of a disk does.
-  const cache = basename(rootDir) === 'holdfast' ? [rootDir] : OWN_NAMES.map((name) => join(rootDir, name));
-  const paths = [
+  const { kubeletRootDir = '/var/lib/kubelet' } = running?.options ?? {};
+  return [
     layout.KUBELET_KUBECONFIG,
     ...[HUB, NETWORK].map(layout.enabling),
-    ...cache,
     ...layout.stateFolders(kubeletRootDir),
     layout.YURTHUB_CERTIFICATE,
     ...[SOCKET, NETWORK, HUB].flatMap((unit) => [join(UNITS, unit), join(UNITS, `${unit}.d`)]),
     layout.SETTINGS,
+    layout.INSTALLER_STAGE,
     layout.COMMAND,
     layout.CURRENT,
     layout.RELEASES,
   ];
-  return [...new Set(paths)];
 }

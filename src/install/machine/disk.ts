@@ -14,6 +14,10 @@ const DRAFT = /^\.[\da-f-]{36}\.tmp$|^\.link\.tmp$/;
 
 export const file = (text: string, mode = 0o644): Entry => ({ base64: Buffer.from(text).toString('base64'), mode });
 
+function unlessMounted(error: NodeJS.ErrnoException): void {
+  if (error.code !== 'EBUSY') throw error;
+}
+
 /** The node's files. Each change is whole or not made, and is on the disk when it returns. */
 export class Disk {
   /** @param root Where the node's `/` is. */
@@ -32,6 +36,11 @@ export class Disk {
   }
 
   readonly read: ReadText = (path) => readText(this.at(path));
+
+  /** `read` leaves it out. */
+  startsWithBom(path: string): boolean {
+    return this.has(path) && readFileSync(this.at(path), 'utf8').startsWith('\uFEFF');
+  }
 
   /** Reads files as they will be after `changes`. */
   readAfter(changes: Entries): ReadText {
@@ -82,7 +91,7 @@ export class Disk {
 
   async put(entries: Entries): Promise<void> {
     for (const [path, entry] of Object.entries(entries)) {
-      await this.#removeDrafts(path);
+      await this.removeDrafts(path);
       if (isDeepStrictEqual(this.entry(path), entry)) continue;
       if (entry === null) await this.remove(path);
       else await this.#write(path, entry);
@@ -94,14 +103,18 @@ export class Disk {
     for (const folder of new Set([dirname(to), dirname(from)])) await syncDirectory(this.at(folder));
   }
 
-  /** A file, a link, or a folder with all that is in it. */
+  /** A file, a link, or a folder with all that is in it. A mount point is only emptied. */
   async remove(path: string): Promise<void> {
-    await rm(this.at(path), { recursive: true, force: true });
+    await rm(this.at(path), { recursive: true, force: true }).catch(async (error: NodeJS.ErrnoException) => {
+      unlessMounted(error);
+      for (const name of await this.list(path)) await this.remove(join(path, name));
+    });
     if (this.has(dirname(path))) await syncDirectory(this.at(dirname(path)));
   }
 
   async removeIfEmpty(folder: string): Promise<void> {
-    if (this.isFolder(folder) && (await this.list(folder)).length === 0) await rmdir(this.at(folder));
+    if (this.isFolder(folder) && (await this.list(folder)).length === 0)
+      await rmdir(this.at(folder)).catch(unlessMounted);
   }
 
   async #write(path: string, entry: NonNullable<Entry>): Promise<void> {
@@ -112,7 +125,7 @@ export class Disk {
   }
 
   /** What a write that was cut short has left. */
-  async #removeDrafts(path: string): Promise<void> {
+  async removeDrafts(path: string): Promise<void> {
     const name = basename(path);
     for (const other of await this.list(dirname(path))) {
       if (other.startsWith(name) && DRAFT.test(other.slice(name.length))) await this.remove(join(dirname(path), other));

@@ -1,13 +1,14 @@
 import { access, constants, statfs } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { dirname, resolve } from 'node:path';
 import { InputError } from '../../base/input-error.js';
 import { pkiPath } from '../../pki/authority.js';
 import { reasonOf } from '../../pki/files.js';
 import { STORE_FORMAT } from '../../storage/format.js';
-import { COMMAND, HUB, RELEASES, SOCKET, UNITS } from '../layout.js';
+import { COMMAND, HUB, RELEASES, SOCKET, STATE_DIRECTORY, UNITS } from '../layout.js';
 import type { Disk } from '../machine/disk.js';
 import type { Node } from '../node.js';
 import { OldCache } from '../old-cache.js';
+import { pathsTakenIn } from '../root-dir.js';
 import type { Plan } from './plan.js';
 
 const MiB = 2 ** 20;
@@ -28,6 +29,11 @@ export async function check(node: Node, plan: Plan): Promise<void> {
     throw new InputError(`pods trust the CA in ${earlierDir}; stop the hub, and move that folder to ${rootDir} first`);
   }
   const { format } = new OldCache(disk, running.options);
+  // A folder that has been moved here has a cache.
+  const usedDir = plan.earlier?.HOLDFAST_ROOT_DIR || STATE_DIRECTORY;
+  const isNewDir = rootDir !== resolve('/', usedDir) && Number.isNaN(format);
+  const taken = isNewDir && pathsTakenIn(rootDir).find((path) => disk.has(path));
+  if (taken) throw new InputError(`the hub would take over ${taken}; give HOLDFAST_ROOT_DIR a folder of its own`);
   if (format > STORE_FORMAT) {
     throw new InputError(`a later release wrote the cache, in format ${format}; uninstall that one first`);
   }

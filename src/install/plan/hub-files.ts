@@ -129,5 +129,6 @@ function settingsFile(disk: Disk, inherited: Variables, given: Variables): Entri
     const others = text.replace(new RegExp(`^[ \\t]*${name}[ \\t]*=.*\\r?\\n?`, 'gm'), '');
     text = `${others.replace(/[^\n]$/, '$&\n')}${name}=${quoted(value)}\n`;
   }
-  return text === before ? {} : { [SETTINGS]: disk.edited(SETTINGS, text) };
+  // To systemd a BOM is part of the first name, so that setting would be lost.
+  return text === before && !disk.startsWithBom(SETTINGS) ? {} : { [SETTINGS]: disk.edited(SETTINGS, text) };
 }

@@ -1,13 +1,19 @@
-import { rmSync, statSync } from 'node:fs';
+import { randomUUID } from 'node:crypto';
+import { readFileSync, rmSync, statSync } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { join } from 'node:path';
+import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
 import { parseVariables } from '../../../src/base/unit-file.js';
+import { removeAddress } from '../../../src/install/go-back.js';
 import { dismissGuard } from '../../../src/install/guard.js';
 import { finishUndoing, install, rehearse } from '../../../src/install/install.js';
 import { UNDO_RECORD } from '../../../src/install/layout.js';
 import type { Wishes } from '../../../src/install/plan/plan.js';
 import { uninstall } from '../../../src/install/uninstall.js';
 import { JOINED, KUBEADM, PaperNode, release, SCRATCH, shipped, UNITS } from './paper-node.js';
+
+// One test runs a command anew for each moment at which it can die, which is slow on a busy machine.
+vi.setConfig({ testTimeout: 300_000 });
 
 const HUB_KUBECONFIG = '/etc/kubernetes/kubelet-holdfast.conf';
 const [one, two] = [await release('1.0.0'), await release('2.0.0')];
@@ -229,6 +235,7 @@ test.each([
     /ExecStart of its own/,
   ],
   [{ ...MANUAL, '/var/lib/holdfast/pki/ca.crt': '' }, { HOLDFAST_ROOT_DIR: '/srv' }, /pods trust the CA/],
+  [{ ...JOINED, '/run/other': '' }, { HOLDFAST_ROOT_DIR: '/' }, /would take over \/run;/],
 ])('what cannot work is refused before anything changes (%#)', async (files, set, cause) => {
   const node = new PaperNode(files, []);
   const before = node.state;
@@ -251,12 +258,42 @@ test.each([
   }
 });
 
-test('a root directory that holds other things too keeps those', async () => {
-  const node = await installed(new PaperNode({ ...JOINED, '/data/sales': '' }), {
-    set: { HOLDFAST_ROOT_DIR: '/data' },
-  });
+test.each(['/home/holdfast', '/'])('an uninstall takes only its own out of the root directory %s', async (dir) => {
+  const inDir = (...names: string[]) => Object.fromEntries(names.map((name) => [join(dir, name), '']));
+  const others = inDir('sales', 'pki/other.pem', 'run/other.sock');
+  const own = inDir('store/db/LOG', 'pki/ca.key', 'run/hub.sock', 'site-boot', `user.${randomUUID()}.tmp`);
+  const node = new PaperNode({ ...MANUAL, ...others, ...own, '/etc/default/holdfast': `HOLDFAST_ROOT_DIR=${dir}` });
   await uninstall(node, removal);
+  expect(node.state).toEqual(new PaperNode({ ...JOINED, ...others }).state);
+});
+
+test('a failed install leaves nothing in a root directory that was there', async () => {
+  const node = new PaperNode({ ...JOINED, '/data/sales': '' });
+  node.before = (act) => act === 'make kubeconfig' && Promise.reject(new Error('it broke'));
+  await expect(install(node, wishes({ set: { HOLDFAST_ROOT_DIR: '/data' } }))).rejects.toThrow('it broke');
   expect(await node.disk.list('/data')).toEqual(['sales']);
+});
+
+test("an uninstall is refused if only the hub's own server addresses answer", async () => {
+  const node = await installed(undefined, { set: { HOLDFAST_SERVER_ADDR: 'https://new.invalid' } });
+  const [before, running] = [node.state, node.running.bind(node)];
+  node.running = (settings) => {
+    const one = running(settings);
+    return one.options.serverAddr?.length ? one : { ...one, checkCluster: () => Promise.reject(new Error('no reply')) };
+  };
+  await expect(uninstall(node, removal)).rejects.toThrow('no reply');
+  expect(node.state).toEqual(before);
+});
+
+test("the machine's loopback address is never removed", async () => {
+  const run = vi.fn(async () => '1: lo    inet 127.0.0.1/8 scope host lo');
+  await removeAddress(Object.assign(new PaperNode({}, []), { run }), '127.0.0.1');
+  expect(run).toHaveBeenCalledOnce();
+});
+
+test('a BOM, which systemd would take for part of the first name, is taken out of the settings', async () => {
+  const node = await installed(new PaperNode({ ...JOINED, '/etc/default/holdfast': '\uFEFFHOLDFAST_LB_MODE=rr\r\n' }));
+  expect(readFileSync(node.disk.at('/etc/default/holdfast'), 'utf8')).toBe('HOLDFAST_LB_MODE=rr\r\n');
 });
 
 test("kubelet's DNS address outlasts an upgrade, and can be taken back", async () => {

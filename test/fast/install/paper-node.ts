@@ -6,7 +6,6 @@ import {
   readdirSync,
   readFileSync,
   readlinkSync,
-  rmSync,
   writeFileSync,
 } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -100,10 +99,6 @@ export class PaperNode implements Node {
     };
     walk('/');
     return { files, units: { ...this.units }, pods: { ...this.pods }, hasAddress: this.hasAddress };
-  }
-
-  remove(): void {
-    rmSync(this.root, { recursive: true });
   }
 
   say = (line: string) => void this.said.push(line);
