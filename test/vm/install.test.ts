@@ -60,7 +60,8 @@ async function cutPower() {
 
 beforeAll(async () => {
   await firstReleaseTarball();
-  lab = await startVmLab();
+  // An emulated hub takes longer to start than the 50 s after which the cloud would withdraw the node's endpoints.
+  lab = await startVmLab(['--node-monitor-grace-period=15m']);
   await lab.guest.powerOn();
 });
 

@@ -32,7 +32,7 @@ export const slowly = <T>(what: string, check: () => T | Promise<T>) =>
   eventually(check, { what, timeoutMs: STEP_MS, intervalMs: 10_000 });
 
 /** Starts a control plane, with the guest switched off and not yet joined. Needs root. */
-export async function startVmLab(): Promise<VmLab> {
+export async function startVmLab(moreControllerFlags: string[] = []): Promise<VmLab> {
   const [disk, kubectl] = [await nodeDisk(), await program('kubectl')];
   const dir = await mkdtemp(join(tmpdir(), 'holdfast-vm-'));
   const lab = new VmLab(dir, disk, kubectl, deferCleanup(['rm', '-rf', dir]));
@@ -42,7 +42,8 @@ export async function startVmLab(): Promise<VmLab> {
     await runOnHost(['qemu-img', 'create', '-f', 'qcow2', '-F', 'raw', '-b', `${disk}/disk.img`, lab.guest.disk]);
     await lab.cloud.powerOn();
     await lab.site.start();
-    await lab.cloud.boot(CONTROL_PLANE, (args) => lab.kubectl(args));
+    const controllerManagerArgs = [...CONTROL_PLANE.controllerManagerArgs, ...moreControllerFlags];
+    await lab.cloud.boot({ ...CONTROL_PLANE, controllerManagerArgs }, (args) => lab.kubectl(args));
     const scheduler = [`--kubeconfig=${lab.adminKubeconfig}`, '--leader-elect=false', '--secure-port=0'];
     lab.cloud.supervise('kube-scheduler', [await program('kube-scheduler'), ...scheduler]);
     return lab;
