@@ -83,7 +83,7 @@ async function restoreHub(node: Node, running: Running, record: UndoRecord): Pro
   if (!keepsSocket) await systemd.stop(SOCKET, HUB);
   if (!wanted.includes(NETWORK)) await systemd.stop(NETWORK);
   // The link may be why the install failed, and a stale condition does no harm.
-  if (route !== 'hub') await running.removeCondition().catch(() => {});
+  if (route !== 'hub') await running.unmarkNode().catch(() => {});
   if (podsOfCache) await new OldCache(disk, running.options).putBack(podsOfCache);
 
   // Once the manual release is back in its place, the link that stood there has gone.

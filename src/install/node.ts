@@ -48,7 +48,8 @@ export interface Running {
   /** In the order in which to restart them. */
   podsToRestart(move: PodMove): Promise<PodRestart[]>;
   restartPod(pod: PodRestart, move: PodMove): Promise<void>;
-  removeCondition(): Promise<void>;
+  /** Takes the hub's condition and annotations off the Node. */
+  unmarkNode(): Promise<void>;
   join(joining: Joining, nodeName: string): Promise<void>;
   /** The KubeletConfiguration that kubeadm keeps for the cluster's nodes. */
   kubeadmKubeletConfig(): Promise<string>;

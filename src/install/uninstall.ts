@@ -60,7 +60,9 @@ export async function uninstall(node: Node, { keepPods: keep, dryRun }: Removal)
 
   say('Remove the hub');
   await systemd.stop(SOCKET, HUB, NETWORK);
-  await member?.removeCondition().catch(({ message }: Error) => say(`  The Node may keep its condition: ${message}`));
+  await member
+    ?.unmarkNode()
+    .catch(({ message }: Error) => say(`  The Node may keep the hub's condition and annotations: ${message}`));
   if (running?.options.podAddress) await removeAddress(node, running.options.podAddress);
   if (running) await clearRootDir(disk, running.options.rootDir);
   for (const path of [...KUBELET_DROP_INS, ...files]) await disk.remove(path);

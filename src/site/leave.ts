@@ -6,9 +6,8 @@ import type { Log } from '../base/log.js';
 import type { NodeIdentity } from '../cache/owner.js';
 import { reasonOf } from '../pki/files.js';
 import type { Upstream } from '../upstream/upstream.js';
-import { KEY_ANNOTATION } from './member.js';
+import { OUT_OF_SITE } from './member.js';
 import { annotateOwnNode } from './site-key.js';
-import { TESTIMONY_ANNOTATION } from './witness/testimony.js';
 
 /** While its key is on its Node, neighbours would take this node for a dead one in every outage. Never rejects. */
 export async function leaveSite(keyFile: string, node: NodeIdentity, upstream: Upstream, log: Log): Promise<void> {
@@ -17,7 +16,7 @@ export async function leaveSite(keyFile: string, node: NodeIdentity, upstream: U
     if (!upstream.confirmed) await once(upstream, 'reconnect');
     try {
       if (!node.name) throw new Error("this node's name is not known");
-      await annotateOwnNode(upstream, node.name, { [KEY_ANNOTATION]: null, [TESTIMONY_ANNOTATION]: null });
+      await annotateOwnNode(upstream, node.name, OUT_OF_SITE);
       await rm(keyFile);
       return log.info({}, 'left the site');
     } catch (error) {

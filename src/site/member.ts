@@ -7,6 +7,8 @@ import { type Readiness, TESTIMONY_ANNOTATION } from './witness/testimony.js';
 
 /** The SHA-256 of the public key with which a node's hub meets its neighbours. */
 export const KEY_ANNOTATION = 'holdfast/site-key';
+/** As a patch of a Node's annotations, it takes off all that a site puts there. */
+export const OUT_OF_SITE = { [KEY_ANNOTATION]: null, [TESTIMONY_ANNOTATION]: null };
 
 // Field numbers are those of k8s.io/api/core/v1/generated.proto.
 const NODE = {

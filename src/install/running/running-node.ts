@@ -14,6 +14,7 @@ import { ContainerRuntime } from '../../node/machine/container-runtime.js';
 import { type KubeletConfig, readKubeletConfig } from '../../node/machine/kubelet-config.js';
 import { runtimeEndpoint } from '../../node/machine/machine-check.js';
 import { kubeletKubeconfig } from '../../pki/kubelet-kubeconfig.js';
+import { OUT_OF_SITE } from '../../site/member.js';
 import { BOOT_CONDITION } from '../../sync/hub-facts.js';
 import type { Joining, Node, PodMove, PodRestart, Running } from '../node.js';
 import { Cluster } from './cluster.js';
@@ -91,8 +92,10 @@ export class RunningNode implements Running {
     return this.#pods.restart(pod, move);
   }
 
-  async removeCondition(): Promise<void> {
-    const json = { status: { conditions: [{ type: BOOT_CONDITION, $patch: 'delete' }] } };
+  async unmarkNode(): Promise<void> {
+    const status = { conditions: [{ type: BOOT_CONDITION, $patch: 'delete' }] };
+    // A Node's status subresource takes annotations too.
+    const json = { metadata: { annotations: OUT_OF_SITE }, status };
     const patch = { method: 'PATCH', type: 'application/strategic-merge-patch+json', json };
     await Cluster.use(this.options, (cluster) => cluster.ask(`/api/v1/nodes/${cluster.nodeName}/status`, patch));
   }

@@ -135,7 +135,7 @@ export class PaperNode implements Node {
         await this.#act(`restart ${name}`);
         this.pods[name] = this.units['kubelet.service'].includes('holdfast') ? 'in' : 'out';
       },
-      removeCondition: async () => {},
+      unmarkNode: async () => {},
       join: () => this.#act('join').then(() => this.write({ [options.kubeconfig]: 'joined' })),
       kubeadmKubeletConfig: async () => 'authentication: { x509: { clientCAFile: /etc/kubernetes/pki/ca.crt } }',
     };
