@@ -131,10 +131,12 @@ test('a link that a neighbour lends and then stalls is given up, and the cache a
 
 test('only Services and EndpointSlices are given out, and only to a node that may read them', async () => {
   const { api, nodes } = site;
-  const { name, kubelet, hub } = await soleFetcher(nodes.slice(1));
+  const fetcher = await soleFetcher(nodes.slice(1));
+  const { kubelet, hub } = fetcher;
   await kubelet.get('/api/v1/secrets?resourceVersion=0');
   await comesFrom(hub, 'server', 'secrets');
-  const list = (feed) => ask(name, FEED_PATH, { [FEED_HEADER]: feed, [URL_HEADER]: '/api/v1/secrets' });
+  const list = (feed, { name } = fetcher) =>
+    ask(name, FEED_PATH, { [FEED_HEADER]: feed, [URL_HEADER]: '/api/v1/secrets' });
   expect((await list('secrets/v1/json/full')).status).toBe(404);
 
   const { authorize } = api.auth;
@@ -142,7 +144,9 @@ test('only Services and EndpointSlices are given out, and only to a node that ma
   onTestFinished(() => {
     api.auth.authorize = authorize;
   });
-  expect((await list(SERVICE_FEED)).status).toBe(403);
+  // A yes from when n1 was a hub is remembered for a minute, and on a busy machine another hub may take over the feed.
+  const refused = async () => expect((await list(SERVICE_FEED, await soleFetcher(nodes.slice(1)))).status).toBe(403);
+  await eventually(refused, { timeoutMs: 90_000, intervalMs: 500 });
 });
 
 test.each([

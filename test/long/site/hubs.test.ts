@@ -85,7 +85,7 @@ test('after a power cut with no link, hubs that have all moved find each other a
       .patch('/api/v1/nodes/n2/status', { metadata: { annotations: { [PUBLIC_IP]: ip } } }, STRATEGIC);
   const flannel = n2.kubelet.with({ cert: undefined, key: undefined, token });
   await eventually(async () => (await flannel.get('/api/v1/nodes/n2')).status === 200);
-  expect((await annotate(n2.address)).status).toBe(200);
+  await eventually(async () => (await annotate(n2.address)).status === 200);
   await Promise.all(site.nodes.map((one) => one.offline()));
   await eventually(async () => (await annotate(n2.address)).status === 202);
   for (const one of site.nodes) {
