@@ -16,7 +16,12 @@ export interface LocalMembers {
   readonly zone: string | undefined;
 }
 
-export interface NeighbourPod extends PodAddress {
+export interface KnownPod extends PodAddress {
+  /** Its hub runs it again, though the cluster has ended it. */
+  readonly revived?: boolean;
+}
+
+export interface NeighbourPod extends KnownPod {
   /** All that the neighbour names. `ips` are those of them that it could own. */
   readonly stated: readonly string[];
 }

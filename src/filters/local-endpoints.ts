@@ -3,7 +3,14 @@ import type { Encoding } from '../kube/codec.js';
 import { Document } from '../kube/document/document.js';
 import type { PodAddress } from '../kube/pod.js';
 import { addToEndpoints, addToSlice, wantedEndpoints } from './added-endpoints.js';
-import { type Filter, type FilterInputs, type Resource, type Rule, SUPPORTED_SERVERS } from './filter.js';
+import {
+  type Filter,
+  type FilterInputs,
+  type KnownPod,
+  type Resource,
+  type Rule,
+  SUPPORTED_SERVERS,
+} from './filter.js';
 import {
   ENDPOINTS,
   type ENDPOINTS_ADDRESS,
@@ -19,7 +26,6 @@ import {
 
 /** The pod behind an endpoint, if the hub knows better than the cloud where it is. */
 type Pods = (target: Document<typeof OBJECT_REFERENCE>, nodeName: string, old: string) => KnownPod | undefined;
-type KnownPod = PodAddress & { readonly revived?: boolean };
 type Endpoint = Document<typeof SLICE_ENDPOINT>;
 type Subset = Document<typeof ENDPOINTS_SUBSET>;
 
@@ -36,7 +42,7 @@ const podsIn =
     }
     const pod = pods.get(target.get('uid'));
     // The address that the cluster itself has for a pod needs no other proof.
-    return pod?.stated.includes(old) ? { ips: [old], ready: pod.ready } : (pod ?? GONE);
+    return pod?.stated.includes(old) ? { ...pod, ips: [old] } : (pod ?? GONE);
   };
 
 /** The pod's address in the family of `old`, if it has one. */

@@ -25,7 +25,7 @@ export async function wireSite(options: ServeOptions, at: Address, hub: WiredHub
       pair = membership.key.pair;
       port.useKey(pair);
     }
-    site.setMembers(node.name ?? '', membership.members);
+    lan.setMembers(node.name ?? '', membership.members);
   });
   await shareEndpoints(lan, options.rootDir, {
     ...{ filterInputs, upstream, membership },
@@ -46,7 +46,5 @@ export async function wireSite(options: ServeOptions, at: Address, hub: WiredHub
     refusedConnections: port.refused,
     bytes: port.traffic,
   });
-  return { site, streams, membership, report };
+  return { report };
 }
-
-export type WiredSite = Awaited<ReturnType<typeof wireSite>>;

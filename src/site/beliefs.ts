@@ -53,10 +53,11 @@ function factsIn(statement: Statement, neighbour: Neighbour, site: Site, around:
       (!ADDRESS_ANNOTATIONS.includes(key) || couldBeAt(value, neighbour, site, around)),
   );
   const inPodCidrs = inRanges(member.podCidrs);
-  const pods = Object.entries(statement.pods ?? {}).map(([uid, { ips, ready }]): [string, NeighbourPod] => [
-    uid,
-    { ready, stated: ips, ips: ips.filter((ip) => inPodCidrs(ip) || addresses.includes(ip)) },
-  ]);
+  const pods = Object.entries(statement.pods ?? {}).map(([uid, { ips, ready, revived }]): [string, NeighbourPod] => {
+    const owned = ips.filter((ip) => inPodCidrs(ip) || addresses.includes(ip));
+    // With a link, this node can reach the replacement, and the cloud's word that a pod is ending stands.
+    return [uid, { ready, stated: ips, ips: owned, ...(revived && !site.statement.online && { revived }) }];
+  });
   const moved = addresses.filter((address) => !member.addresses.includes(address));
   return {
     ...(statement.pods && { pods: new Map(pods) }),
@@ -70,5 +71,9 @@ function couldBeAt(claimed: string, { address = '', member }: Neighbour, site: S
   if (claimed === address || member.addresses.includes(claimed)) return true;
   if (!isIP(claimed) || !around.isOnLan(claimed)) return false;
   if (isIP(claimed) === isIP(address)) return around.answersAt?.(member.name, claimed) ?? false;
-  return [...site.neighbours.values()].every((other) => other.address !== claimed);
+  return [...site.neighbours.values()].every((other) => other.name === member.name || !holds(other, claimed));
 }
+
+/** Its word alone does not count, or it could take an address from its owner. */
+const holds = ({ address, member, statement }: Neighbour, claimed: string): boolean =>
+  address === claimed || (member.addresses.includes(claimed) && (statement ?? member).addresses.includes(claimed));

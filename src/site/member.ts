@@ -3,6 +3,7 @@ import { Document } from '../kube/document/document.js';
 import { message, metadata, repeated, string } from '../kube/document/fields.js';
 import { addressesOf, internalIps } from '../kube/document/node-addresses.js';
 import { CONDITION, isNetworkAnnotation } from '../kube/document/node-schema.js';
+import { MAX_ADDRESSES } from './statement.js';
 import { type Readiness, TESTIMONY_ANNOTATION } from './witness/testimony.js';
 
 /** The SHA-256 of the public key with which a node's hub meets its neighbours. */
@@ -22,7 +23,7 @@ export interface Member {
   readonly name: string;
   /** Undefined if its hub takes no part in the site. */
   readonly keyId: string | undefined;
-  /** Its InternalIPs. */
+  /** Its first InternalIPs. A node can give itself thousands, and each is a place to look for it. */
   readonly addresses: readonly string[];
   readonly podCidrs: readonly string[];
   /** Those by which the network plugin reaches it. */
@@ -41,7 +42,7 @@ export function readMember(encoding: Encoding, item: Buffer): Member {
   return {
     name: node.get('metadata').get('name'),
     keyId: annotations.get(KEY_ANNOTATION),
-    addresses: internalIps(addressesOf(encoding, item)),
+    addresses: internalIps(addressesOf(encoding, item)).slice(0, MAX_ADDRESSES),
     podCidrs: node.get('spec').get('podCIDRs'),
     annotations: Object.fromEntries([...annotations].filter(([key]) => isNetworkAnnotation(key))),
     readiness: ready && { status: ready.get('status'), since: ready.get('lastTransitionTime') },

@@ -1,4 +1,5 @@
 import { EventEmitter } from 'node:events';
+import type { KnownPod } from '../filters/filter.js';
 import { internalIps } from '../kube/document/node-addresses.js';
 import { isNetworkAnnotation } from '../kube/document/node-schema.js';
 import type { PodAddress } from '../kube/pod.js';
@@ -77,13 +78,14 @@ export class OwnStatement extends EventEmitter<{ change: []; renewed: [] }> {
     };
   }
 
-  #addresses(): [uid: string, PodAddress][] {
+  #addresses(): [uid: string, KnownPod][] {
     const { pods, statuses, filterInputs } = this.options;
     return pods.all.flatMap(({ uid, address, finished }) => {
       const report = statuses.withUid(uid);
       const stored = this.rebooted ? NOT_BACK : report ? addressIn(report.status) : address;
       const { ips, ready } = this.#pods.get(uid) ?? filterInputs.current.localPods.get(uid) ?? stored;
-      return ips.length > 0 && !finished ? [[uid, { ips, ready }]] : [];
+      const revived = filterInputs.current.podEdits?.added.has(uid);
+      return ips.length > 0 && !finished ? [[uid, { ips, ready, ...(revived && { revived }) }]] : [];
     });
   }
 

@@ -15,7 +15,15 @@ export const SILENT_SECONDS = 10;
 export const CUT_OFF_SECONDS = 60;
 /** What one neighbour may send in each window. */
 const WINDOW_TICKS = 10 * TICKS_A_SECOND;
-export const ALLOWANCE = { messages: 200, bytes: 8 * MIB, connections: 20, streams: 500, sightings: 20 };
+export const ALLOWANCE = {
+  messages: 200,
+  bytes: 8 * MIB,
+  connections: 20,
+  streams: 500,
+  sightings: 20,
+  // Twice what a hub sends to all of its neighbours together.
+  'bytes of feeds': 160 * MIB,
+};
 
 type Mutable<T> = { -readonly [K in keyof T]: T[K] };
 

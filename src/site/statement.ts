@@ -1,5 +1,5 @@
 import { isIP } from 'node:net';
-import type { PodAddress } from '../kube/pod.js';
+import type { KnownPod } from '../filters/filter.js';
 
 export const MAX_NEIGHBOURS = 63;
 export const MAX_PODS = 1024;
@@ -20,7 +20,7 @@ export interface Statement {
   /** Those of its Node by which the network plugin reaches it. */
   readonly annotations: Readonly<Record<string, string>>;
   /** By uid. Null while the hub does not know its pods. */
-  readonly pods: Readonly<Record<string, PodAddress>> | null;
+  readonly pods: Readonly<Record<string, KnownPod>> | null;
   /** The neighbours that are up. */
   readonly hears: readonly string[];
   /** It lends its own link, which is up. */
@@ -52,7 +52,8 @@ const listOf = (max: number, each: Check) => (value: unknown) =>
   Array.isArray(value) && value.length <= max && value.every(each);
 const recordOf = (max: number, each: Check) => (value: unknown) =>
   isRecord(value) && listOf(max, isName)(Object.keys(value)) && Object.values(value).every(each);
-const isPod: Check = (value) => isRecord(value) && isBoolean(value.ready) && listOf(2, isAddress)(value.ips);
+const isPod: Check = (value) =>
+  isRecord(value) && isBoolean(value.ready) && isBoolean(value.revived ?? false) && listOf(2, isAddress)(value.ips);
 
 const CHECKS: Record<keyof Statement, Check> = {
   online: isBoolean,

@@ -2,6 +2,7 @@ import { isIPv6 } from 'node:net';
 import { type Address, addressText } from '../../base/address.js';
 import type { Log } from '../../base/log.js';
 import { reasonOf } from '../../pki/files.js';
+import type { Member } from '../member.js';
 import type { Transport } from '../neighbour.js';
 import { Site, TICK_MS } from '../site.js';
 import { Beacon } from './beacon.js';
@@ -22,6 +23,7 @@ export class Lan implements Transport {
   problem: string | undefined;
   readonly #beacon: Beacon;
   #listens = false;
+  #members: Parameters<Site['setMembers']> = ['', []];
   readonly #dialling = new Set<{ name: string; address: string }>();
   readonly #timers: NodeJS.Timeout[] = [];
 
@@ -46,6 +48,12 @@ export class Lan implements Transport {
     await this.#review();
     const ticks = setInterval(() => this.site.tick(), TICK_MS);
     this.#timers.push(ticks.unref(), setInterval(() => this.#review(), REVIEW_MS).unref());
+  }
+
+  /** Until its port is open the hub has no neighbours: it would take them all for silent, and withdraw their endpoints. */
+  setMembers(name: string, members: readonly Member[]): void {
+    this.#members = [name, members];
+    if (this.#listens) this.site.setMembers(name, members);
   }
 
   stop(): void {
@@ -94,5 +102,6 @@ export class Lan implements Transport {
     await this.port.listen();
     await this.#beacon.listen();
     this.#listens = true;
+    this.site.setMembers(...this.#members);
   }
 }

@@ -1,4 +1,4 @@
-import { BlockList, isIPv6 } from 'node:net';
+import { BlockList, isIP, isIPv6 } from 'node:net';
 import { networkInterfaces } from 'node:os';
 
 /** One address of this machine, with its prefix. */
@@ -11,11 +11,11 @@ export interface Network {
 
 const familyOf = (address: string) => (isIPv6(address) ? 'ipv6' : 'ipv4');
 
-/** A test for addresses in any of these ranges. The API server has checked a Node's, and the kernel an interface's. */
+/** A test for addresses in any of these ranges. One with leading zeros, as older API servers accept, holds none. */
 export function inRanges(cidrs: readonly string[]): (address: string) => boolean {
   const ranges = new BlockList();
   for (const [base = '', length] of cidrs.map((cidr) => cidr.split('/')))
-    ranges.addSubnet(base, Number(length), familyOf(base));
+    if (isIP(base)) ranges.addSubnet(base, Number(length), familyOf(base));
   return (address) => ranges.check(address, familyOf(address));
 }
 

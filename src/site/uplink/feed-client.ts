@@ -5,6 +5,7 @@ import type { Source } from '../../upstream/reflector.js';
 import { ReplyBody } from '../../upstream/reply-body.js';
 import { AS_NODE, type Upstream } from '../../upstream/upstream.js';
 import type { SiteStreams } from '../lan/streams.js';
+import type { Site } from '../site.js';
 import { agreement } from './answer.js';
 import { FEED_HEADER, FEED_PATH, sharedName, URL_HEADER } from './feed-names.js';
 
@@ -14,7 +15,7 @@ const SILENCE_MS = { list: 2000, watch: 15_000 };
 const LONGEST_MS = 2 * 60_000;
 
 /** Lists and watches a neighbour's feed. No credential is sent, and the replies are read as the API server's are. */
-export function feedOf(streams: SiteStreams, neighbour: string, key: ViewKey): Source {
+export function feedOf(site: Site, streams: SiteStreams, neighbour: string, key: ViewKey): Source {
   const open: Upstream['open'] = async (_, { url, longRunning, signal }) => {
     const opening = streams.open(neighbour, FEED_PATH, { [FEED_HEADER]: sharedName(key), [URL_HEADER]: url });
     const stream = await within(SILENCE_MS.list, opening);
@@ -47,6 +48,7 @@ export function feedOf(streams: SiteStreams, neighbour: string, key: ViewKey): S
     stream.once('end', () => body.end());
     stream.on('data', (chunk: Buffer) => {
       silence.refresh();
+      site.charge(neighbour, 'bytes of feeds', chunk.length);
       if (!body.push(chunk)) stream.pause();
     });
     return { status: 200, headers: { 'content-type': headers['content-type'] }, body, quietMs: () => 0 };

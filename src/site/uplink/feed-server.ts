@@ -65,7 +65,9 @@ export class FeedServer {
     const bell = new Bell();
     const unfollow = feed.follow(bell.ring);
     const longest = setTimeout(() => stream.destroy(), LONGEST_STREAM_MS).unref();
-    stream.resume().once('close', () => {
+    // A request has no body, and reading one only to drop it would have no limit.
+    stream.once('data', () => stream.destroy());
+    stream.once('close', () => {
       if (this.#open.get(place)?.stream === stream) this.#open.delete(place);
       clearTimeout(longest);
       unfollow();

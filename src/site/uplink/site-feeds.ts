@@ -75,7 +75,7 @@ export class SiteFeeds {
     if (name === undefined || name === this.options.site.name) return undefined;
     const known = this.#suppliers.get(feed);
     if (known?.name === name) return known;
-    const source = feedOf(this.options.streams, name, feed.view.key);
+    const source = feedOf(this.options.site, this.options.streams, name, feed.view.key);
     const supplier = { name, source, failed: (why: Error) => this.#failed(name, why) };
     this.#suppliers.set(feed, supplier);
     return supplier;

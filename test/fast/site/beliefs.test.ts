@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { beliefsOf, CLOUD_NOTICES_SECONDS } from '../../../src/site/beliefs.js';
+import { readMember } from '../../../src/site/member.js';
 import { CUT_OFF_SECONDS, Site, TICK_MS } from '../../../src/site/site.js';
 import { filterSet, inputs, target } from '../filters/harness.js';
 
@@ -69,6 +70,38 @@ test("a neighbour is believed only about addresses that it could have, and only 
   const moved = { addresses: ['192.0.2.20', '2001:db8::20'], annotations: { [PUBLIC_IP]: '192.0.2.20' } };
   says(moved);
   expect(beliefs().get('n2')).toEqual(moved);
+});
+
+test("an address of the other family is not believed while it is another hub's", () => {
+  const { site, says, beliefs } = setUp();
+  site.setMembers('n1', [member(1), member(2), { ...member(3), addresses: ['192.0.2.3', '2001:db8::3'] }]);
+  says({ addresses: ['2001:db8::3'] });
+  expect(beliefs().get('n2')).toEqual({});
+  site.attach('n3', { address: '192.0.2.3', send() {}, close() {} })?.message('{"addresses":["2001:db8::30"]}');
+  expect(beliefs().get('n2')).toEqual({ addresses: ['2001:db8::3'] });
+});
+
+test('what a neighbour writes on its own Node neither stops this hub nor has it search without limit', () => {
+  const { site, says, shown } = setUp();
+  const addresses = Array.from({ length: 200 }, (_, at) => ({ type: 'InternalIP', address: `192.0.2.${at}` }));
+  const node = { metadata: { name: 'n2' }, spec: { podCIDRs: ['010.244.2.0/24'] }, status: { addresses } };
+  const odd = readMember('json', Buffer.from(JSON.stringify(node)));
+  expect(odd.addresses).toHaveLength(8);
+  site.setMembers('n1', [member(1), { ...odd, keyId: 'key2' }]);
+  says({ pods: { a: ready('10.244.2.9') } });
+  expect(shown()).toEqual(['10.244.3.5']);
+});
+
+test.each([
+  [OFFLINE, true, '10.244.2.9', ['10.244.2.9']],
+  [OFFLINE, true, '10.244.2.5', ['10.244.2.5']],
+  [OFFLINE, undefined, '10.244.2.9', []],
+  [ONLINE, true, '10.244.2.9', []],
+])('a terminating endpoint is ready only offline, and if its pod was revived: %#', (own, revived, ip, expected) => {
+  const { says, shown } = setUp(own);
+  says({ pods: { a: { ...ready(ip), revived } } });
+  const conditions = { ready: false, serving: false, terminating: true };
+  expect(shown([{ ...ENDPOINTS[0], conditions }])).toEqual(expected);
 });
 
 test('offline, silence withdraws endpoints, and a closed line alone does not', () => {

@@ -26,7 +26,7 @@ const b = await keyFor('b', { notBefore: days(10), notAfter: days(20) });
 async function startLan(key: typeof a, host: string, port: number, members = [a.member, b.member]) {
   const lan = new Lan({ host, port }, { info() {}, warn() {} });
   lan.port.useKey(key);
-  lan.site.setMembers(key.member.name, members);
+  lan.setMembers(key.member.name, members);
   await lan.start();
   onTestFinished(() => lan.stop());
   return lan;
@@ -113,12 +113,14 @@ test('a neighbour that does not read is cut off', async () => {
   expect(neighbour()?.reason).toBe('it does not read what it is sent');
 });
 
-test('a port that is taken is reported, and opened once it is free', async () => {
+test('a hub whose port is taken says so and is a lone one, until the port is free', async () => {
   const { lan, at } = await startB();
   const second = await startLan(a, at.host, at.port);
   expect(second.problem).toMatch(/^cannot listen on 127\.0\.0\.32:\d+ \(EADDRINUSE\)/);
+  expect(second.site.neighbours.size).toBe(0);
   lan.stop();
   await eventually(() => second.problem === undefined);
+  expect([...second.site.neighbours.keys()]).toEqual(['b']);
   const socket = connectTcp(at);
   await once(socket, 'connect');
   socket.destroy();
