@@ -15,7 +15,8 @@ const ca = readFileSync(`${ACCOUNT_FILES}/ca.crt`);
 async function call(address) {
   const url = `https://${address}/api/v1/namespaces/default/configmaps/caller`;
   const headers = { authorization: `Bearer ${readFileSync(`${ACCOUNT_FILES}/token`)}` };
-  const [reply] = await once(get(url, { ca, headers, agent: false, signal: AbortSignal.timeout(30_000) }), 'response');
+  // In an upgrade that goes back, one call waits for two starts of a hub and all the steps between them.
+  const [reply] = await once(get(url, { ca, headers, agent: false, signal: AbortSignal.timeout(90_000) }), 'response');
   const { subject } = reply.socket.getPeerCertificate();
   const body = await json(reply);
   if (body.kind !== 'ConfigMap') throw new Error(`${reply.statusCode} ${body.message}`);
