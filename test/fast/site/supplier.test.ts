@@ -1,6 +1,9 @@
-import { Readable } from 'node:stream';
+import { PassThrough, Readable } from 'node:stream';
 import { expect, test } from 'vitest';
 import { codecs } from '../../../src/kube/codecs.js';
+import { wholeResource } from '../../../src/kube/scope.js';
+import { ALLOWANCE, Site } from '../../../src/site/site.js';
+import { feedOf } from '../../../src/site/uplink/feed-client.js';
 import { vouchedFor } from '../../../src/sync/feeds/supplier.js';
 
 const { json } = codecs;
@@ -36,4 +39,21 @@ test('nothing is taken from a neighbour by a node that the API server refuses', 
 test('an event with a version that is not one is nonsense', async () => {
   expect(await all(await neighbourAt('250').watch('100', 60, signal))).toHaveLength(1);
   await expect(all(await neighbourAt('soon').watch('100', 60, signal))).rejects.toMatchObject({ code: 'MALFORMED' });
+});
+
+test('a neighbour whose feed floods is cut off', async () => {
+  const site = new Site({ dial() {}, announce() {} }, { info() {}, warn() {} });
+  site.setMembers('n1', [{ name: 'n2', keyId: 'key', addresses: [], podCidrs: [], annotations: {} }]);
+  expect(site.charge('n2', 'bytes of feeds', ALLOWANCE['bytes of feeds'])).toBe(true);
+  async function open() {
+    const stream = new PassThrough();
+    stream.write(json.bookmark(TYPE, '2', false).frame);
+    setImmediate(() => stream.emit('response', { ':status': 200, 'content-type': json.watchContentType }));
+    return stream;
+  }
+  const scope = wholeResource({ group: '', version: 'v1', resource: 'services' });
+  const key = { scope, representation: { encoding: 'json', form: 'full' } };
+  const feed = feedOf(site, { open } as never, 'n2', key as never);
+  await all(await feed.watch('1', 60, signal)).catch(() => {});
+  expect(site.neighbours.get('n2')?.reason).toMatch(/bytes of feeds/);
 });
