@@ -16,7 +16,10 @@ Port 0 is any free port.
 /** The help of a command and of all those under it. */
 async function sections(command: string[]): Promise<string[]> {
   const { stdout } = await runHoldfast([...command, '--help']);
-  const names = Array.from(stdout.split('Commands:')[1]?.matchAll(/^ {2}(?!help)([a-z-]+)/gm) ?? [], ([, name]) => name);
+  const names = Array.from(
+    stdout.split('Commands:')[1]?.matchAll(/^ {2}(?!help)([a-z-]+)/gm) ?? [],
+    ([, name]) => name,
+  );
   const below = await Promise.all(names.map((name) => sections([...command, name])));
   return [`## ${['holdfast', ...command].join(' ')}\n\n\`\`\`text\n${stdout}\`\`\`\n`, ...below.flat()];
 }
