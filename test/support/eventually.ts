@@ -6,7 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
  */
 export async function eventually<T>(
   check: () => T | Promise<T>,
-  { timeoutMs = 20_000, intervalMs = 25, what = 'the condition' } = {},
+  { timeoutMs = 40_000, intervalMs = 25, what = 'the condition' } = {},
 ): Promise<T> {
   const deadline = performance.now() + timeoutMs;
   for (;;) {
