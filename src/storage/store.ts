@@ -25,6 +25,7 @@ export class Store {
   readonly #queue = new GroupCommit((rows, bytes) => this.#commit(rows, bytes));
   readonly #disk = new DiskWork(() => !this.canRefill());
   readonly #deflation = new Deflation();
+  readonly #unfinished = new Set<Promise<unknown>>();
 
   /** @param canRefill Whether what the store holds could be had from elsewhere now. */
   constructor(
@@ -175,7 +176,15 @@ export class Store {
     return this.#life.reset();
   }
 
+  /** Makes `close` wait for writes that are queued a slice at a time. `work` must never reject. */
+  finishBeforeClose(work: Promise<unknown>): void {
+    this.#unfinished.add(work);
+    void work.then(() => this.#unfinished.delete(work));
+  }
+
   async close(): Promise<void> {
+    // What is queued already does not wait for the rest, as the process may be given little time to end.
+    if (!this.#life.failure) await Promise.all([this.flushed(), ...this.#unfinished]);
     if (!this.#life.failure) await this.flushed();
     await this.#life.close();
   }

@@ -28,6 +28,7 @@ export class ViewDisk {
   #layoutSum = 0;
   readonly #held = new Set<Layout>();
   #deletions = 0;
+  #restores = 0;
 
   constructor(
     private readonly id: string,
@@ -55,6 +56,7 @@ export class ViewDisk {
 
   /** Takes what the disk has already, and forgets all else. */
   restore(index: ViewIndex): void {
+    this.#restores++;
     this.#held.clear();
     this.#index = index;
     this.#layoutSum = crc32(namesOf(index.segments));
@@ -169,22 +171,25 @@ export class ViewDisk {
     return true;
   }
 
-  /** What a kill leaves undone here, the next start's sweep deletes. */
+  /** What a kill or a reload leaves undone here, the next sweep deletes. */
   #deleteUnused({ segments, log }: Layout): void {
     const room = (): Promise<void> => this.store.room(this.holder);
+    const restores = this.#restores;
+    // A store that is being loaded again has rows in use that no index shows yet.
+    const givenUp = (): boolean => restores !== this.#restores;
     const deleteObject = (key: string): void => {
       const logged = log.get(key);
-      if (logged) this.#deleteObjectIfUnused(key, logged);
+      if (logged && !givenUp()) this.#deleteObjectIfUnused(key, logged);
     };
     const deleteSegment = (segment: Segment): void => {
-      if (this.findSegment(segment)) return;
+      if (givenUp() || this.findSegment(segment)) return;
       this.store.delete(blockRow(this.id, segment), this.holder);
       this.store.delete(segmentRow(this.id, segment), this.holder);
     };
     const unused = segments === this.#index.segments ? [] : segments;
     this.#deletions++;
     const deleted = [eachInSlices(log.keys(), deleteObject, room), eachInSlices(unused, deleteSegment, room)];
-    void Promise.all(deleted).then(() => this.#deletions--);
+    this.store.finishBeforeClose(Promise.all(deleted).then(() => this.#deletions--));
   }
 
   #deleteObjectIfUnused(key: string, stored: Stored): void {

@@ -1,3 +1,5 @@
+import { join } from 'node:path';
+import { Level } from 'level';
 import { expect, test } from 'vitest';
 import { Snapshot } from '../../../dist/cache/store/snapshot.js';
 import { interceptDisk } from '../../support/broken-disk.js';
@@ -86,5 +88,31 @@ test('a long view that is dropped and at once listed again keeps its new rows', 
   cache.views.tidy();
   const view = recordList(cache, KEY, items, shellAt(2));
   await expect.poll(() => dropped.disk.inUse, { timeout: 20_000 }).toBe(false);
+  expect(await itemsOf(view)).toHaveLength(COUNT);
+});
+
+test('a long view that is dropped just before the store closes leaves no row', async () => {
+  const { cache, rootDir } = await byHand();
+  const items = SHUFFLED.map((at) => itemAt(at));
+  const view = recordList(cache, KEY, items, shellAt(1));
+  expect(view.index.log.size).toBeGreaterThan(COUNT - 100);
+  view.drop();
+  await cache.store.close();
+  const db = new Level(join(rootDir, 'store/db'));
+  const rows = await db.keys().all();
+  await db.close();
+  expect(rows.filter((key) => key.includes(view.id)).length).toBe(0);
+});
+
+test('deletions that are under way take nothing from a view that is loaded again', async () => {
+  const { cache } = await byHand();
+  const items = SHUFFLED.map((at) => itemAt(at));
+  const view = recordList(cache, KEY, items, shellAt(1));
+  await cache.store.flushed();
+  new Snapshot(view).release();
+  // As when the store gives up its queue and reloads from the disk.
+  cache.views.clear();
+  await expect.poll(() => view.disk.inUse, { timeout: 20_000 }).toBe(false);
+  await cache.views.load();
   expect(await itemsOf(view)).toHaveLength(COUNT);
 });
