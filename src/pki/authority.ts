@@ -1,5 +1,6 @@
 import { dirname, resolve } from 'node:path';
 import { createFile, replaceFile } from '../base/files.js';
+import { InputError } from '../base/input-error.js';
 import type { Log } from '../base/log.js';
 import { codeOf, type FileContent, readSmallFile, reasonOf } from './files.js';
 import { issue } from './issuer.js';
@@ -36,6 +37,7 @@ export async function loadAuthority(rootDir: string, log: Log): Promise<Authorit
     try {
       await createAuthority(rootDir, log);
     } catch (error) {
+      if (error instanceof InputError) return { state: 'absent', problem: `cannot make a CA: ${error.message}` };
       const cure = 'make the directory writable, or choose another --root-dir';
       return { state: 'absent', problem: `cannot store a CA in ${dirname(keyPath)} (${reasonOf(error)}); ${cure}` };
     }

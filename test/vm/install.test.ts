@@ -1,4 +1,4 @@
-import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { deployed } from '../support/lab/add-ons.js';
 import { HUB_POD_ADDRESS, NODE_NAME } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
@@ -10,7 +10,8 @@ import {
   uploadTarball,
 } from '../support/vm/install.js';
 import { installAddOns, joinNode } from '../support/vm/kubeadm.js';
-import { HOLD_MS, slowly, startVmLab, type VmLab } from '../support/vm/vm-lab.js';
+import { asSteps } from '../support/vm/steps.js';
+import { slowly, startVmLab, type VmLab } from '../support/vm/vm-lab.js';
 
 // Each test takes the node as the last one left it.
 
@@ -35,7 +36,6 @@ const client = labPod('client', ['sh', '-c', CALL], {
 });
 
 let lab: VmLab;
-let broken = false;
 
 const shell = async (script: string) => (await lab.guest.shell(script)).trim();
 const calls = async () => (await shell('cat /run/client/calls')).split('\n');
@@ -67,15 +67,9 @@ beforeAll(async () => {
 
 afterAll(() => lab?.stop());
 
-beforeEach(({ skip, onTestFailed }) => {
-  skip(broken, 'an earlier step failed');
-  onTestFailed(async ({ task }) => {
-    console.error(await lab.logTails());
-    broken = !(await lab.hold(task.result?.errors?.[0]?.message));
-  }, HOLD_MS);
-});
+const steps = asSteps(() => lab);
 
-afterEach(() => (broken ? undefined : noRequestHasFailed()));
+afterEach(() => (steps.broken ? undefined : noRequestHasFailed()));
 
 test('on a plain kubeadm node, one pod reaches the other', async () => {
   await joinNode(lab);

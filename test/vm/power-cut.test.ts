@@ -1,8 +1,9 @@
-import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, test } from 'vitest';
 import { EDGE_ADDRESS, NODE_NAME } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
 import { nodeBehindHub } from '../support/vm/install.js';
-import { HOLD_MS, slowly, startVmLab, type VmLab } from '../support/vm/vm-lab.js';
+import { asSteps } from '../support/vm/steps.js';
+import { slowly, startVmLab, type VmLab } from '../support/vm/vm-lab.js';
 
 // Each test takes the node as the last one left it.
 
@@ -37,7 +38,6 @@ const client = labPod('client', ['sh', '-c', CALL], {
 });
 
 let lab: VmLab;
-let broken = false;
 
 const shell = async (script: string) => (await lab.guest.shell(script)).trim();
 const property = (unit: string, name: string) => shell(`systemctl show --value --property=${name} ${unit}`);
@@ -71,13 +71,7 @@ beforeAll(async () => {
 
 afterAll(() => lab?.stop());
 
-beforeEach(({ skip, onTestFailed }) => {
-  skip(broken, 'an earlier step failed');
-  onTestFailed(async ({ task }) => {
-    console.error(await lab.logTails());
-    broken = !(await lab.hold(task.result?.errors?.[0]?.message));
-  }, HOLD_MS);
-});
+asSteps(() => lab);
 
 test('kubeadm joins the node, and the documented command takes it to YES', async () => {
   await nodeBehindHub(lab);

@@ -1,14 +1,15 @@
 import { X509Certificate } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
+import { afterAll, beforeAll, expect, test } from 'vitest';
 import { NODE_NAME, NODE_PEM } from '../support/lab/layout.js';
 import { labPod } from '../support/lab/pods.js';
 import { days, issueCertificate, type Validity } from '../support/real/authority.js';
 import { STEP_MS } from '../support/vm/guest.js';
 import { nodeBehindHub } from '../support/vm/install.js';
 import { kubeadm } from '../support/vm/kubeadm.js';
-import { CERTIFICATE_DAYS, HOLD_MS, slowly, startVmLab, type VmLab } from '../support/vm/vm-lab.js';
+import { asSteps } from '../support/vm/steps.js';
+import { CERTIFICATE_DAYS, slowly, startVmLab, type VmLab } from '../support/vm/vm-lab.js';
 
 // Each test takes the node as the last one left it.
 
@@ -40,7 +41,6 @@ const client = podWith(
 const till = podWith('/var/lib/till', 'till', '[ -e /node/jam ] || exec sleep 86400; echo paper jam; exit 3');
 
 let lab: VmLab;
-let broken = false;
 /** By the guest's clock. */
 let bootedMs: number;
 let rejoinedMs: number;
@@ -71,13 +71,7 @@ beforeAll(async () => {
 
 afterAll(() => lab?.stop());
 
-beforeEach(({ skip, onTestFailed }) => {
-  skip(broken, 'an earlier step failed');
-  onTestFailed(async ({ task }) => {
-    console.error(await lab.logTails());
-    broken = !(await lab.hold(task.result?.errors?.[0]?.message));
-  }, HOLD_MS);
-});
+asSteps(() => lab);
 
 test('a kubeadm node goes behind the hub, and runs its pods', async () => {
   await shell('echo HOLDFAST_EVENT_INTERVAL=500ms >/etc/default/holdfast');

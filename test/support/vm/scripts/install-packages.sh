@@ -7,7 +7,7 @@ command -v apt-get >/dev/null || { echo "The guest is built from apt's mirror. R
 
 missing=()
 packages=(
-  qemu-system-x86 qemu-utils debootstrap e2fsprogs dnsmasq-base busybox-static iproute2 iptables
+  qemu-system-x86 qemu-utils debootstrap e2fsprogs dnsmasq-base busybox-static iproute2 iptables socat
   qemu-user libc6-arm64-cross libstdc++6-arm64-cross
 )
 for package in "${packages[@]}"; do
