@@ -16,7 +16,7 @@ const images = Array.from({ length: IMAGES_PER_NODE }, (_, at) => ({
 }));
 const lastHeartbeatTime = new Date().toISOString();
 const message = withFacts('the cache holds all that this node needs to boot offline', {
-  version: '0.1.0',
+  version: '0.2.0',
   rejoinUntilMs: Date.now() + 340 * 86_400_000,
 });
 const conditions = [

@@ -15,7 +15,7 @@ spec:
   automountServiceAccountToken: false
   containers:
     - name: cloud
-      image: holdfast:0.1.0
+      image: holdfast:0.2.0
       imagePullPolicy: IfNotPresent
       args:
         - cloud

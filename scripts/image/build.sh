@@ -6,7 +6,7 @@ set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 tarball=$(realpath "${1:-$("$here/../tarball.sh")}")
 if ! [[ -f $tarball && ${tarball##*/} =~ ^holdfast-(.+)-linux-(x64|arm64)\.tar\.gz$ ]]; then
-  echo "$tarball is not a release tarball, such as holdfast-0.1.0-linux-x64.tar.gz." >&2
+  echo "$tarball is not a release tarball, such as holdfast-0.2.0-linux-x64.tar.gz." >&2
   exit 1
 fi
 version=${BASH_REMATCH[1]} arch=${BASH_REMATCH[2]/x64/amd64}

@@ -23,7 +23,7 @@ const buildTarball = async (...args: string[]) =>
 /** Gives the names of the tarball and its packages in `out`. */
 async function pack(tarball: string): Promise<string[]> {
   const [name, VERSION, arch] = /^holdfast-(.+)-linux-(x64|arm64)\.tar\.gz$/.exec(basename(tarball)) ?? [];
-  if (!name) throw new Error(`${tarball} is not a release tarball, such as holdfast-0.1.0-linux-x64.tar.gz`);
+  if (!name) throw new Error(`${tarball} is not a release tarball, such as holdfast-0.2.0-linux-x64.tar.gz`);
   const stage = await mkdtemp(join(tmpdir(), 'holdfast-packages-'));
   try {
     await run('tar', ['--extract', '--same-permissions', '--file', tarball, '--directory', stage], SLOW);
