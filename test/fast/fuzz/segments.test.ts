@@ -5,6 +5,7 @@ import { Level } from 'level';
 import { expect } from 'vitest';
 import { needsFolding } from '../../../dist/cache/store/fold.js';
 import { readObject, readObjects, Snapshot, WHOLE } from '../../../dist/cache/store/snapshot.js';
+import { blockRow } from '../../../dist/cache/store/view-rows.js';
 import { codecs } from '../../../dist/kube/codecs.js';
 import { openCache, shellAt, viewKey } from '../disk/open-cache.js';
 import { seeded } from '../disk/server-states.js';
@@ -175,13 +176,14 @@ class World {
   }
 }
 
-/** Loses or changes one row. */
+/** Loses or changes one row, and gives its key. */
 async function harm(db, rows, { random, pick }) {
   const [[key, value], other] = [pick(rows), pick(rows)];
   const flipped = Buffer.from(value);
   flipped[random(value.length)] ^= 1 + random(255);
   const wrong = pick([undefined, flipped, value.subarray(0, random(value.length)), other[1]]);
   await (wrong && !wrong.equals(value) ? db.put(key, wrong) : db.del(key));
+  return key;
 }
 
 fuzz('a view reads back as what was put in, and a damaged one not at all', 3, async (seed) => {
@@ -206,11 +208,16 @@ fuzz('a view reads back as what was put in, and a damaged one not at all', 3, as
     await world.cache.store.close();
     const db = new Level(join(world.rootDir, 'store/db'), { valueEncoding: 'buffer' });
     const rows = (await db.iterator().all()).filter(([key]) => ROWS.test(key));
-    await harm(db, rows, world);
+    const harmed = await harm(db, rows, world);
     await db.close();
     expect(rows).toHaveLength(1 + Math.sign(segments.length) + 2 * segments.length + logRows);
 
     await world.open();
+    // A block is not read once the log has replaced all its objects, so its damage costs nothing.
+    const replaced = segments.filter((one) => one.objects(world.view.codec).every(({ key }) => log.has(key)));
+    if (replaced.some((one) => blockRow(world.view.id, one) === harmed)) {
+      return await world.expectList(new Snapshot(world.view), world.sorted());
+    }
     if (world.view.state) {
       await expect(world.expectList(new Snapshot(world.view), world.sorted())).rejects.toMatchObject({
         code: 'DAMAGED',
