@@ -33,7 +33,7 @@ beforeAll(async () => {
   n1 = new Lan({ host: first.address, port: site.port }, pino({ enabled: false }));
   n1.port.useKey(await loadSiteKey(join(first.hub.rootDir, 'pki', 'site.pem'), 'n1'));
   const memberOf = ({ name }) => readMember('json', Buffer.from(JSON.stringify(site.api.get('nodes', name))));
-  n1.site.setMembers('n1', site.nodes.map(memberOf));
+  n1.setMembers('n1', site.nodes.map(memberOf));
   await n1.start();
   await eventually(() => hubs.every(({ name }) => n1.site.neighbours.get(name)?.state === 'up'), WAIT);
   return async () => {
