@@ -3,6 +3,7 @@ import { connect } from 'node:tls';
 import { type Address, addressText } from '../../base/address.js';
 import { readText } from '../../base/unit-file.js';
 import type { ServeOptions } from '../../hub/settings.js';
+import { readPod } from '../../kube/pod.js';
 import type { ContainerRuntime } from '../../node/machine/container-runtime.js';
 import { pkiPath } from '../../pki/authority.js';
 import {
@@ -32,6 +33,9 @@ interface Pod {
 
 const nameOf = ({ metadata }: Pod): string => `${metadata.namespace}/${metadata.name}`;
 const isKubeProxy = (pod: Pod): boolean => /^kube-system\/kube-proxy(-|$)/.test(nameOf(pod));
+/** The node's boot depends on these, so they are moved even if they are between two connections just now. */
+const isAgent = (pod: Pod): boolean =>
+  isKubeProxy(pod) || readPod('json', Buffer.from(JSON.stringify(pod))).installsCni;
 /**
  * Once kube-proxy uses the hub it sends the API's ClusterIP there too, and a pod with only the old CA would fail. So it
  * goes in last and comes out first. Before the other pods go those on the node's network, such as the CNI agent.
@@ -96,7 +100,7 @@ export class PodMover {
       const moves = ({ podUid, api }: Container): boolean =>
         podUid === pod.metadata.uid &&
         (given.includes(addressText(api)) || (declared && filters(options, 'serviceenvupdater')));
-      const known = isKubeProxy(pod) || move.callers?.includes(pod.metadata.uid);
+      const known = isAgent(pod) || move.callers?.includes(pod.metadata.uid);
       const addresses = pod.spec.hostNetwork ? [] : (pod.status.podIPs ?? []);
       const calls = (one: Container): boolean =>
         isConnected(one) || addresses.some(({ ip }) => wasConnected(ip, one.api));
